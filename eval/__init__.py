@@ -1,0 +1,1 @@
+"""Caption metrics and rewards. Nothing here imports PyTorch."""

@@ -1,0 +1,1 @@
+"""Plain PyTorch: captioning methods, decoding and visual encoders."""
