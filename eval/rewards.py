@@ -1,0 +1,33 @@
+"""Rewards for self-critical training."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from reelcap.eval.cider import CiderD
+from reelcap.eval.tokenize import tokenize
+
+# Tokens are lower case, so no caption can produce this one.
+END_MARKER = "END"
+
+
+class CiderReward:
+    """CIDEr-D of raw sentences against raw training captions, with the end of a sentence counted as a word.
+
+    Without that word, a caption that breaks off at "with a" earns the n-grams of many endings and pays for none.
+    """
+
+    def __init__(self, references: Mapping[str, Sequence[str]], lang: str = "en") -> None:
+        self._lang = lang
+        self._cider = CiderD(
+            {clip_id: [self._tokens(caption, True) for caption in captions] for clip_id, captions in references.items()}
+        )
+
+    def __call__(self, ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool]) -> np.ndarray:
+        """Return float32 rewards from 0 to 10. `ended` is false for a sentence cut off at the length limit."""
+        tokenised = [self._tokens(sentence, has_end) for sentence, has_end in zip(sentences, ended, strict=True)]
+        return self._cider.score(ids, tokenised).astype(np.float32)
+
+    def _tokens(self, sentence: str, ended: bool) -> str:
+        tokens = tokenize(sentence, self._lang)
+        return f"{tokens} {END_MARKER}" if ended else tokens

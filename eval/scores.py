@@ -1,0 +1,103 @@
+"""Every caption metric for one set of predictions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from importlib import metadata
+from itertools import chain
+
+from reelcap.errors import ReelcapError
+from reelcap.eval.bleu import corpus_bleu
+from reelcap.eval.cider import CiderD
+from reelcap.eval.meteor import METEOR_VERSION, MeteorUnavailable, corpus_meteor
+from reelcap.eval.rouge import corpus_rouge_l
+from reelcap.eval.tokenize import is_mostly_cjk, is_scored_by_character, tokenize
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Corpus scores, multiplied by 100 and unrounded. `notes` are one-line remarks to show the user."""
+
+    cider: float
+    bleu1: float
+    bleu2: float
+    bleu3: float
+    bleu4: float
+    rouge_l: float
+    meteor: float | None
+    signature: str
+    notes: tuple[str, ...] = ()
+
+    def as_dict(self) -> dict[str, float | str | None]:
+        """The object that `--json` prints."""
+        return {name: value for name, value in asdict(self).items() if name != "notes"}
+
+
+def score_captions(
+    predictions: Mapping[str, str], references: Mapping[str, Sequence[str]], *, lang: str = "en", meteor: bool = True
+) -> Scores:
+    """Score raw captions. Only the clips in `predictions` count, for CIDEr-D's document frequencies too."""
+    ids = list(predictions)
+    if not ids:
+        raise ReelcapError("There are no predictions to score.")
+    if unreferenced := [clip_id for clip_id in ids if not references.get(clip_id)]:
+        raise ReelcapError(
+            f"{len(unreferenced)} of {len(ids)} predicted clips have no reference captions in language {lang!r}, "
+            f"starting with {unreferenced[0]!r}."
+        )
+    sentences = [tokenize(predictions[clip_id], lang) for clip_id in ids]
+    clip_references = [[tokenize(caption, lang) for caption in references[clip_id]] for clip_id in ids]
+    notes = _notes_on_input(sentences, clip_references, lang)
+
+    cider = CiderD(dict(zip(ids, clip_references, strict=True))).score(ids, sentences).mean()
+    bleu1, bleu2, bleu3, bleu4 = (100 * corpus_bleu(sentences, clip_references)).tolist()
+    meteor_score = None
+    if meteor:
+        try:
+            meteor_score = 100 * corpus_meteor(sentences, clip_references, lang)
+        except MeteorUnavailable as reason:
+            notes.append(f"METEOR is unavailable: {reason}")
+
+    return Scores(
+        cider=100 * float(cider),
+        bleu1=bleu1,
+        bleu2=bleu2,
+        bleu3=bleu3,
+        bleu4=bleu4,
+        rouge_l=100 * corpus_rouge_l(sentences, clip_references),
+        meteor=meteor_score,
+        signature=_signature(lang, with_meteor=meteor_score is not None),
+        notes=tuple(notes),
+    )
+
+
+def _notes_on_input(sentences: list[str], references: list[list[str]], lang: str) -> list[str]:
+    """Point out input whose scores would mislead."""
+    notes = []
+    if len(sentences) == 1:
+        notes.append("CIDEr is 0 by construction on one clip: it weighs n-grams by how few clips have them.")
+    if empty := sentences.count(""):
+        notes.append(f"{empty} of {len(sentences)} predictions have no words.")
+    if not is_scored_by_character(lang):
+        for side, captions in (("predictions", sentences), ("references", chain.from_iterable(references))):
+            if is_mostly_cjk(" ".join(captions)):
+                notes.append(
+                    f"The {side} look Chinese or Japanese but were split at spaces as {lang!r}: "
+                    "pass --lang zh or --lang ja to score by character."
+                )
+                break
+    return notes
+
+
+def _signature(lang: str, *, with_meteor: bool) -> str:
+    fields = [f"lang:{lang}", f"tok:{'char' if is_scored_by_character(lang) else 'ptb'}", "case:lower"]
+    if with_meteor:
+        fields += [f"meteor:{METEOR_VERSION}", f"pycocoevalcap:{_version('pycocoevalcap')}"]
+    return "|".join([*fields, f"reelcap:{_version('reelcap')}"])
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        # A working directory uploaded to a cluster is importable without being installed.
+        return "unknown"
