@@ -1,0 +1,23 @@
+"""Headerless `id<TAB>caption` text, the usual form of MSVD's references. Quotes are ordinary characters."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from reelcap.datasets.annotations.entries import Entry
+from reelcap.errors import ReelcapError
+
+
+def read_tabbed(path: Path, lines: Iterable[str], lang: str) -> Iterator[Entry]:
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        place = f"{path}, line {number}"
+        clip_id, tab, caption = line.partition("\t")
+        if not tab:
+            raise ReelcapError(
+                f"{place}: expected an id, a tab and a caption; "
+                "a table needs a header row with media and caption, and JSON a name that ends in .json or .jsonl"
+            )
+        if "\t" in caption.strip():
+            raise ReelcapError(f"{place}: more than two columns; name them in a header row, such as media and caption")
+        yield Entry(place, clip_id, captions=((lang, caption),))

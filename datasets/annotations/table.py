@@ -1,0 +1,118 @@
+"""CSV and TSV with a header row, as spreadsheets save them and people type them."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from reelcap.datasets.annotations.entries import Entry
+from reelcap.errors import ReelcapError
+
+HEADER_WITHIN_LINES = 50
+
+_COLUMNS = ("media", "caption", "split", "lang", "id")
+_SYNONYMS = {"captions": "caption", "language": "lang"}
+_FILE_NAME = r"[^\n]*\S\.[A-Za-z]\w{2,3}"
+_LINE_BREAK = re.compile(r" *\n[ \n]*")
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int  # counted from 1
+    delimiter: str
+    names: list[str]  # of every column, used or not
+    spaced: bool  # whether a space follows its delimiters
+
+
+def find_header(path: Path, lines: Sequence[str]) -> Header | None:
+    """Return the first row that names a caption column and a media or id column. Rows above it are titles."""
+    for number, line in enumerate(lines, 1):
+        for delimiter in ",;\t":
+            names = _column_names(_loose_cells(line, delimiter))
+            if "caption" not in names or ("media" not in names and "id" not in names):
+                continue
+            for name in _COLUMNS:
+                if names.count(name) > 1:
+                    raise ReelcapError(f"{path}, line {number}: two columns are named {name}; keep one")
+            for above, title in enumerate(lines[: number - 1], 1):
+                cells = dict(zip(names, _loose_cells(title, delimiter), strict=False))
+                if cells.get("caption") and re.fullmatch(_FILE_NAME, cells.get("media", "")):
+                    raise ReelcapError(f"{path}, line {above}: data above the header; move line {number} to the top")
+            return Header(number, delimiter, names, f"{delimiter} " in line)
+    return None
+
+
+def read_table(path: Path, header: Header, lines: Iterable[str], lang: str) -> Iterator[Entry]:
+    """Read `lines`, the ones below the header."""
+    rows = [row for row in _rows(path, header, lines) if _column_names(row.cells) != header.names]
+    # Empty cells past the last column are harmless only if every row has them; else a stray delimiter made them.
+    width = max(len(header.names), min((len(row.cells) for row in rows), default=0))
+    for row in rows:
+        if len(row.cells) > width or any(map(str.strip, row.cells[len(header.names) :])) or _is_shifted(row, header):
+            raise ReelcapError(
+                f"{row.place}: the cells do not line up with the header's {len(header.names)} columns; "
+                f"put double quotes around a cell that holds {header.delimiter!r}"
+            )
+        cells = dict(zip(header.names, row.cells, strict=False))
+        if "caption" not in cells:
+            raise ReelcapError(
+                f"{row.place}: the row ends before its caption; separate cells with {header.delimiter!r}"
+            )
+        caption = (cells.get("lang", "").strip() or lang, _LINE_BREAK.sub(" ", cells["caption"]))
+        yield Entry(row.place, cells.get("id"), cells.get("media"), cells.get("split"), (caption,))
+
+
+@dataclass(slots=True)
+class _Row:
+    place: str
+    text: str  # as written
+    cells: list[str]
+
+
+def _rows(path: Path, header: Header, lines: Iterable[str]) -> Iterator[_Row]:
+    """Yield the rows that are not empty."""
+    consumed: list[str] = []
+
+    def recorded() -> Iterator[str]:
+        for line in lines:
+            consumed.append(line)
+            yield line
+
+    # Two stray quotes pair up and hide the rows between them in one cell.
+    hidden_row = re.compile(rf"\n[^\s{header.delimiter}]+\.[A-Za-z]\w{{2,3}} *{header.delimiter}")
+    number = header.line + 1
+    try:
+        for cells in csv.reader(recorded(), delimiter=header.delimiter, skipinitialspace=True, strict=True):
+            if len(consumed) > 1 and any(map(hidden_row.search, cells)):
+                raise csv.Error("the cell runs on into the next row")
+            if any(map(str.strip, cells)):
+                yield _Row(f"{path}, line {number}", "".join(consumed), cells)
+            number += len(consumed)
+            consumed.clear()
+    except csv.Error as error:
+        raise ReelcapError(
+            f"{path}, line {number}: a quote is unclosed or misplaced, or a cell is far too long ({error}); "
+            'quote the whole cell, and write a quote inside it as ""'
+        ) from None
+
+
+def _is_shifted(row: _Row, header: Header) -> bool:
+    """Spot `a.mp4,a dog, running` under three columns: only the delimiter in prose has a space after it."""
+    column, gap = header.names.index("caption"), f"{header.delimiter} "
+    if header.spaced or len(row.cells) <= column + 1 or header.names[column + 1] == "split":  # a split checks itself
+        return False
+    caption, following = row.cells[column : column + 2]
+    return bool(following.strip()) and caption + gap + following in row.text and gap + caption not in row.text
+
+
+def _loose_cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def _column_names(cells: list[str]) -> list[str]:
+    names = [cell.strip().lower() for cell in cells]
+    return [_SYNONYMS.get(name, name) for name in names]
