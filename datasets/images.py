@@ -1,0 +1,57 @@
+"""Still and animated images, through Pillow."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
+
+from reelcap.datasets.pictures import TOO_MANY_PIXELS, UnusableMedia, check_pixels, span_centres
+
+# Named, because some of Pillow's other readers start programs (EPS) or claim videos (MPEG).
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
+# The further frames of a JPEG or TIFF are previews or pages, not motion.
+_ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")
+
+
+def open_image(path: Path) -> Image.Image | None:
+    """Read the header, or return None if the content is not an image."""
+    try:
+        return Image.open(path, formats=_FORMATS)
+    except UnidentifiedImageError:
+        return None
+    except Image.DecompressionBombError:
+        raise UnusableMedia(TOO_MANY_PIXELS) from None
+
+
+def sample_image(image: Image.Image, count: int, shorter_side: int) -> Iterator[Image.Image]:
+    """Yield `count` upright 8-bit pictures of an animation, or the one of a still image."""
+    check_pixels(*image.size)
+    if image.format not in _ANIMATED_FORMATS or not getattr(image, "is_animated", False):
+        # A large JPEG decodes at a fraction of its size; three times the target leaves the filter enough to work on.
+        image.draft(None, (3 * shorter_side, 3 * shorter_side))
+        yield _as_viewed(image)
+        return
+    ends = list(accumulate(map(_milliseconds_shown, ImageSequence.Iterator(image))))
+    for moment in span_centres(0, ends[-1], count):
+        image.seek(bisect_right(ends, moment))
+        yield _as_viewed(image)
+
+
+def _milliseconds_shown(frame: Image.Image) -> int:
+    check_pixels(*frame.size)  # a GIF's canvas may grow
+    frame.load()  # WebP learns the duration only now
+    duration = round(frame.info.get("duration", 0))
+    return duration if duration > 10 else 100  # as browsers play it
+
+
+def _as_viewed(image: Image.Image) -> Image.Image:
+    picture = ImageOps.exif_transpose(image)
+    if picture.mode == "F" or picture.mode.startswith("I"):
+        # Pillow's own conversion clips deep grey at 255 where a viewer scales it.
+        white = 1.0 if picture.mode == "F" else 65535.0
+        levels = np.nan_to_num(np.asarray(picture, np.float32)) * (255 / white)
+        return Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
+    return picture

@@ -1,0 +1,68 @@
+"""Find a clip's file and load it as frames. Building shards and captioning both go through here."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from reelcap.datasets.images import open_image, sample_image
+from reelcap.datasets.pictures import UnusableMedia, fit_square
+from reelcap.datasets.video import sample_video
+from reelcap.errors import ReelcapError
+
+VIDEO_EXTENSIONS = (
+    *(".mp4", ".avi", ".webm", ".mkv", ".mov", ".m4v", ".mpg", ".mpeg"),
+    *(".ts", ".mts", ".m2ts", ".flv", ".wmv", ".ogv", ".3gp", ".gif"),
+)
+IMAGE_EXTENSIONS = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".bmp", ".tif", ".tiff")
+
+
+class MediaError(ReelcapError):
+    """A media file that is missing or cannot be used."""
+
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(path, reason)  # both, so that it survives pickling between processes
+        self.path = path
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}"
+
+
+def locate_media(folder: Path, media: str) -> Path:
+    """Return the file that `media` names in `folder`, adding a known extension if need be."""
+    path = folder / media
+    extensions = ("", *VIDEO_EXTENSIONS, *IMAGE_EXTENSIONS)
+    for extension in (*extensions, *map(str.upper, extensions[1:])):
+        if os.path.isfile(candidate := f"{path}{extension}"):  # noqa: PTH113 (Path.is_file raises on overlong names)
+            return Path(candidate)
+    raise MediaError(path, "file not found")
+
+
+def load_frames(path: Path, *, count: int, size: int, crop_fraction: float = 1.0) -> np.ndarray:
+    """Return uint8 RGB `[F, size, size, 3]`: `count` frames of a video or an animation, or one of a still image.
+
+    The frames are those shown at the centres of `count` equal spans. Each is resized so that its shorter side is
+    `round(size / crop_fraction)`, then cropped at the centre. Safe to call from several threads.
+    """
+    if count < 1 or size < 1 or not 0 < crop_fraction <= 1:
+        raise ReelcapError(
+            f"frames and size must be at least 1 and the crop fraction in (0, 1], not {count}, {size}, {crop_fraction}"
+        )
+    side = round(size / crop_fraction)
+    try:
+        if not path.is_file():
+            raise UnusableMedia("not a file" if path.exists() else "file not found")
+        if path.stat().st_size == 0:
+            raise UnusableMedia("empty file")
+        if image := open_image(path):
+            with image:
+                squares = [fit_square(picture, size, side) for picture in sample_image(image, count, side)]
+        else:
+            squares = [fit_square(picture, size, side, aspect) for picture, aspect in sample_video(path, count)]
+    except UnusableMedia as error:
+        raise MediaError(path, str(error)) from None
+    except Exception as error:  # on a broken file the decoders raise anything from IndexError to SyntaxError
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise MediaError(path, f"cannot decode: {cause}") from error
+    return np.stack([np.asarray(square) for square in squares])
