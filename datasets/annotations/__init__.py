@@ -33,11 +33,11 @@ def read_annotations(paths: Sequence[Path], *, lang: str = "en") -> list[Clip]:
 
 def _read_file(path: Path, lang: str) -> Iterator[Entry]:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix == ".json":
+    if suffix in (".jsonl", ".ndjson") and not any(line.startswith("[") for line in islice(read_lines(path), 1)):
+        return native.read_json_lines(path, read_lines(path), lang)
+    if suffix in (".json", ".jsonl", ".ndjson"):
         return _read_json(path, lang)
     lines = read_lines(path)
-    if suffix in (".jsonl", ".ndjson"):
-        return native.read_json_lines(path, lines, lang)
     head = list(islice(lines, table.HEADER_WITHIN_LINES))
     if header := table.find_header(path, head):
         return table.read_table(path, header, chain(head[header.line :], lines), lang)

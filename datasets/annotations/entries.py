@@ -87,9 +87,9 @@ class _Draft:
             for lang, sentence in pair.items():
                 if lang not in self.captions:
                     paired.setdefault(lang, []).append(sentence)
-        pairs = [pair for pair in self.pairs if len(pair) > 1]
+        pairs = [dict(sorted(pair.items())) for pair in self.pairs if len(pair) > 1]
         media, split = self.settled.get("media", self.id), self.settled.get("split")
-        return Clip(self.id, media, split, self.captions | paired, pairs)
+        return Clip(self.id, media, split, dict(sorted((self.captions | paired).items())), pairs)
 
     def _settle(self, what: str, value: str, place: str) -> None:
         first, first_place = self.settled.setdefault(what, value), self.places.setdefault(what, place)
