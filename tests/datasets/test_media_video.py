@@ -1,0 +1,303 @@
+import http.server
+import os
+import threading
+from bisect import bisect_right
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+from reelcap.datasets.media import MediaError, load_frames
+
+SIDE = 64
+B_FRAMES = {"x264-params": "keyint=24:bframes=3:b-adapt=0:scenecut=0"}
+OPEN_GOP = {"x264-params": "keyint=24:bframes=3:b-adapt=0:scenecut=0:open-gop=1"}
+FAST_VP8 = {"g": "24", "deadline": "realtime", "cpu-used": "8"}
+
+
+def numbered(number):
+    """A picture whose 4 × 4 tiles spell `number` in binary, which survives lossy coding."""
+    bits = ((number >> np.arange(16)) & 1).reshape(4, 4)
+    return np.kron(bits[..., None] * 200 + 25, np.ones((SIDE // 4, SIDE // 4, 3))).astype(np.uint8)
+
+
+def numbers(frames):
+    step = frames.shape[1] // 4
+    tiles = frames[:, step // 2 :: step, step // 2 :: step, 0] > 128
+    return (tiles.reshape(-1, 16) @ (1 << np.arange(16))).tolist()
+
+
+def write_video(path, pictures, codec="libx264", options=B_FRAMES, *, times=None, muxer=None, prepare=None, sound=0):
+    """Write at 25 frames a second; `times` are in frames, `sound` is seconds of silence."""
+    pictures = [numbered(n) for n in range(pictures)] if isinstance(pictures, int) else pictures
+    with av.open(f"file:{path}", "w", container_options=muxer or {}) as container:
+        stream = container.add_stream(codec, rate=25, options=options)
+        stream.height, stream.width = pictures[0].shape[:2]
+        stream.pix_fmt = {"mjpeg": "yuvj420p", "qtrle": "argb"}.get(codec, "yuv420p")
+        stream.codec_context.thread_count = 1
+        if prepare:
+            prepare(stream)
+        if sound:
+            add_silence(container, sound)
+        for picture, time in zip(pictures, times or range(len(pictures)), strict=True):
+            frame = av.VideoFrame.from_ndarray(picture, "rgb24" if picture.shape[2] == 3 else "rgba")
+            frame.pts, frame.time_base = time, Fraction(1, 25)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def add_silence(container, seconds):
+    stream = container.add_stream("aac", rate=8000, layout="mono")
+    frame = av.AudioFrame.from_ndarray(np.zeros((1, 8000 * seconds), np.float32), "fltp", "mono")
+    frame.sample_rate, frame.pts = 8000, 0
+    container.mux(stream.encode(frame) + stream.encode())
+
+
+def decode_everything(path, count, times=None):
+    """The slow reference: decode every frame, then pick by the times that the frames were written with."""
+    with av.open(path) as container:
+        frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    times = times or range(len(frames))
+    centres = [times[0] + Fraction(2 * span + 1, 2 * count) * (times[-1] + 1 - times[0]) for span in range(count)]
+    return np.stack([frames[bisect_right(times, centre) - 1] for centre in centres])
+
+
+def reason(path):
+    with pytest.raises(MediaError) as caught:
+        load_frames(path, count=8, size=SIDE)
+    assert str(caught.value) == f"{path}: {caught.value.reason}"
+    return caught.value.reason
+
+
+def test_frames_come_from_the_centres_of_equal_spans(tmp_path):
+    frames = load_frames(write_video(tmp_path / "a.mp4", 40), count=4, size=32)
+    assert (frames.shape, frames.dtype) == ((4, 32, 32, 3), np.uint8)
+    assert numbers(frames) == [5, 15, 25, 35]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.flv"])
+@pytest.mark.parametrize(("length", "expected"), [(1, [0] * 6), (2, [0, 0, 0, 1, 1, 1]), (3, [0, 0, 1, 1, 2, 2])])
+def test_a_short_clip_repeats_its_frames(tmp_path, name, length, expected):
+    assert numbers(load_frames(write_video(tmp_path / name, length), count=6, size=SIDE)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.mp4", "libx264", B_FRAMES),
+        ("open.mp4", "libx264", OPEN_GOP),
+        ("one-keyframe.mp4", "libx264", {"x264-params": "keyint=9999:scenecut=0"}),
+        ("refresh.mp4", "libx264", {"x264-params": "keyint=24:intra-refresh=1:scenecut=0"}),
+        ("a.mov", "libx265", {"preset": "ultrafast", "x265-params": "keyint=24:log-level=none:pools=none"}),
+        ("a.mkv", "libx264", OPEN_GOP),
+        ("a.webm", "libvpx", FAST_VP8),
+        ("h264.avi", "libx264", B_FRAMES),
+        ("open.avi", "libx264", OPEN_GOP),
+        ("mpeg4.avi", "mpeg4", {"g": "24", "bf": "2"}),
+        ("mjpeg.avi", "mjpeg", {}),
+        ("a.flv", "libx264", B_FRAMES),
+        ("a.ts", "libx264", OPEN_GOP),
+        ("a.mpg", "mpeg2video", {"g": "15", "bf": "2"}),
+        ("a.wmv", "wmv2", {}),
+        ("a.h264", "libx264", B_FRAMES),
+    ],
+)
+def test_seeking_gives_the_same_pixels_as_decoding_everything(tmp_path, name, codec, options):
+    path = write_video(tmp_path / name, 701, codec, options)
+    for count in (1, 2, 7, 16, 97):
+        frames, expected = load_frames(path, count=count, size=SIDE), decode_everything(path, count)
+        assert numbers(frames) == numbers(expected)
+        assert np.array_equal(frames, expected)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
+def test_frames_far_from_the_samples_are_never_decoded(tmp_path, name):
+    path = write_video(tmp_path / name, 400)
+    with av.open(path) as container:
+        payloads = [bytes(packet) for packet in container.demux(video=0)]
+    data = path.read_bytes()
+    for payload in {*payloads[180:220]} - {*payloads[:180], *payloads[220:]}:
+        data = data.replace(payload, b"\xff" * len(payload))
+    path.write_bytes(data)
+    with pytest.raises(av.FFmpegError):
+        decode_everything(path, 2)
+    assert numbers(load_frames(path, count=2, size=SIDE)) == [100, 300]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options", "muxer"),
+    [
+        ("a.mp4", "libx264", {"g": "24", "bf": "0"}, {}),
+        ("reordered.mp4", "libx264", B_FRAMES, {}),
+        ("fragmented.mp4", "libx264", {"g": "24", "bf": "0"}, {"movflags": "frag_keyframe+empty_moov"}),
+        ("a.mkv", "libx264", B_FRAMES, {}),
+        ("a.webm", "libvpx", FAST_VP8, {}),
+        ("live.webm", "libvpx", FAST_VP8, {"live": "1"}),
+        ("a.ts", "libx264", B_FRAMES, {}),
+    ],
+)
+@pytest.mark.parametrize("start", [0, 500])
+def test_variable_rate_and_late_start(tmp_path, name, codec, options, muxer, start):
+    times = [start + time for time in (*range(60), *range(60, 660, 20), *range(660, 721))]
+    path = write_video(tmp_path / name, len(times), codec, options, times=times, muxer=muxer)
+    if name == "live.webm":
+        with av.open(path) as container:
+            assert (container.streams.video[0].frames, container.duration) == (0, None)
+    assert numbers(load_frames(path, count=8, size=SIDE)) == numbers(decode_everything(path, 8, times))
+
+
+def test_frames_that_an_edit_list_hides_are_not_sampled(tmp_path):
+    path = write_video(tmp_path / "a.mp4", 50, times=range(-10, 40))
+    assert numbers(load_frames(path, count=4, size=SIDE)) == [15, 25, 35, 45]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.flv"])
+def test_sound_that_outlasts_the_picture_is_ignored(tmp_path, name):
+    path = write_video(tmp_path / name, 42, sound=6)
+    assert numbers(load_frames(path, count=4, size=SIDE)) == [5, 15, 26, 36]
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+@pytest.mark.parametrize("mirror", [False, True])
+def test_rotation_metadata_is_applied(tmp_path, degrees, mirror):
+    upright = np.pad(numbered(0x1237), ((32, 32), (0, 0), (0, 0)))
+    stored = np.ascontiguousarray(np.rot90(upright[:, ::-1] if mirror else upright, -degrees // 90))
+    path = write_video(tmp_path / "a.mp4", [stored], prepare=lambda s: s.set_display_rotation(degrees, hflip=mirror))
+    assert numbers(load_frames(path, count=1, size=SIDE)) == [0x1237]
+
+
+@pytest.mark.parametrize("degrees", [0, 90])
+def test_non_square_pixels_are_stretched(tmp_path, degrees):
+    def prepare(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+        stream.set_display_rotation(degrees)
+
+    shown = np.pad(np.rot90(numbered(0x1237), -degrees // 90), ((0, 0), (32, 32), (0, 0)))
+    path = write_video(tmp_path / "a.mp4", [np.ascontiguousarray(shown[:, ::2])], prepare=prepare)
+    assert numbers(load_frames(path, count=1, size=SIDE)) == [0x1237]
+
+
+@pytest.mark.parametrize("colour_range", ["tv", "pc"])
+def test_colours_follow_the_tagged_matrix_and_range(tmp_path, colour_range):
+    colour = (200, 40, 90)
+    frame = av.VideoFrame.from_image(Image.new("RGB", (SIDE, SIDE), colour)).reformat(
+        format="yuv420p", dst_colorspace="itu709", dst_color_range={"tv": "MPEG", "pc": "JPEG"}[colour_range]
+    )
+    with av.open(tmp_path / "a.mp4", "w") as container:
+        stream = container.add_stream("libx264", 25, {"colorspace": "bt709", "color_range": colour_range})
+        stream.width = stream.height = SIDE
+        container.mux(stream.encode(frame) + stream.encode())
+    assert np.allclose(load_frames(tmp_path / "a.mp4", count=1, size=8), colour, atol=4)
+
+
+def test_transparent_video_is_shown_on_white(tmp_path):
+    path = write_video(tmp_path / "a.mov", [np.zeros((SIDE, SIDE, 4), np.uint8)], "qtrle", {})
+    assert (load_frames(path, count=2, size=8) == 255).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "muxer"),
+    [("a.mp4", {}), ("faststart.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.avi", {}), ("a.flv", {})],
+)
+def test_a_cut_file_is_refused_quietly(tmp_path, capfd, name, muxer):
+    noise = list(np.random.default_rng(0).integers(0, 256, (100, SIDE, SIDE, 3), np.uint8))
+    path = write_video(tmp_path / name, noise, muxer=muxer)
+    data = path.read_bytes()
+    for share in (0.001, 0.003, 0.01, 0.03, 0.2, 0.5, 0.85):
+        path.write_bytes(data[: int(share * len(data))])
+        assert reason(path).startswith(("cut short", "cannot decode", "no video stream"))
+    assert name == "a.mp4" or reason(path).startswith("cut short")
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_download_that_was_never_filled_in_is_refused(tmp_path):
+    path = write_video(tmp_path / "a.mp4", 200, "mpeg4", {}, muxer={"movflags": "faststart"})
+    data = path.read_bytes()
+    path.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
+    assert reason(path).startswith(("cut short", "cannot decode"))
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts"])
+def test_damage_gives_frames_or_a_media_error(tmp_path, name):
+    path = write_video(tmp_path / name, 60)
+    original, random = np.frombuffer(path.read_bytes(), np.uint8), np.random.default_rng(0)
+    refused = 0
+    for _ in range(40):
+        data = original.copy()
+        data[random.integers(len(data), size=60)] = random.integers(256, size=60)
+        path.write_bytes(data.tobytes())
+        try:
+            assert load_frames(path, count=4, size=8).shape == (4, 8, 8, 3)
+        except MediaError:
+            refused += 1
+    assert refused
+
+
+def test_sound_alone_has_no_video_stream(tmp_path):
+    with av.open(tmp_path / "a.mp4", "w") as container:
+        add_silence(container, 1)
+    assert reason(tmp_path / "a.mp4") == "no video stream"
+
+
+def test_a_huge_video_is_refused_from_its_header(tmp_path):
+    (tmp_path / "a.y4m").write_bytes(b"YUV4MPEG2 W14000 H14000 F25:1 C420\nFRAME\n" + bytes(100))
+    assert "150,000,000 pixels" in reason(tmp_path / "a.y4m")
+
+
+def test_heic_is_refused_rather_than_read_as_one_tile(tmp_path):
+    assert "HEIC" in reason(write_video(tmp_path / "a.mp4", 1, muxer={"brand": "heic"}))
+
+
+@pytest.mark.parametrize("name", ["-a b.v1.mp4", "视频.mp4", "concat:a|b.mp4", "frame%03d.mp4", "a?b#c.mp4"])
+def test_any_name_is_a_plain_file_name(tmp_path, monkeypatch, name):
+    write_video(tmp_path / name, 2)
+    monkeypatch.chdir(tmp_path)
+    assert numbers(load_frames(Path(name), count=2, size=SIDE)) == [0, 1]
+
+
+def test_addresses_and_playlists_open_nothing_else(tmp_path):
+    connections = []
+
+    class Server(http.server.HTTPServer):
+        def verify_request(self, request, client_address):
+            connections.append(client_address)
+            return False
+
+    write_video(tmp_path / "local.ts", 5)
+    with Server(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        address = f"127.0.0.1:{server.server_port}"
+        playlist = "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{}\n#EXT-X-ENDLIST\n"
+        for name, text in {
+            "remote.m3u8": playlist.format(f"http://{address}/a.ts"),
+            "local.m3u8": playlist.format("local.ts"),
+            "concat.mp4": "ffconcat version 1.0\nfile local.ts\n",
+        }.items():
+            (tmp_path / name).write_text(text)
+            assert reason(tmp_path / name).startswith("cannot decode")
+        assert reason(Path(f"http://{address}/a.mp4")) == "file not found"
+        server.shutdown()
+    assert not connections
+
+
+def test_threads_give_the_same_frames(tmp_path):
+    paths = [write_video(tmp_path / f"{length}.mp4", length) for length in (30, 90, 200)]
+    with ThreadPoolExecutor(6) as pool:
+        loaded = list(pool.map(lambda path: load_frames(path, count=7, size=SIDE), paths * 8))
+    expected = [decode_everything(path, 7) for path in paths]
+    assert np.array_equal(loaded, expected * 8)
+
+
+@pytest.mark.skipif("REELCAP_DATA" not in os.environ, reason="REELCAP_DATA is not set")
+def test_msvd_clips_match_decoding_everything(tmp_path):
+    paths = sorted(Path(os.environ["REELCAP_DATA"], "msvd/videos").glob("*.avi"))
+    assert paths
+    for path in paths:
+        for frame, full in zip(load_frames(path, count=8, size=SIDE), decode_everything(path, 8), strict=True):
+            Image.fromarray(full).save(tmp_path / "frame.bmp")
+            assert np.array_equal(frame, load_frames(tmp_path / "frame.bmp", count=1, size=SIDE)[0])
