@@ -63,7 +63,7 @@ class CiderD:
 
 
 class _Index(NamedTuple):
-    """The references' n-grams as a trie, each node with the references that hold it.
+    """The references' n-grams as a trie, and for each clip a posting for each n-gram of each of its references.
 
     Nodes are numbered order by order, and a word's number is its unigram's node. Item i of an `_offsets` array
     and the next bound the range that belongs to i.
@@ -72,8 +72,9 @@ class _Index(NamedTuple):
     child_offsets: np.ndarray  # [nodes + 1] nodes that extend this one by a word
     last_words: np.ndarray  # [nodes] ascending among siblings
     idf: np.ndarray  # [nodes]
-    posting_offsets: np.ndarray  # [nodes + 1]
-    posting_references: np.ndarray  # [postings] ascending within a node
+    posting_offsets: np.ndarray  # [clips + 1] kept together, so that scoring a clip reads little memory
+    posting_nodes: np.ndarray  # [postings] ascending within a clip
+    posting_references: np.ndarray  # [postings]
     posting_counts: np.ndarray  # [postings] occurrences in that reference
     clip_offsets: np.ndarray  # [clips + 1] references of a clip
     bigram_counts: np.ndarray  # [references] the length that the penalty compares
@@ -102,7 +103,8 @@ def _build_index(words: np.ndarray, word_offsets: np.ndarray, clip_offsets: np.n
     words_left = word_offsets[1:][reference_of_word] - np.arange(len(words))
 
     norms = np.zeros((reference_total, MAX_ORDER))
-    child_counts, last_words, idfs, posting_sizes, posting_references, posting_counts = [], [], [], [], [], []
+    child_counts, last_words, idfs, nodes, holders, occurrences = [], [], [], [], [], []
+    node_total = 0
     # `grams` numbers, within the order, the n-gram that begins at each of `starts`.
     starts, grams, last_word = np.arange(len(words)), words, np.arange(vocabulary_size)
     for order in range(MAX_ORDER):
@@ -119,20 +121,27 @@ def _build_index(words: np.ndarray, word_offsets: np.ndarray, clip_offsets: np.n
         idf = np.log(clip_total / np.bincount(gram[first_in_clip]))
         norms[:, order] = np.sqrt(np.bincount(reference, (counts * idf[gram]) ** 2, reference_total))
 
+        nodes.append(node_total + gram)
+        node_total += len(last_word)
+        holders.append(reference)
+        occurrences.append(counts)
         last_words.append(last_word)
         idfs.append(idf)
-        posting_sizes.append(np.bincount(gram))
-        posting_references.append(reference)
-        posting_counts.append(counts)
     child_counts.append(np.zeros_like(last_word))
+
+    posting_references = np.concatenate(holders, dtype=np.int32)
+    # NumPy sorts 16-bit keys in linear time.
+    posting_clips = clip_of_reference.astype(np.min_scalar_type(clip_total))[posting_references]
+    by_clip = np.argsort(posting_clips, kind="stable")
 
     return _Index(
         child_offsets=vocabulary_size + _offsets(np.concatenate(child_counts)),
         last_words=np.concatenate(last_words, dtype=np.int32),
         idf=np.concatenate(idfs),
-        posting_offsets=_offsets(np.concatenate(posting_sizes)),
-        posting_references=np.concatenate(posting_references, dtype=np.int32),
-        posting_counts=np.concatenate(posting_counts, dtype=np.int32),
+        posting_offsets=_offsets(np.bincount(posting_clips, minlength=clip_total)),
+        posting_nodes=np.concatenate(nodes, dtype=np.int32)[by_clip],
+        posting_references=posting_references[by_clip],
+        posting_counts=np.concatenate(occurrences, dtype=np.int32)[by_clip],
         clip_offsets=clip_offsets,
         bigram_counts=np.maximum(lengths - 1, 0),
         inverse_norms=np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0),
@@ -154,6 +163,7 @@ def _score_sentences(
     for row, clip in enumerate(clips):
         begin, end = word_offsets[row], word_offsets[row + 1]
         first_reference, end_reference = index.clip_offsets[clip], index.clip_offsets[clip + 1]
+        first_posting, end_posting = index.posting_offsets[clip], index.posting_offsets[clip + 1]
         overlaps[:] = 0.0
         squared_norms[:] = 0.0
 
@@ -172,11 +182,8 @@ def _score_sentences(
                 squared_norms[order] += (counts[order] * idf) ** 2
                 if node < 0 or idf == 0.0:
                     continue
-                end_posting = index.posting_offsets[node + 1]
-                posting = _lower_bound(
-                    index.posting_references, index.posting_offsets[node], end_posting, first_reference
-                )
-                while posting < end_posting and index.posting_references[posting] < end_reference:
+                posting = _lower_bound(index.posting_nodes, first_posting, end_posting, node)
+                while posting < end_posting and index.posting_nodes[posting] == node:
                     count = index.posting_counts[posting]
                     overlap = min(counts[order], count) * count * idf * idf
                     overlaps[index.posting_references[posting] - first_reference, order] += overlap
@@ -216,10 +223,10 @@ def _count_grams(words: np.ndarray, begin: int, start: int, end: int, counts: np
 @numba.njit(cache=True, nogil=True)
 def _lower_bound(values: np.ndarray, low: int, high: int, target: int) -> int:
     """The first position in the ascending `values[low:high]` whose value is at least `target`, or `high`."""
-    while low < high:
-        middle = (low + high) >> 1
-        if values[middle] < target:
-            low = middle + 1
-        else:
-            high = middle
+    # Written without a branch on the comparison, which the processor could not predict.
+    size = high - low
+    while size > 0:
+        half = size >> 1
+        low += (values[low + half] < target) * (size - half)
+        size = half
     return low
