@@ -18,7 +18,8 @@ _NON_SPACE = re.compile(r"\S")
 _FILE_EXTENSION = re.compile(r"\.(?:[a-z]{2,4}\d?|m4v|3gp)$", re.IGNORECASE)
 _FINAL_NUMBER = re.compile(r"[0-9]+$")
 _LEADING_ZEROS = re.compile(r"^0+(?=[0-9])")
-_TABLE_HEADER = re.compile(r"(?:(?:image|video|clip)[ _]?)?id\t(?:caption|prediction)", re.IGNORECASE)
+_ID_HEADING = re.compile(r"(?:(?:image|video|clip)[ _]?)?id", re.IGNORECASE)
+_CAPTION_HEADING = re.compile("caption|prediction", re.IGNORECASE)
 
 
 def read_predictions(path: Path) -> list[Prediction]:
@@ -142,12 +143,27 @@ def _unwrap(value: Any, path: Path) -> list[Any]:
 def _parse_table(text: str, path: Path) -> Iterator[Prediction]:
     # `splitlines` would also break at separators such as U+2028 inside a caption.
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    header = _cells(lines[0][1]) if lines else []
+    id_column, caption_column = _column(header, _ID_HEADING), _column(header, _CAPTION_HEADING)
+    if id_column is None or caption_column is None:
+        id_column, caption_column, width = 0, 1, 2
+    else:
+        lines, width = lines[1:], len(header)
     for number, line in lines:
-        cells = [_unquote(cell.strip()) for cell in line.split("\t")]
-        if len(cells) < 2 or not cells[0] or any(cells[2:]):
+        cells = _cells(line)
+        if len(cells) <= max(id_column, caption_column) or not cells[id_column] or any(cells[width:]):
             raise ReelcapError(f"{path}, line {number}: expected JSON or id<TAB>caption, found {_excerpt(line)}")
-        if number != lines[0][0] or not _TABLE_HEADER.fullmatch("\t".join(cells[:2])):
-            yield cells[0], cells[1]
+        yield cells[id_column], cells[caption_column]
+
+
+def _cells(line: str) -> list[str]:
+    return [_unquote(cell.strip()) for cell in line.split("\t")]
+
+
+def _column(header: list[str], heading: re.Pattern[str]) -> int | None:
+    """The column with this heading, if there is exactly one."""
+    columns = [column for column, cell in enumerate(header) if heading.fullmatch(cell)]
+    return columns[0] if len(columns) == 1 else None
 
 
 def _unquote(cell: str) -> str:

@@ -37,10 +37,9 @@ _SENTENCE_OPENERS = (
     "While|Yet|You"
 )
 
-# Last words whose full stop may belong to them.
-_MAY_KEEP_STOP = frozenset(ascii_lowercase).union(
-    _CLOSING_ABBREVIATIONS.split("|"), _OPENING_ABBREVIATIONS.split("|"), _CAPITALISED_ABBREVIATIONS.lower().split("|")
-)
+# Words whose full stop may belong to them.
+_ABBREVIATIONS = (_CLOSING_ABBREVIATIONS, _CAPITALISED_ABBREVIATIONS, _OPENING_ABBREVIATIONS, _NUMBER_ABBREVIATIONS)
+_MAY_KEEP_STOP = frozenset("|".join(_ABBREVIATIONS).lower().split("|")).union(ascii_lowercase)
 
 _BRACKET_NAMES = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _SYMBOL_NAMES = _BRACKET_NAMES | {
@@ -56,7 +55,9 @@ _QUOTE_NAMES = str.maketrans({
 _INSIDE_TOKEN = str.maketrans({" ": "\xa0", "(": "-lrb-", ")": "-rrb-"})
 
 _LINE_SEPARATORS = re.compile("[\n\r\v\f\x85\u2028\u2029]")
-_SIMPLE_WORD = re.compile(r"\s*([A-Za-z]+),?(?= )")
+# Words and numbers that are common enough to be worth reading without trying every rule.
+_LATIN = "[A-Za-zÀ-ÖØ-öø-ÿ]+"
+_SIMPLE_WORD = re.compile(rf" *(?P<word>{_LATIN}(?:-{_LATIN})*|[0-9]+(?= [A-Za-z]))(?P<tail>'s|[,.]?) ")
 
 
 def treebank_tokens(sentence: str) -> list[str]:
@@ -79,8 +80,8 @@ def _scan(sentence: str) -> list[str]:
     position = 0
     while position < len(text):
         simple = _SIMPLE_WORD.match(text, position)
-        if simple and (word := simple[1].lower()) not in _FUSED_WORDS:
-            tokens.append(word)
+        if simple and _stands_alone(word := simple["word"].lower(), simple["tail"]):
+            tokens += [word, "'s"] if simple["tail"] == "'s" else [word]
             position = simple.end()
             continue
         # A character that no rule knows, such as an emoji, is dropped like a space.
@@ -94,6 +95,10 @@ def _scan(sentence: str) -> list[str]:
             tokens.append(token)
         position = token_end
     return tokens
+
+
+def _stands_alone(word: str, tail: str) -> bool:
+    return word not in _FUSED_WORDS and not (tail == "." and word in _MAY_KEEP_STOP)
 
 
 class _Rule(NamedTuple):
@@ -113,9 +118,14 @@ def _rules() -> tuple[_Rule, ...]:
     numerals = "²³¹¼-¾\u2070-\u2089\u2150-\u2189\u2460-\u24ff\u2776-\u2793\U00010000-\U0010ffff"
     alpha = rf"[^\W\d_{numerals}]"
     alnum = rf"[^\W_{numerals}]"
-    marks = "\xad\u0300-\u036f\u0483-\u0487\u0591-\u05bd\u064b-\u065e\u0900-\u0903\u093c-\u094e\u0962\u0963"
-    marks += "\u0981-\u0983\u09bc-\u09cd\u0b82\u0bbe-\u0bcd\u0e31-\u0e3a\u0e47-\u0e4e"
-    letter = rf"(?:{alpha}|[{marks}]|&[aeiouAEIOU](?:acute|grave|uml);)"
+    marks = (
+        "\xad\u02c2-\u036f\u0483-\u0487\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7\u0615-\u061a\u064b-\u065e"
+        "\u0670\u06d6-\u06ed\u0900-\u0903\u093c-\u094e\u0951-\u0955\u0962\u0963\u0981-\u0983\u09bc-\u09e3\u0a01-\u0a03"
+        "\u0a3c-\u0a4d\u0a81-\u0a83\u0abc-\u0acd\u0b82\u0bbe-\u0bcd\u0c01-\u0c03\u0c3e-\u0c56\u0d3e-\u0d48"
+        "\u0e31-\u0e3a\u0e47-\u0e4e\u0eb1-\u0ecd"
+    )
+    # Atomic, because some of the marks are letters too, and a run of them would backtrack exponentially.
+    letter = rf"(?>{alpha}|[{marks}]|&[aeiouAEIOU](?:acute|grave|uml);)"
     letter_or_digit = rf"(?:{letter}|\d)"
     word = rf"{letter}{letter_or_digit}*(?:[.!?]{letter}{letter_or_digit}*)*"
 
@@ -177,7 +187,7 @@ def _rules() -> tuple[_Rule, ...]:
         _rule(rf"(?:[a-z#%&*+~]+\.)+(?i:com|net|org|edu){url_path}"),
         _rule(rf"<?[A-Za-z0-9][^\s\"<>|(){{}}]*@{email_part}(?:\.{email_part})*>?"),
         _rule(rf"@[A-Za-z_][A-Za-z0-9_]*|#{letter}+|&#\d+;"),
-        _rule(tag, rewrite=_as_one_token),
+        _rule(rf"{tag}|<[!?][A-Za-z-][^>]*>", rewrite=lambda token: token.replace(" ", "\xa0")),
         _rule("&(?i:amp|lt|gt);", rewrite=_symbol_name),
         _rule("&(?:quot|apos|nbsp|mdash|ndash);", rewrite=_nothing),
         # Numbers
