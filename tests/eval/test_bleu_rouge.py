@@ -1,0 +1,37 @@
+import numpy as np
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.rouge.rouge import Rouge
+
+from reelcap.eval.bleu import corpus_bleu, sentence_bleu
+from reelcap.eval.rouge import corpus_rouge_l, sentence_rouge_l
+
+# Words that contain one another, and one that the two metrics split differently.
+SENTENCES = st.lists(st.sampled_from(["a", "aa", "ab", "b", "a\xa0b"]), max_size=10).map(" ".join)
+CORPORA = st.lists(st.tuples(SENTENCES, st.lists(SENTENCES, min_size=1, max_size=4)), min_size=1, max_size=5)
+
+
+def both_layouts(clips):
+    sentences, references = zip(*clips, strict=True)
+    return (sentences, references), (dict(enumerate(references)), {row: [s] for row, s in enumerate(sentences)})
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(CORPORA)
+@example([("a a a a a", ["a a a a", "a a a a a a"]), ("", [""])])
+def test_bleu_equals_pycocoevalcap(clips):
+    ours, theirs = both_layouts(clips)
+    corpus, each = Bleu(4).compute_score(*theirs, verbose=0)
+    np.testing.assert_allclose(corpus_bleu(*ours), corpus, rtol=1e-9)
+    np.testing.assert_allclose(sentence_bleu(*ours), np.transpose(each), rtol=1e-9)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(CORPORA)
+@example([("a b c " * 40 + "d", ["c b a " * 30 + "d"]), ("", [""])])
+def test_rouge_l_equals_pycocoevalcap(clips):
+    ours, theirs = both_layouts(clips)
+    corpus, each = Rouge().compute_score(*theirs)
+    np.testing.assert_allclose(corpus_rouge_l(*ours), corpus, rtol=1e-9)
+    np.testing.assert_allclose(sentence_rouge_l(*ours), each, rtol=1e-9)

@@ -1,0 +1,90 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from pycocoevalcap.meteor import meteor as reference
+
+from reelcap.eval.meteor import MeteorUnavailable, corpus_meteor
+
+
+@pytest.fixture
+def fake_java(tmp_path, monkeypatch):
+    """Install a Python script as the only `java`. Returns the file in which it records its process id."""
+
+    def install(body):
+        script, pid_file = tmp_path / "java", tmp_path / "pid"
+        prelude = f"import os, sys, time\nwith open({str(pid_file)!r}, 'w') as file: file.write(str(os.getpid()))"
+        script.write_text(f"#!{sys.executable}\n{prelude}\n{body}\n")
+        script.chmod(0o755)
+        return pid_file
+
+    monkeypatch.setenv("PATH", str(tmp_path))
+    return install
+
+
+def assert_ended(pid_file):
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(pid_file.read_text()), 0)
+
+
+def test_equals_pycocoevalcap_despite_separators_and_writes_nothing_beside_the_jar(java):
+    sentences = ["a child is cycling", "", "two cats sleep in a café", "a man cooks"]
+    references = [
+        ["a kid rides a bike", "a child cycles"],
+        ["rain falls"],
+        ["cats sleeping at the café"],
+        ["", "men cook"],
+    ]
+    scorer = reference.Meteor()
+    expected, _ = scorer.compute_score(dict(enumerate(references)), {row: [s] for row, s in enumerate(sentences)})
+    del scorer  # ends its JVM
+
+    sentences[0] = "a child ||| is\ncycling"
+    references[0][0] = "a kid\rrides ||| a\u2028bike"
+    folder = Path(reference.__file__).parent
+    changed_at = folder.stat().st_mtime_ns
+    assert corpus_meteor(sentences, references) == pytest.approx(expected, abs=1e-12)
+    assert folder.stat().st_mtime_ns == changed_at
+
+
+def test_the_jvm_is_ended_after_success(fake_java):
+    pid_file = fake_java("input(); print('1 2', flush=True); input(); print('0.5\\n0.25', flush=True); time.sleep(600)")
+    assert corpus_meteor(["a"], [["a"]]) == 0.25
+    assert_ended(pid_file)
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("sys.exit('Picked up OPTIONS\\nbad heap size\\nat Main')", "Java failed: bad heap size$"),
+        ("print('Error occurred during initialization of VM')", "initialization of VM"),
+        ("input(); print('1 2', flush=True); os._exit(1)", "stopped without a message"),
+        ("time.sleep(600)", "no answer for 2 seconds"),
+        ("os.fork(); time.sleep(600)", "no answer for 2 seconds"),
+    ],
+    ids=["fails-to-start", "complains-on-stdout", "dies-midway", "stalls", "stalls-behind-a-wrapper"],
+)
+def test_a_failing_jvm_gives_a_reason_and_never_hangs(fake_java, body, reason):
+    pid_file = fake_java(body)
+    larger_than_a_pipe = "word " * 100_000
+    with pytest.raises(MeteorUnavailable, match=reason):
+        corpus_meteor([larger_than_a_pipe] * 2, [["a"]] * 2, timeout=2 if "sleep" in body else 60)
+    assert_ended(pid_file)
+
+
+def test_java_that_cannot_run(fake_java, tmp_path):
+    fake_java("")
+    (tmp_path / "java").write_bytes(b"not a program")
+    with pytest.raises(MeteorUnavailable, match="did not start"):
+        corpus_meteor(["a"], [["a"]])
+
+
+def test_without_java(fake_java):
+    with pytest.raises(MeteorUnavailable, match="needs Java"):
+        corpus_meteor(["a"], [["a"]], "en-GB")
+
+
+def test_other_languages():
+    with pytest.raises(MeteorUnavailable, match="English only"):
+        corpus_meteor(["ein hund"], [["ein hund"]], "de")

@@ -1,0 +1,111 @@
+import gzip
+import json
+
+import pytest
+
+from reelcap.errors import ReelcapError
+from reelcap.eval.predictions import match_predictions, read_predictions, write_predictions
+
+PAIRS = [("v1", '"a" café\u2028sign'), ("v2", "")]
+ROWS = [{"image_id": key, "caption": caption} for key, caption in PAIRS]
+FORMS = {
+    "list": json.dumps(ROWS, indent=1),
+    "wrapped": json.dumps({"images": [{"id": 1}], "predictions": ROWS, "scores": {"CIDEr": 1}}),
+    "lines": "\n\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS),
+    "table": 'v1\t"a" café\u2028sign\n\n\t\nv2\t\n',
+    "spreadsheet": 'Image_ID\tCaption\t\n"v1"\t"""a"" café\u2028sign"\t\n v2 \t\t\n',
+    "named-columns": 'caption\tscore\tvideo_id\n"a" café\u2028sign\t0.5\tv1\n\t0.1\tv2',
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("windows", [False, True])
+@pytest.mark.parametrize("name", ["run[1]*", "run.gz"])
+def test_reads_every_form(tmp_path, form, windows, name):
+    content = FORMS[form].replace("\n", "\r\n").encode("utf-8-sig") if windows else FORMS[form].encode()
+    path = tmp_path / name
+    path.write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+    assert read_predictions(path) == PAIRS
+
+
+@pytest.mark.parametrize("number", ["7", "7.0"])
+def test_reads_a_lone_row_with_a_numeric_id(tmp_path, number):
+    path = tmp_path / "one.jsonl"
+    path.write_text(f'{{"image_id": {number}, "caption": "a"}}')
+    assert match_predictions(read_predictions(path), ["v7"]) == {"v7": "a"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("absent", None, "No such file"),
+        ("empty", b"\n", "no predictions"),
+        ("empty-list", b"[]", "no predictions"),
+        ("latin", "v1\tcafé".encode("latin-1"), "not UTF-8"),
+        ("wide", "v1\ta".encode("utf-16"), "not UTF-8"),
+        ("plain.gz", b"v1\ta", "Not a gzipped file"),
+        ("cut.gz", gzip.compress(b"v1\ta", mtime=0)[:-6], "ended before"),
+        ("cut", b'[\n{"image_id": 1,', "line 2, column 16"),
+        ("keyless", b'[{"image_id": 1, "caption": "a"}, {"image_id": 2}]', "prediction 2: expected"),
+        ("mapping", b'{"v1": "a"}', '"image_id" and "caption"'),
+        ("null", b'[{"image_id": 1, "caption": null}]', "must be a string, not null"),
+        ("boolean", b'[{"image_id": true, "caption": "a"}]', "integer, not true"),
+        ("two-lists", json.dumps({"greedy": ROWS, "beam": ROWS}).encode(), "'greedy', 'beam'"),
+        ("commas", b"v1\ta\n\nv2,b", "line 3"),
+        ("three-columns", b"v1\t0.9\ta dog", "line 1"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_files_name_the_file_and_the_cause(tmp_path, name, content, cause):
+    path = tmp_path / name
+    if content is not None:
+        path.write_bytes(content)
+    with pytest.raises(ReelcapError, match=cause) as error:
+        read_predictions(path)
+    assert str(path) in str(error.value)
+
+
+def test_writes_coco_results(tmp_path):
+    plain, zipped = tmp_path / "new" / "out.json", tmp_path / "out.json.gz"
+    write_predictions(plain, dict(PAIRS))
+    write_predictions(zipped, dict(PAIRS))
+    assert json.loads(plain.read_bytes()) == json.loads(gzip.decompress(zipped.read_bytes())) == ROWS
+    with pytest.raises(ReelcapError, match="Cannot write"):
+        write_predictions(tmp_path, {})
+
+
+@pytest.mark.parametrize(
+    ("given", "reference_ids", "expected"),
+    [
+        (1301, ["vid301", "vid1301", "vid11301"], "vid1301"),
+        ("0042", ["vid42"], "vid42"),
+        (0, ["video0", "video10"], "video0"),
+        (7, ["vid7", "7"], "7"),
+        (42, ["COCO_val2014_000000000042.jpg"], "COCO_val2014_000000000042.jpg"),
+        (4, ["clip1.mp4", "clip4.mp4"], "clip4.mp4"),
+        ("-ab_1_5", ["-ab_1_5", "cd_2_5"], "-ab_1_5"),
+    ],
+)
+def test_matches_ids(given, reference_ids, expected):
+    assert match_predictions([(given, "a")], reference_ids, subset=True) == {expected: "a"}
+
+
+@pytest.mark.parametrize(
+    ("given", "reference_ids", "message"),
+    [
+        ([5], ["a_5", "b_05"], "ambiguous.*'a_5', 'b_05'"),
+        ([1, "vid1"], ["vid1"], "more than one prediction for 'vid1'"),
+        (["video1"], ["vid1"], "not in the references: 'video1'.*'vid1'"),
+        ([4], ["clip.mp4"], "not in the references"),
+        ([""], ["vid0"], "not in the references"),
+    ],
+)
+@pytest.mark.parametrize("subset", [False, True])
+def test_refuses_ids(given, reference_ids, message, subset):
+    with pytest.raises(ReelcapError, match=message):
+        match_predictions([(key, "a") for key in given], reference_ids, subset=subset)
+
+
+def test_missing_predictions_name_the_first_few_and_the_flag():
+    with pytest.raises(ReelcapError, match=r"8 of 9 .*'v1'.*'v5' and 3 more.*--subset"):
+        match_predictions([(0, "a")], [f"v{number}" for number in range(9)])

@@ -1,0 +1,40 @@
+import pickle
+
+import numpy as np
+import pytest
+from pycocoevalcap.cider.cider import Cider
+
+from reelcap.eval.rewards import END_MARKER, CiderReward
+
+REFERENCES = {"x": ["A boy plays with a ball.", "A boy plays with a kite", "A boy plays."], "y": ["A cat sleeps."]}
+
+
+def test_equals_pycocoevalcap_with_an_end_word():
+    references = {
+        "x": ["a boy plays with a ball <e>", "a boy plays with a kite <e>", "a boy plays <e>"],
+        "y": ["a cat sleeps <e>"],
+    }
+    _, expected = Cider().compute_score(references, {"x": ["the boy plays <e>"], "y": ["a cat sleeps"]})
+    rewards = CiderReward(REFERENCES)(["x", "y"], ["The boy plays!", "a cat sleeps"], [True, False])
+    assert rewards.dtype == np.float32
+    np.testing.assert_allclose(rewards, expected, atol=1e-6)
+
+
+def test_ending_pays_only_where_the_references_end():
+    sentences = ["a boy plays with a ball"] * 2 + ["a boy plays with a"] * 2
+    whole, whole_cut, dangling, dangling_cut = CiderReward(REFERENCES)(["x"] * 4, sentences, [True, False] * 2)
+    assert whole > whole_cut
+    assert dangling < dangling_cut
+    assert dangling < whole
+
+
+@pytest.mark.parametrize("lang", ["en", "zh"])
+def test_text_cannot_imitate_the_end(lang):
+    sentences = [f"a cat sleeps {END_MARKER}", "a cat sleeps zzz", "a cat sleeps"]
+    imitation, unseen, real = CiderReward(REFERENCES, lang)(["y"] * 3, sentences, [False, False, True])
+    assert imitation == unseen < real
+
+
+def test_chinese_by_character_after_pickling():
+    reward = pickle.loads(pickle.dumps(CiderReward({"x": ["一只狗在跑。"], "y": ["有人做饭"]}, "zh")))
+    assert reward(["x", "x"], ["一只 狗 在跑", ""], [True, True]) == pytest.approx([10, 0])
