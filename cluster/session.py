@@ -1,0 +1,98 @@
+"""Joining the Ray cluster that the job was submitted to, or starting one that talks only to this machine."""
+
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader
+
+from reelcap.errors import ReelcapError
+from reelcap.privacy import NO_TELEMETRY
+
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+_OBJECT_STORE_BYTES = 512 << 20  # it holds the reward's references and little else, and spills to disk beyond this
+
+
+def is_embedded() -> bool:
+    """`ray job submit` sets RAY_ADDRESS."""
+    return not ray.is_initialized() and os.environ.get("RAY_ADDRESS", "local") in ("", "local")
+
+
+@contextmanager
+def ray_session(embedded_cpus: int) -> Iterator[None]:
+    """A connection that the caller had already opened is used, and left open."""
+    if ray.is_initialized():
+        yield
+    elif is_embedded():
+        with _embedded_cluster(embedded_cpus):
+            yield
+    else:
+        try:
+            ray.init(**_QUIET)
+        except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise ReelcapError(
+                f"cannot join the Ray cluster at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {cause}"
+            ) from None
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _embedded_cluster(cpus: int) -> Iterator[None]:
+    real_home = str(Path.home())
+    settings = NO_TELEMETRY | {
+        # Ray calls this switch by the systems that it was made for. Off, every address is the loopback one.
+        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+        ray_constants.RAY_WORKER_NICENESS: "0",  # at Ray's 15, any other busy program all but stops training
+        "PYTHONUSERBASE": site.getuserbase(),
+    }
+    clusters_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    with tempfile.TemporaryDirectory(prefix="reelcap-") as private_home, _environment(settings):
+        # Without this file in its home, Ray's head asks cloud metadata addresses which cloud it is on.
+        (Path(private_home) / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        AuthenticationTokenLoader.instance().reset_cache()
+        try:
+            with _environment({"HOME": private_home}):
+                ray.init(
+                    "local",
+                    num_cpus=cpus,
+                    include_dashboard=False,
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    runtime_env={"env_vars": {"HOME": real_home}},
+                    **_QUIET,
+                )
+            yield
+        finally:
+            ray.shutdown()
+            ray_constants.ENABLE_RAY_CLUSTER = clusters_enabled
+            AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

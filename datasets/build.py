@@ -1,0 +1,151 @@
+"""Building a shard folder, shard by shard, so that an interrupted build goes on where it stopped."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import ClassVar
+
+from pydantic import BaseModel, ValidationError
+
+from reelcap.datasets.clips import SPLITS, Clip
+from reelcap.datasets.manifest import Manifest, Shard, Skipped, tokenizer_file
+from reelcap.datasets.media import MediaError, locate_media
+from reelcap.datasets.tokenizer import Tokenizer
+from reelcap.datasets.writer import ShardWriter
+from reelcap.errors import ReelcapError
+from reelcap.files import Document, sha256_of, staged_file
+from reelcap.settings import ENCODER_WEIGHTS, VisualSpec
+
+
+class BuildPlan(Document):
+    """What a folder is being built from. Only the same plan may write to it again."""
+
+    FILE: ClassVar[str] = "build.json"
+    KIND: ClassVar[str] = "shard folder"
+
+    visual: VisualSpec
+    annotations_sha256: str
+    clips_per_shard: int
+    vocab_size: int | None
+
+
+class Receipt(BaseModel):
+    """A finished shard, and the state of the media files that it was made from."""
+
+    media_sha256: str
+    shard: Shard
+    skipped: list[Skipped]
+
+
+def check_media_folder(media: Path, clips: Sequence[Clip]) -> None:
+    if not media.is_dir():
+        raise ReelcapError(f"{media} is not a folder: --media names the folder that holds the clips")
+    if not any(_media_state(media, clip) for clip in clips):
+        raise ReelcapError(f"{media} holds none of the {len(clips)} clips, such as {clips[0].media}: check --media")
+
+
+def train_tokenizers(clips: Sequence[Clip], vocab_size: int | None) -> dict[str, Tokenizer]:
+    """One tokenizer for each language, from the training split alone."""
+    captions: dict[str, list[str]] = defaultdict(list)
+    for clip in clips:
+        if clip.split == "train":
+            for lang, sentences in clip.captions.items():
+                captions[lang] += sentences
+    return {lang: Tokenizer.train(captions[lang], size=vocab_size) for lang in sorted(captions) if captions[lang]}
+
+
+def claim_folder(
+    out: Path, clips: Sequence[Clip], visual: VisualSpec, clips_per_shard: int, vocab_size: int | None
+) -> None:
+    """Record the plan in `out`, or refuse if building would overwrite something else."""
+    plan = BuildPlan(
+        visual=visual,
+        annotations_sha256=_digest([asdict(clip) for clip in clips]),
+        clips_per_shard=clips_per_shard,
+        vocab_size=vocab_size,
+    )
+    if (out / BuildPlan.FILE).exists():
+        before = BuildPlan.load(out)
+        causes = {
+            "visual": before.visual.describe(),
+            "annotations_sha256": "other annotations",
+            "clips_per_shard": f"--clips-per-shard {before.clips_per_shard}",
+            "vocab_size": "another --vocab-size",
+        }
+        if changed := [cause for field, cause in causes.items() if getattr(before, field) != getattr(plan, field)]:
+            raise ReelcapError(f"{out} was built with {' and '.join(changed)}: choose another --out, or delete it")
+        return
+    for pattern in (Manifest.FILE, ENCODER_WEIGHTS, "*.tar", tokenizer_file("*"), "index", "captions", "receipts"):
+        if clash := next(out.glob(pattern), None):
+            raise ReelcapError(f"{out} already holds {clash.name}, which is not from this build: choose another --out")
+    plan.save(out)
+
+
+def write_shards(
+    clips: Sequence[Clip],
+    writer: ShardWriter,
+    tokenizers: dict[str, Tokenizer],
+    clips_per_shard: int,
+    advance: Callable[[int], None],
+) -> Manifest:
+    """Write every shard that is missing or stale, then the tokenizers, and the manifest last."""
+    splits: dict[str, list[Shard]] = defaultdict(list)
+    skipped: list[Skipped] = []
+    for split, name, members in _divide(clips, clips_per_shard):
+        receipt = _ensure_shard(writer, name, members, advance)
+        skipped += receipt.skipped
+        if receipt.shard.count:
+            splits[split].append(receipt.shard)
+    if not splits:
+        first = skipped[0]
+        raise ReelcapError(f"none of the clips in {writer.media} could be read; {first.media}: {first.reason}")
+    for lang, tokenizer in tokenizers.items():
+        with staged_file(writer.out / tokenizer_file(lang)) as scratch:
+            tokenizer.save(scratch)
+    hashes = {lang: sha256_of(writer.out / tokenizer_file(lang)) for lang in tokenizers}
+    manifest = Manifest(visual=writer.visual, splits=splits, tokenizers=hashes, skipped=skipped)
+    manifest.save(writer.out)
+    return manifest
+
+
+def _divide(clips: Sequence[Clip], clips_per_shard: int) -> Iterator[tuple[str, str, list[Clip]]]:
+    for split in SPLITS:
+        members = [clip for clip in clips if clip.split == split]
+        if split == "train":  # annotation files are often sorted by topic
+            members.sort(key=lambda clip: _digest(clip.id))
+        for number, start in enumerate(range(0, len(members), clips_per_shard)):
+            yield split, f"{split}-{number:05d}", members[start : start + clips_per_shard]
+
+
+def _ensure_shard(writer: ShardWriter, name: str, clips: list[Clip], advance: Callable[[int], None]) -> Receipt:
+    path = writer.out / "receipts" / f"{name}.json"
+    media_sha256 = _digest([_media_state(writer.media, clip) for clip in clips])
+    try:
+        receipt = Receipt.model_validate_json(path.read_bytes())
+        intact = all(sha256_of(writer.out / file) == digest for file, digest in receipt.shard.files().items())
+        if intact and receipt.media_sha256 == media_sha256:
+            advance(len(clips))
+            return receipt
+    except (FileNotFoundError, ValidationError):
+        pass  # not finished before
+    (writer.out / Manifest.FILE).unlink(missing_ok=True)
+    shard, skipped = writer.write(name, clips, advance)
+    receipt = Receipt(media_sha256=media_sha256, shard=shard, skipped=skipped)
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(receipt.model_dump_json(), encoding="utf-8")
+    return receipt
+
+
+def _media_state(media: Path, clip: Clip) -> tuple[int, int] | None:
+    try:
+        status = locate_media(media, clip.media).stat()
+    except MediaError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,86 @@
+"""Writing one shard: a WebDataset tar, its index and a copy of its captions."""
+
+import json
+import os
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from webdataset.writer import TarWriter
+
+from reelcap.datasets.clips import Clip
+from reelcap.datasets.manifest import Shard, ShardIndex, Skipped, captions_file, index_file, tar_file
+from reelcap.datasets.media import MediaError, locate_media
+from reelcap.datasets.prefetch import prefetch
+from reelcap.datasets.samples import Extractor, sample_frames, visual_members
+from reelcap.files import sha256_of, staged_file
+from reelcap.settings import VisualSpec
+
+DECODE_THREADS = min(8, os.cpu_count() or 1)
+
+
+class ShardWriter:
+    def __init__(
+        self, media: Path, out: Path, visual: VisualSpec, extract: Extractor | None, batch_frames: int = 16
+    ) -> None:
+        self.media, self.out, self.visual = media, out, visual
+        self.extract, self.batch_frames = extract, batch_frames
+
+    def write(self, name: str, clips: Sequence[Clip], advance: Callable[[int], None]) -> tuple[Shard, list[Skipped]]:
+        """Write the clips that can be read. The same input gives the same bytes."""
+        skipped: list[Skipped] = []
+        records: list[bytes] = []
+        offsets = [0]
+        tar, index, captions = (self.out / file(name) for file in (tar_file, index_file, captions_file))
+        with staged_file(tar) as scratch, scratch.open("w+b") as file:
+            with TarWriter(file, encoder=False, mtime=0) as writer:
+                for batch in self._batches(clips, skipped, advance):
+                    stored = visual_members([frames for _, frames in batch], self.extract)
+                    for (clip, _), members in zip(batch, stored, strict=True):
+                        record = {"id": clip.id, "media": clip.media, "captions": clip.captions, "pairs": clip.pairs}
+                        records.append(json.dumps(record, ensure_ascii=False).encode())
+                        # WebDataset ends a key at its first dot, so ids cannot be keys.
+                        writer.write({"__key__": f"{name}-{len(records):06d}", "json": records[-1], **members})
+                        offsets.append(writer.tarstream.offset)
+                    advance(len(batch))
+            file.seek(0)
+            checksums = [zlib.crc32(file.read(end - start)) for start, end in pairwise(offsets)]
+        for sidecar in (index, captions):
+            sidecar.parent.mkdir(exist_ok=True)
+        index.write_text(ShardIndex(offsets=offsets, checksums=checksums).model_dump_json())
+        captions.write_bytes(b"".join(record + b"\n" for record in records))
+        shard = Shard(
+            name=name,
+            count=len(records),
+            size=tar.stat().st_size,
+            sha256=sha256_of(tar),
+            index_sha256=sha256_of(index),
+            captions_sha256=sha256_of(captions),
+        )
+        return shard, skipped
+
+    def _batches(
+        self, clips: Sequence[Clip], skipped: list[Skipped], advance: Callable[[int], None]
+    ) -> Iterator[list[tuple[Clip, np.ndarray]]]:
+        """Decoded clips, in groups of about `batch_frames` frames. Clips that fail are added to `skipped`."""
+        batch: list[tuple[Clip, np.ndarray]] = []
+        decoded = prefetch(self._decode, clips, threads=DECODE_THREADS, ahead=4 * DECODE_THREADS)
+        for clip, frames in zip(clips, decoded, strict=True):
+            if isinstance(frames, MediaError):
+                skipped.append(Skipped(id=clip.id, media=clip.media, split=str(clip.split), reason=frames.reason))
+                advance(1)
+                continue
+            batch.append((clip, frames))
+            if sum(len(frames) for _, frames in batch) >= self.batch_frames:
+                yield batch
+                batch = []
+        if batch:
+            yield batch
+
+    def _decode(self, clip: Clip) -> np.ndarray | MediaError:
+        try:
+            return sample_frames(locate_media(self.media, clip.media), self.visual)
+        except MediaError as error:
+            return error

@@ -1,0 +1,148 @@
+"""DC-RL: a local and a self-learning decoder, mixed, with a context extractor as a training loss.
+
+doi 10.13245/j.hust.230101. docs/methods.md gives the formulas and our choices where the paper is silent.
+"""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from reelcap.models.interface import Captioner, Memory, ModelConfig, Sentences, State, TokenLoss, Visuals, Vocabulary
+from reelcap.models.layers import AdditiveAttention, BiLSTM, Cell, SplitLSTM, WordLayer, dropout_mask, pick
+from reelcap.models.packing import Packing
+
+STREAMS = ("appearance", "motion")
+
+
+class DCRLConfig(ModelConfig):
+    width: PositiveInt = 1024
+    encoder_width: PositiveInt = 1024  # of each direction
+    attention_width: PositiveInt = 1024
+    tie_embeddings: bool = False
+    context_weight: float = Field(0.8, ge=0)  # λ1
+    self_learning_weight: float = Field(0.8, ge=0)  # λ2
+    rl_context_weight: float = Field(0.1, ge=0)  # λ
+    local_share: float = Field(0.8, gt=0, lt=1)  # γ
+
+
+class DCRL(Captioner):
+    Config = DCRLConfig
+
+    def __init__(self, config: DCRLConfig, vocabulary: Vocabulary, widths: Mapping[str, int]) -> None:
+        super().__init__(config, vocabulary, widths)
+        self.config = config
+        self.streams = [name for name in STREAMS if name in widths]
+        width, item_width = config.width, 2 * config.encoder_width
+        self.dropout = nn.Dropout(config.dropout)
+        self.encoder = BiLSTM(sum(widths[name] for name in self.streams), config.encoder_width)
+        self.attention = AdditiveAttention(item_width, width, config.attention_width)
+        self.words = WordLayer(vocabulary, width, config.tie_embeddings)  # W_e, and the W_p of all three outputs
+        self.local = SplitLSTM(width, item_width, width)  # LSTM2
+        self.context = nn.LSTM(width, width)  # LSTM3
+        self.self_learning = SplitLSTM(item_width, width, width)  # LSTM4
+
+    def encode(self, visuals: Visuals) -> Memory:
+        features = torch.cat([visuals.streams[name] for name in self.streams], 2)
+        items = self.dropout(self.encoder(self.dropout(features), visuals.mask))
+        return {"keys": self.attention.keys(items), "items": items, "mask": visuals.mask}
+
+    def start(self, memory: Memory, clips: Tensor) -> State:
+        rows, width, rate = len(clips), self.config.width, self.config.dropout
+        zeros = torch.zeros(rows, width, device=clips.device)
+        return {
+            "clip": clips,
+            **dict.fromkeys(("local_hidden", "local_content", "self_hidden", "self_content"), zeros),
+            "expected": self.words.embed(torch.full_like(clips, self.vocabulary.start)),  # W_e pˢ
+            "keep_input": dropout_mask(clips, rows, width, rate, self.training),
+            "keep_output": dropout_mask(clips, rows, width, rate, self.training),
+        }
+
+    def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
+        keep_input, keep_output = state["keep_input"], state["keep_output"]
+        context = self.attention(state["local_hidden"], *_frames(memory, state["clip"]))
+        local = Cell(state["local_hidden"], state["local_content"])
+        local = self.local(self.local.ahead(self.words.embed(tokens) * keep_input), context, local)
+        own = Cell(state["self_hidden"], state["self_content"])
+        own = self.self_learning(self.self_learning.ahead(context), state["expected"] * keep_input, own)
+        own_log_probs = self.words(own.hidden * keep_output)
+        return self._mix(self.words(local.hidden * keep_output), own_log_probs), state | {
+            "local_hidden": local.hidden,
+            "local_content": local.content,
+            "self_hidden": own.hidden,
+            "self_content": own.content,
+            "expected": self.words.expect(own_log_probs),
+        }
+
+    def score(self, memory: Memory, state: State, sentences: Sentences) -> Tensor:
+        packing = Packing(sentences, self.vocabulary.start)
+        hidden, contexts = self._run_local(memory, state, packing)
+        own = self._run_self_learning(contexts, state, packing)
+        return packing.pad(self._mix(self._log_probs(hidden, state, packing), own))
+
+    def cross_entropy(self, memory: Memory, state: State, references: Sentences) -> dict[str, TokenLoss]:
+        """L = Lˡ + λ1 Lᵍ + λ2 Lˢ."""
+        packing = Packing(references, self.vocabulary.start)
+        hidden, contexts = self._run_local(memory, state, packing)
+        outputs = {
+            "local": (1.0, self._log_probs(hidden, state, packing)),
+            "context": (self.config.context_weight, self._run_context(hidden, state, packing)),
+            "self_learning": (self.config.self_learning_weight, self._run_self_learning(contexts, state, packing)),
+        }
+        return {name: TokenLoss(weight, -packing.pad(values)) for name, (weight, values) in outputs.items()}
+
+    def beside_reward(self, memory: Memory, clips: Tensor, references: Sentences) -> dict[str, TokenLoss]:
+        """The λ Lᵍ of L = Lʳ + λ Lᵍ."""
+        state, packing = self.start(memory, clips), Packing(references, self.vocabulary.start)
+        hidden, _ = self._run_local(memory, state, packing)
+        values = -packing.pad(self._run_context(hidden, state, packing))
+        return {"context": TokenLoss(self.config.rl_context_weight, values)}
+
+    def _run_local(self, memory: Memory, state: State, packing: Packing) -> tuple[Tensor, Tensor]:
+        """hˡ and c for every token, packed."""
+        words = self.local.ahead(self.words.embed(packing.previous) * state["keep_input"][packing.rows])
+        frames = _frames(memory, state["clip"][packing.order])
+        cell = Cell(state["local_hidden"][packing.order], state["local_content"][packing.order])
+        hidden, contexts = [], []
+        for word in words.split(packing.sizes):
+            if len(word) < len(cell.hidden):
+                cell, frames = cell.head(len(word)), [part[: len(word)] for part in frames]
+            contexts.append(self.attention(cell.hidden, *frames))
+            cell = self.local(word, contexts[-1], cell)
+            hidden.append(cell.hidden)
+        return torch.cat(hidden), torch.cat(contexts)
+
+    def _run_self_learning(self, contexts: Tensor, state: State, packing: Packing) -> Tensor:
+        """log pˢ of every target, packed. This decoder reads its own last distribution, never the true word."""
+        state = self.reorder(state, packing.order)
+        cell, expected = Cell(state["self_hidden"], state["self_content"]), state["expected"]
+        picked = []
+        steps = self.self_learning.ahead(contexts).split(packing.sizes), packing.targets.split(packing.sizes)
+        for context, targets, next_rows in zip(*steps, [*packing.sizes[1:], 0], strict=True):
+            rows = len(targets)
+            cell = self.self_learning(context, expected * state["keep_input"][:rows], cell.head(rows))
+            log_probs = self.words(cell.hidden * state["keep_output"][:rows])
+            picked.append(pick(log_probs, targets))
+            expected = self.words.expect(log_probs[:next_rows])
+        return torch.cat(picked)
+
+    def _run_context(self, hidden: Tensor, state: State, packing: Packing) -> Tensor:
+        """log pᵍ of every target, packed. β = softmax(H Hᵀ) sees later words, so this is for training only."""
+        sentence = packing.pad(hidden)
+        beta = (sentence @ sentence.mT).float().masked_fill(~packing.mask[:, None], -torch.inf).softmax(2)
+        extracted = self.context(packing.sequence(packing.pack(beta @ sentence)))[0].data
+        return self._log_probs(extracted, state, packing)
+
+    def _log_probs(self, hidden: Tensor, state: State, packing: Packing) -> Tensor:
+        return pick(self.words(hidden * state["keep_output"][packing.rows]), packing.targets)
+
+    def _mix(self, local: Tensor, own: Tensor) -> Tensor:
+        """log(γ pˡ + (1 − γ) pˢ)."""
+        share = self.config.local_share
+        return torch.logaddexp(local + math.log(share), own + math.log(1 - share))
+
+
+def _frames(memory: Memory, clips: Tensor) -> list[Tensor]:
+    return [memory[name].index_select(0, clips) for name in ("keys", "items", "mask")]

@@ -1,0 +1,69 @@
+"""Everything that has weights: the frame encoder when the shards hold frames, feature scaling, and the captioner."""
+
+from collections.abc import Iterable
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from reelcap.models.encoders import FrameEncoder
+from reelcap.models.interface import Memory, ModelConfig, Visuals, Vocabulary
+from reelcap.models.registry import model_class
+from reelcap.settings import VisualSpec
+
+
+class Standardiser(nn.Module):
+    """Shifts and scales each feature by statistics of the training set. It is the identity until `fit`."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+
+    def fit(self, features: Tensor) -> None:
+        variance, self.mean = torch.var_mean(features, 0, correction=0)
+        # The floor keeps a feature that is nearly constant in training from becoming huge elsewhere.
+        self.spread = (variance + 0.1 * variance.mean() + 1e-12).sqrt() if variance.any() else self.spread
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) / self.spread
+
+
+class Network(nn.Module):
+    def __init__(self, config: ModelConfig, vocabulary: Vocabulary, visual: VisualSpec) -> None:
+        super().__init__()
+        widths = visual.encoder.streams
+        self.encoder = FrameEncoder(visual.encoder) if visual.store == "frames" else None
+        self.standardise = Standardiser(widths["appearance"])
+        self.captioner = model_class(config.name)(config, vocabulary, widths)
+
+    @property
+    def device(self) -> torch.device:
+        return self.standardise.mean.device
+
+    def encode(self, visuals: Visuals) -> Memory:
+        streams = self._features(visuals)
+        streams["appearance"] = self.standardise(streams["appearance"])
+        return self.captioner.encode(Visuals(streams, visuals.mask))
+
+    @torch.no_grad()
+    def fit_standardiser(self, batches: Iterable[Visuals]) -> None:
+        self.standardise.fit(torch.cat([self._features(batch)["appearance"][batch.mask] for batch in batches]))
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.encoder is not None and not any(weight.requires_grad for weight in self.encoder.parameters()):
+            self.encoder.eval()
+        return self
+
+    def _features(self, visuals: Visuals) -> dict[str, Tensor]:
+        if self.encoder is None:
+            return {name: features.float() for name, features in visuals.streams.items()}
+        (frames,) = visuals.streams.values()
+        return {
+            name: rows.new_zeros(*visuals.mask.shape, rows.shape[1]).index_put((visuals.mask,), rows).float()
+            for name, rows in self.encoder(frames[visuals.mask]).items()
+        }

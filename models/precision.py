@@ -1,0 +1,26 @@
+"""Choosing the device and the arithmetic from the hardware."""
+
+from typing import Literal
+
+import torch
+
+Precision = Literal["auto", "fp32", "bf16"]
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def uses_bf16(precision: Precision, device: torch.device) -> bool:
+    """`auto` takes bf16 only where the hardware computes it; emulated, it is many times slower than fp32."""
+    if precision != "auto":
+        return precision == "bf16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def autocast(precision: Precision, device: torch.device) -> torch.autocast:
+    """Matrix products in the chosen precision, while the weights stay fp32."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(precision, device))

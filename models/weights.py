@@ -1,0 +1,33 @@
+"""Weights on disk, as safetensors."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from reelcap.errors import ReelcapError
+
+
+def tensor_bytes(tensors: Mapping[str, Tensor]) -> bytes:
+    # The copy separates tied weights, which safetensors refuses to store.
+    return save({name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()})
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise ReelcapError(f"{path} is missing or damaged: {error}") from None
+
+
+def save_weights(module: nn.Module, path: Path) -> None:
+    path.write_bytes(tensor_bytes(module.state_dict()))
+
+
+def load_weights(module: nn.Module, path: Path) -> None:
+    try:
+        module.load_state_dict(read_tensors(path))
+    except RuntimeError:
+        raise ReelcapError(f"{path} holds the weights of another model") from None

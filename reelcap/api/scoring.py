@@ -1,0 +1,41 @@
+"""Scoring a file of predictions. This does not import PyTorch."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+from reelcap.api.paths import as_paths
+from reelcap.datasets.annotations import read_annotations
+from reelcap.datasets.clips import canonical_lang
+from reelcap.errors import ReelcapError
+from reelcap.eval.predictions import match_predictions, read_predictions
+from reelcap.eval.scores import Scores, score_captions
+
+
+def score(
+    predictions: str | PathLike[str],
+    references: str | PathLike[str] | Sequence[str | PathLike[str]],
+    *,
+    lang: str = "en",
+    subset: bool = False,
+    meteor: bool = True,
+) -> Scores:
+    """Score predictions against annotation files.
+
+    Unless `subset` is set, every clip of each split that has predictions needs one.
+    """
+    lang, paths = canonical_lang(lang), as_paths(references)
+    predicted = read_predictions(Path(predictions))
+    everything = read_annotations(paths, lang=lang)
+    clips = [clip for clip in everything if clip.captions.get(lang)]
+    if not clips:
+        held = ", ".join(sorted({name for clip in everything for name in clip.captions})) or "none"
+        raise ReelcapError(f"{', '.join(map(str, paths))}: no captions in {lang}; its languages: {held}")
+    try:
+        captions = match_predictions(predicted, [clip.id for clip in clips], subset=True)
+        splits = {clip.split for clip in clips if clip.id in captions}
+        expected = [clip.id for clip in clips if clip.split in splits]
+        match_predictions(list(captions.items()), expected, subset=subset)
+    except ReelcapError as error:
+        raise ReelcapError(f"{predictions}: {error}") from None
+    return score_captions(captions, {clip.id: clip.captions[lang] for clip in clips}, lang=lang, meteor=meteor)

@@ -1,0 +1,60 @@
+"""The whole path on synthetic clips: render, build shards, train on two workers, evaluate, caption."""
+
+from pathlib import Path
+
+import torch
+from rich.console import Console
+from rich.table import Table
+
+from reelcap.api.captioning import CaptionModel
+from reelcap.api.evaluation import evaluate
+from reelcap.api.shards import build_shards
+from reelcap.api.training import TrainResult, train
+from reelcap.datasets.synthetic import OPPOSITE, Scene, write_synthetic_set
+
+CLIPS = {"train": 480, "val": 48, "test": 96}
+SHOWN = 6
+
+
+def run_demo(out: Path) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    clips, shards = out / "synthetic-clips", out / "shards"
+    console.print(f"1/4 Rendering {sum(CLIPS.values())} synthetic clips into {clips}", soft_wrap=True)
+    scenes = write_synthetic_set(clips, CLIPS)
+    console.print("2/4 Building shards of frames")
+    build_shards(clips / "captions.jsonl", media=clips, out=shards, encoder="tiny", frames=4, store="frames")
+    console.print("3/4 Training DC-RL and its encoder on two workers")
+    # The two workers share a GPU machine's processor, unless it has a card for each.
+    device = "gpu" if torch.cuda.device_count() >= 2 else "cpu"
+    result = train("dcrl-tiny", data=shards, out=out / "run", overrides={"cluster.device": device})
+    console.print(f"4/4 Captioning {CLIPS['test']} unseen synthetic clips\n")
+    _show_captions(console, result.model, clips, {name: scene for name, scene in scenes.items() if "test" in name})
+    _show_scores(console, result, shards)
+    console.print(f"The model is in {result.model}. To see the run:\n{result.mlflow_ui}", soft_wrap=True)
+
+
+def _show_captions(console: Console, folder: Path, clips: Path, unseen: dict[str, Scene]) -> None:
+    for name, scene in unseen.items():
+        scene.backwards().render(clips / f"{name}-backwards.mp4")
+    model = CaptionModel(folder)
+    forwards, backwards = (model.caption([clips / f"{name}{end}.mp4" for name in unseen]) for end in ("", "-backwards"))
+    table = Table("The synthetic clip shows", "Caption", "Caption, played backwards")
+    flipped = 0
+    for number, (scene, forward, backward) in enumerate(zip(unseen.values(), forwards, backwards, strict=True)):
+        flipped += scene.direction in forward.split() and OPPOSITE[scene.direction] in backward.split()
+        if number < SHOWN:
+            table.add_row(f"{scene.colour} {scene.shape}, {scene.direction}", forward, backward)
+    console.print(table)
+    console.print(f"The motion word is right both ways for {flipped} of {len(unseen)} clips.\n")
+
+
+def _show_scores(console: Console, result: TrainResult, shards: Path) -> None:
+    table = Table("On the unseen synthetic clips", "CIDEr", "BLEU-4", "ROUGE-L")
+    for title, model, shuffle in (
+        ("before the self-critical stage", result.stages["xe"].model, False),
+        ("after the self-critical stage", result.stages["scst"].model, False),
+        ("final model, clips shuffled", result.model, True),
+    ):
+        scores = evaluate(model, data=shards, shuffle=shuffle, meteor=False, quiet=True).scores
+        table.add_row(title, *(f"{value:.1f}" for value in (scores.cider, scores.bleu4, scores.rouge_l)))
+    console.print(table)

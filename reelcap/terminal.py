@@ -1,0 +1,51 @@
+"""Progress on standard error: a live bar on a terminal, and an occasional line in a log."""
+
+import time
+from datetime import timedelta
+from types import TracebackType
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+LOG_EVERY_SECONDS = 15
+
+
+def make_console(quiet: bool = False) -> Console:
+    """Captions and paths are printed as they are, never read as markup."""
+    return Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+class ProgressBar:
+    def __init__(self, console: Console, title: str, total: int, done: int = 0) -> None:
+        self.console, self.title, self.total, self.done = console, title, total, done
+        self._first = (time.monotonic(), done)
+        self._logged_at = time.monotonic()
+        columns = TextColumn(title, markup=False), BarColumn(24), TextColumn("{task.fields[status]}", markup=False)
+        self._live = Progress(
+            *columns, console=console, refresh_per_second=2, redirect_stdout=False, disable=not console.is_terminal
+        )
+        self._task = self._live.add_task(title, total=total, completed=done, status="")
+
+    def __enter__(self) -> Self:
+        self._live.start()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if self.console.is_terminal:
+            self._live.stop()
+
+    def advance(self, count: int, detail: str = "") -> None:
+        self.done += count
+        now = time.monotonic()
+        started, done_before = self._first
+        if now - started < 0.5 and count > 1:  # work that was already finished says nothing about the rate
+            self._first = started, done_before = now, self.done
+        status = f"{self.done}/{self.total}  {detail}".rstrip()
+        if done_before < self.done < self.total:
+            left = (now - started) / (self.done - done_before) * (self.total - self.done)
+            status += f"  {timedelta(seconds=round(left))} left"
+        self._live.update(self._task, completed=self.done, status=status)
+        if not self.console.is_terminal and (self.done == self.total or now - self._logged_at > LOG_EVERY_SECONDS):
+            self.console.print(f"{self.title} {status}")
+            self._logged_at = now

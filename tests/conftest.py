@@ -1,0 +1,83 @@
+"""Small synthetic data, and a model hub cache of the tests' own, so that nothing is downloaded."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import reelcap
+
+# Read when huggingface_hub is imported.
+_HUB = tempfile.TemporaryDirectory(prefix="reelcap-test-hub-")
+os.environ.update(HF_HUB_CACHE=_HUB.name, HF_HUB_OFFLINE="1")
+for _name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
+    os.environ.pop(_name, None)
+
+
+def pytest_unconfigure():
+    _HUB.cleanup()
+
+
+@pytest.fixture(scope="session")
+def timm_encoder():
+    """The name of a tiny timm model whose "published" weights, random ones, lie in the hub cache."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    name, revision = "test_resnet.r160_in1k", "0" * 40
+    repository = Path(_HUB.name) / f"models--timm--{name}"
+    (repository / "snapshots" / revision).mkdir(parents=True)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(revision)
+    torch.manual_seed(0)
+    weights = timm.create_model(name, zero_init_last=False).state_dict()
+    save_file(weights, repository / "snapshots" / revision / "model.safetensors")
+    return name
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    from reelcap.datasets.synthetic import write_synthetic_set
+
+    folder = tmp_path_factory.mktemp("clips")
+    write_synthetic_set(folder, {"train": 23, "val": 5, "test": 6})
+    return folder
+
+
+def _build(clips, out, **options):
+    reelcap.build_shards(clips / "captions.jsonl", media=clips, out=out, frames=3, clips_per_shard=10, **options)
+    return out
+
+
+@pytest.fixture(scope="session")
+def frame_shards(clips, tmp_path_factory):
+    return _build(clips, tmp_path_factory.mktemp("frames"), encoder="tiny")
+
+
+@pytest.fixture(scope="session")
+def feature_shards(clips, timm_encoder, tmp_path_factory):
+    return _build(clips, tmp_path_factory.mktemp("features"), encoder=timm_encoder)
+
+
+@pytest.fixture(scope="session")
+def process_group(tmp_path_factory):
+    """One worker, this process."""
+    from torch import distributed
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        store = distributed.FileStore(str(tmp_path_factory.mktemp("group") / "store"), 1)
+        distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    yield
+    distributed.destroy_process_group()
+
+
+@pytest.fixture(scope="session")
+def model_folder(feature_shards, process_group, tmp_path_factory):
+    from support import train_here
+
+    out = tmp_path_factory.mktemp("run")
+    train_here(feature_shards, out, {"xe.steps": 60, "xe.validate_every": 60, "scst.steps": 0})
+    return out / "model"

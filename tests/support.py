@@ -1,0 +1,112 @@
+"""Helpers that several test folders share."""
+
+import subprocess
+import sys
+from itertools import product
+
+import torch
+from mlflow import MlflowClient
+
+from reelcap.datasets.reader import ShardFolder
+from reelcap.eval.rewards import CiderReward
+from reelcap.models.interface import Visuals, Vocabulary
+from reelcap.models.registry import model_class
+from reelcap.training.loop import Trainer
+from reelcap.training.recipe_files import load_recipe
+from reelcap.training.run import plan_run, prepare_folder
+
+CPU = torch.device("cpu")
+# Overrides of dcrl-tiny for a run of seconds.
+SHORT = {
+    "precision": "fp32",
+    "cluster.workers": 1,
+    "cluster.device": "cpu",
+    "xe.steps": 6,
+    "xe.batch_clips": 5,
+    "xe.warmup": 2,
+    "xe.validate_every": 3,
+    "scst.steps": 4,
+    "scst.batch_clips": 4,
+    "scst.validate_every": 2,
+}
+WIDTHS = {"appearance": 6, "motion": 3, "classes": 4}
+# The smallest useful size of every registered model.
+TINY_MODELS = {"dcrl": {"width": 16, "encoder_width": 8, "attention_width": 8}}
+
+
+def tiny_model(name="dcrl", words=9, seed=0, **settings):
+    """Tokens 0 to 2 are banned, 3 ends a sentence, and `words` follow."""
+    torch.manual_seed(seed)
+    kind = model_class(name)
+    config = kind.Config(name=name, **{"dropout": 0, **TINY_MODELS[name], **settings})
+    return kind(config, Vocabulary(4 + words, start=2, end=3, banned=(0, 1, 2)), WIDTHS)
+
+
+def random_visuals(lengths, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    shape = len(lengths), max(lengths)
+    streams = {name: torch.randn(*shape, width, generator=generator) for name, width in WIDTHS.items()}
+    return Visuals(streams, torch.arange(max(lengths)) < torch.tensor(lengths)[:, None])
+
+
+def one_clip(visuals, clip):
+    frames = int(visuals.mask[clip].sum())
+    streams = {name: stream[clip : clip + 1, :frames] for name, stream in visuals.streams.items()}
+    return Visuals(streams, visuals.mask[clip : clip + 1, :frames])
+
+
+class InlineScorer:
+    def __init__(self, reward):
+        self.reward = reward
+
+    def submit(self, ids, sentences, ended):
+        return lambda: self.reward(ids, sentences, ended)
+
+
+def prepare(data, out, overrides=None):
+    shards = ShardFolder(data)
+    run = plan_run(load_recipe("dcrl-tiny", SHORT | (overrides or {})), shards, out)
+    out.mkdir(exist_ok=True)
+    prepare_folder(run, shards)
+    return run
+
+
+def train_here(data, out, overrides=None, watch=lambda event: None, device=CPU):
+    """Run the loop in this process, with DeepSpeed and without Ray. Returns its events."""
+    run, events = prepare(data, out, overrides), []
+    references = ShardFolder(data).captions("train", run.card.lang)
+    scorer = InlineScorer(CiderReward({clip: captions or [""] for clip, captions in references.items()}))
+    Trainer(run, device, scorer, lambda event: (events.append(event), watch(event))).train()
+    return events
+
+
+def as_arguments(overrides):
+    return [f"{key}={value}" for key, value in overrides.items()]
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "reelcap", *map(str, arguments)]
+
+
+def run_command(*arguments, check=True, **options):
+    result = subprocess.run(command(*arguments), capture_output=True, text=True, **options)
+    assert not check or result.returncode == 0, result.stderr
+    return result
+
+
+def logged_run(out):
+    """The client of a run folder's MLflow store, and the only run in it."""
+    client = MlflowClient(f"sqlite:///{out / 'mlflow.db'}")
+    (run,) = client.search_runs([client.get_experiment_by_name("reelcap").experiment_id])
+    return client, run
+
+
+def history(out, metric):
+    client, run = logged_run(out)
+    return sorted((point.step, point.value) for point in client.get_metric_history(run.info.run_id, metric))
+
+
+def all_sentences(words, max_tokens):
+    """Everything that a tiny model can write: sentences that end, and those cut at the limit."""
+    bodies = [list(body) for length in range(max_tokens + 1) for body in product(range(4, 4 + words), repeat=length)]
+    return [[*body, 3][:max_tokens] for body in bodies]

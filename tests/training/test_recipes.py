@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import pytest
+
+from reelcap import ReelcapError
+from reelcap.training.recipe_files import load_recipe, packaged_recipes, parse_overrides
+
+
+@pytest.mark.parametrize("name", packaged_recipes())
+def test_packaged_recipes_load_and_every_key_is_documented(name):
+    manual = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
+    keys = {key.removeprefix("xe.").removeprefix("scst.") for key in load_recipe(name).flat()}
+    assert not {key for key in keys if f"`{key}`" not in manual and f"`scst.{key}`" not in manual}
+
+
+def test_overrides_are_typed():
+    arguments = ["cluster.workers=[1,2]", "xe.lr=1e-4", "model.dropout=0", "mlflow.uri=sqlite:///a b=c.db", "seed=3"]
+    recipe = load_recipe("dcrl-small", parse_overrides(arguments))
+    assert (recipe.cluster.workers, recipe.xe.lr, recipe.model.dropout, recipe.seed) == ((1, 2), 1e-4, 0, 3)
+    assert recipe.mlflow.uri == "sqlite:///a b=c.db"
+    assert recipe.xe.steps == load_recipe("dcrl-small").xe.steps
+
+
+def test_a_file_may_nest_or_dot_its_keys_and_come_from_windows(tmp_path):
+    (tmp_path / "r.yaml").write_bytes(
+        b"\xef\xbb\xbfmodel:\r\n  name: dcrl\r\n\r\nmodel.width: 8\r\nxe: {lr: 1e-2}\r\nscst:\r\n"
+    )
+    recipe = load_recipe(str(tmp_path / "r.yaml"))
+    assert (recipe.model.width, recipe.xe.lr) == (8, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("xe.step=3", "unknown key xe.step; did you mean xe.steps"),
+        ("model.drop_out=0", "did you mean model.dropout"),
+        ("workers=2", "did you mean cluster.workers"),
+        ("custer.workers=2", "unknown key custer.workers; did you mean cluster.workers"),
+        ("model.name=gpt", "no model named gpt"),
+        ("model=dcrl", "model is a group of keys"),
+        ("xe.steps=many", "xe.steps=many: it should be a valid integer"),
+        ("xe.lr=.nan", "xe.lr=nan"),
+        ("cluster.workers=0", "cluster.workers is a positive number"),
+        ("cluster.workers=[2,1]", "fewest, most"),
+        ("cluster.workers=99", "too few for 99 workers"),
+        ("scst.samples=1", "at least 2"),
+        ("version=2", "upgrade reelcap"),
+        ("xe.steps", "is not KEY=VALUE"),
+        ("xe.steps=[", "not valid YAML"),
+    ],
+)
+def test_a_bad_override_is_explained(argument, message):
+    with pytest.raises(ReelcapError, match=message):
+        load_recipe("dcrl-small", parse_overrides([argument]))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"", "is not a recipe"),
+        (b"seed: 1", "model is missing"),
+        (b"seed: 1\nseed: 2", "line 2: not valid YAML: seed appears twice"),
+        (b"xe:\n\tsteps: 1", "line 2"),
+        (b"seed: \xff", "not valid YAML"),
+        (b"model: {name: dcrl}\nxe: {steps: 0}", "nothing to train"),
+    ],
+)
+def test_a_bad_file_is_explained(tmp_path, text, message):
+    (tmp_path / "r.yaml").write_bytes(text)
+    with pytest.raises(ReelcapError, match=f"r.yaml.*{message}"):
+        load_recipe(str(tmp_path / "r.yaml"))

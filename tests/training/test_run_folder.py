@@ -1,0 +1,48 @@
+import pytest
+
+from reelcap import ReelcapError
+from reelcap.files import exclusive
+from support import prepare, train_here
+
+
+def test_a_trained_run_refuses_changes_that_matter_and_names_them(
+    frame_shards, feature_shards, process_group, tmp_path
+):
+    train_here(frame_shards, tmp_path)
+    with pytest.raises(ReelcapError, match="seed was 0, now 7; xe.lr was .*, now 0.5"):
+        prepare(frame_shards, tmp_path, {"seed": 7, "xe.lr": 0.5})
+    with pytest.raises(ReelcapError, match="the shards differ"):
+        prepare(feature_shards, tmp_path)
+    assert prepare(frame_shards, tmp_path, {"cluster.workers": 2, "checkpoint.every": 1}).position().step == 10
+
+
+def test_a_run_that_never_took_a_step_may_change(frame_shards, tmp_path):
+    prepare(frame_shards, tmp_path)
+    run = prepare(frame_shards, tmp_path, {"model.width": 24})
+    network = run.new_model().network
+    run.checkpoints.load_weights(run.position(), network)
+    assert network.captioner.words.embedding.shape[1] == 24
+
+
+def test_someone_elses_files_are_not_overwritten(frame_shards, tmp_path):
+    (tmp_path / "model").mkdir()
+    with pytest.raises(ReelcapError, match="already holds model"):
+        prepare(frame_shards, tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_two_commands_cannot_write_one_folder(tmp_path):
+    with exclusive(tmp_path), pytest.raises(ReelcapError, match="another reelcap command"), exclusive(tmp_path):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"data.lang": "de"}, "no training captions in de: set data.lang to en"),
+        ({"encoder.trainable": True}, "--store frames"),
+    ],
+)
+def test_a_recipe_that_does_not_fit_the_data_is_refused(feature_shards, tmp_path, overrides, message):
+    with pytest.raises(ReelcapError, match=message):
+        prepare(feature_shards, tmp_path, overrides)

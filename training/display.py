@@ -1,0 +1,48 @@
+"""What the terminal shows of a run."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from rich.console import Console
+
+from reelcap.terminal import ProgressBar
+from reelcap.training.events import Checked, Event, Stepped
+from reelcap.training.run import Run
+
+STAGE_TITLES = {"xe": "cross-entropy", "scst": "self-critical"}
+SMOOTHING = 0.9
+
+
+class RunDisplay:
+    def __init__(self, console: Console, run: Run) -> None:
+        self.console, self.steps = console, run.stage_steps()
+        self._open = ExitStack()
+        self._stage: str | None = None
+
+    def show(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if isinstance(event, Stepped):
+                self._show_step(event)
+            else:
+                self._show_validation(event)
+
+    def close(self) -> None:
+        self._open.close()
+
+    def _show_step(self, event: Stepped) -> None:
+        label = "reward" if "reward/mean" in event.metrics else "loss"
+        value = event.metrics.get("reward/mean", event.metrics["loss/total"])
+        if event.stage != self._stage:
+            self._open.close()
+            steps = self.steps[event.stage]
+            bar = ProgressBar(self.console, STAGE_TITLES[event.stage], len(steps), event.step - 1 - steps.start)
+            self._stage, self._bar, self._smoothed = event.stage, self._open.enter_context(bar), value
+        self._smoothed += (1 - SMOOTHING) * (value - self._smoothed)
+        self._bar.advance(1, f"{label} {self._smoothed:.3f}")
+
+    def _show_validation(self, event: Checked) -> None:
+        scores = event.validated.scores
+        self.console.print(
+            f"validation at step {event.validated.step}: CIDEr {scores['cider']:.1f}  BLEU-4 {scores['bleu4']:.1f}"
+            f"  ROUGE-L {scores['rouge_l']:.1f}{'  (best so far)' * event.is_best}"
+        )

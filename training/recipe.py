@@ -1,0 +1,120 @@
+"""A recipe: every setting of a run. docs/recipes.md describes each key."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from reelcap.models.beam import DecodeConfig
+from reelcap.models.precision import Precision
+from reelcap.models.registry import AnyModelConfig
+from reelcap.settings import Settings
+
+RECIPE_VERSION = 1
+
+
+class DataConfig(Settings):
+    lang: str | None = None
+    tokenizer: Literal["shards", "subword", "word", "character"] = "shards"
+    min_count: PositiveInt = 4
+    max_tokens: int = Field(32, ge=2, le=1024)
+
+
+class EncoderConfig(Settings):
+    trainable: bool | None = None
+
+
+class StageConfig(Settings):
+    steps: NonNegativeInt
+    batch_clips: PositiveInt = 16
+    captions: PositiveInt = 5
+    lr: PositiveFloat
+    warmup: NonNegativeInt = 0
+    decay: Literal["none", "cosine"] = "none"
+    weight_decay: NonNegativeFloat = 0.0
+    clip_norm: NonNegativeFloat = 5.0
+    validate_every: PositiveInt = 500
+
+
+class CrossEntropyConfig(StageConfig):
+    steps: NonNegativeInt = 1000
+    lr: PositiveFloat = 1e-3
+
+
+class SelfCriticalConfig(StageConfig):
+    steps: NonNegativeInt = 0
+    captions: PositiveInt = 1
+    lr: PositiveFloat = 5e-5
+    samples: PositiveInt = 5
+    baseline: Literal["others", "greedy"] = "others"
+
+    @model_validator(mode="after")
+    def _has_other_samples(self) -> Self:
+        if self.baseline == "others" and self.samples < 2:
+            raise ValueError("scst.baseline=others needs scst.samples of at least 2; with one, use greedy")
+        return self
+
+
+class CheckpointConfig(Settings):
+    every: PositiveInt = 200
+    keep: PositiveInt = 2
+
+
+class ClusterConfig(Settings):
+    workers: PositiveInt | tuple[PositiveInt, PositiveInt] = 1
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    threads: PositiveInt | None = None
+    reward_actors: PositiveInt = 1
+
+    @property
+    def worker_range(self) -> tuple[int, int]:
+        return self.workers if isinstance(self.workers, tuple) else (self.workers, self.workers)
+
+    @model_validator(mode="after")
+    def _range_is_ordered(self) -> Self:
+        if self.worker_range[0] > self.worker_range[1]:
+            raise ValueError("cluster.workers is a number, or [fewest, most]")
+        return self
+
+
+class MlflowConfig(Settings):
+    uri: str | None = None
+    experiment: str = Field("reelcap", min_length=1)
+    run_name: str | None = None
+
+
+class Recipe(Settings):
+    version: int = Field(RECIPE_VERSION, ge=1, le=RECIPE_VERSION)
+    seed: int = Field(0, ge=0, lt=2**63)
+    precision: Precision = "auto"
+    data: DataConfig = DataConfig()
+    encoder: EncoderConfig = EncoderConfig()
+    model: AnyModelConfig
+    xe: CrossEntropyConfig = CrossEntropyConfig()
+    scst: SelfCriticalConfig = SelfCriticalConfig()
+    decode: DecodeConfig = DecodeConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    cluster: ClusterConfig = ClusterConfig()
+    mlflow: MlflowConfig = MlflowConfig()
+
+    def stages(self) -> dict[str, StageConfig]:
+        """The stages that have steps, in order."""
+        return {name: stage for name, stage in (("xe", self.xe), ("scst", self.scst)) if stage.steps}
+
+    def flat(self) -> dict[str, object]:
+        """Every value under its dotted key."""
+        flat: dict[str, object] = {}
+        for name, value in self.model_dump(mode="json").items():
+            flat |= (
+                {f"{name}.{key}": inner for key, inner in value.items()} if isinstance(value, dict) else {name: value}
+            )
+        return flat
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if not self.stages():
+            raise ValueError("xe.steps and scst.steps are both 0, which leaves nothing to train")
+        most = self.cluster.worker_range[1]
+        for name, stage in self.stages().items():
+            if stage.batch_clips < most:
+                raise ValueError(f"{name}.batch_clips is {stage.batch_clips}, too few for {most} workers to share")
+        return self

@@ -1,0 +1,151 @@
+"""Logging a run to MLflow. The driver is the one writer, so no training step waits for the store."""
+
+import logging
+import os
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+import yaml
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
+
+from reelcap import __version__
+from reelcap.datasets.manifest import Manifest
+from reelcap.errors import ReelcapError
+from reelcap.training.events import Checked, Event, Stepped
+from reelcap.training.run import Run, RunRecord
+
+FLUSH_SECONDS = 5
+_STEP_METRIC, _VALIDATION_METRIC = "loss/total", "val/cider"
+
+
+def tracking_uri(run: Run) -> str:
+    default = f"sqlite:///{quote(str(run.out / 'mlflow.db'))}"
+    uri = run.recipe.mlflow.uri or os.environ.get("MLFLOW_TRACKING_URI") or default
+    if uri.startswith("sqlite:///") and not uri.startswith("sqlite:////"):
+        return f"sqlite:///{quote(str(Path.cwd()))}/{uri.removeprefix('sqlite:///')}"
+    return uri
+
+
+def ui_command(uri: str) -> str:
+    """What to type to see the run or, for a tracking server, its address."""
+    if uri.startswith(("http://", "https://")):
+        return uri
+    beside_python = Path(sys.executable).with_name("mlflow")
+    program = "mlflow" if shutil.which("mlflow") == str(beside_python) or not beside_python.exists() else beside_python
+    return "MLFLOW_DISABLE_TELEMETRY=true " + shlex.join([str(program), "ui", "--backend-store-uri", uri])
+
+
+class Tracker:
+    """Continues the folder's MLflow run if the store has it. Steps that are replayed after a resume are logged once."""
+
+    def __init__(self, run: Run, manifest: Manifest, name: str) -> None:
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        # By default, a dead server holds each call for minutes.
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+        self.uri = tracking_uri(run)
+        try:
+            self._client = MlflowClient(self.uri)
+            self.run_id = self._continue(run) or self._create(run, manifest, name)
+            self._logged = {key: self._last_step(key) for key in (_STEP_METRIC, _VALIDATION_METRIC)}
+        except Exception as error:  # each kind of store raises its own
+            cause = str(error).strip().partition("\n")[0][:300]
+            raise ReelcapError(f"cannot log to the MLflow store {self.uri} (key mlflow.uri): {cause}") from None
+        self._metrics: list[Metric] = []
+        self._tables: list[Checked] = []
+        self._flushed_at = time.monotonic()
+
+    def log(self, events: Sequence[Event]) -> None:
+        """While the store does not answer, events wait here."""
+        for event in events:
+            if isinstance(event, Stepped) and event.step > self._logged[_STEP_METRIC]:
+                self._queue(event.metrics, event.step)
+            elif isinstance(event, Checked) and event.validated.step > self._logged[_VALIDATION_METRIC]:
+                self._queue(
+                    {f"val/{name}": value for name, value in event.validated.scores.items()}, event.validated.step
+                )
+                self._tables.append(event)
+        if time.monotonic() - self._flushed_at > FLUSH_SECONDS:
+            with suppress(MlflowException):  # `close` reports a store that stays away
+                self._flush()
+            self._flushed_at = time.monotonic()
+
+    def close(self, status: str) -> str | None:
+        """Returns a warning if the store did not take everything."""
+        try:
+            self._flush()
+            self._client.set_terminated(self.run_id, status)
+        except MlflowException as error:
+            return f"MLflow at {self.uri} lacks the end of this run: {error.message[:200]}"
+        return None
+
+    def _queue(self, metrics: dict[str, float], step: int) -> None:
+        now = int(1000 * time.time())
+        self._metrics += [Metric(name, value, now, step) for name, value in metrics.items()]
+
+    def _flush(self) -> None:
+        if self._metrics:
+            self._client.log_batch(self.run_id, self._metrics)
+            self._metrics = []
+        while self._tables:
+            validated, examples = self._tables[0].validated, self._tables[0].examples
+            table = {
+                "step": [validated.step] * len(examples),
+                "stage": [validated.stage] * len(examples),
+                "id": [example.id for example in examples],
+                "caption": [example.caption for example in examples],
+                "references": ["\n".join(example.references) for example in examples],
+            }
+            self._client.log_table(self.run_id, table, f"samples/step-{validated.step:09d}.json")
+            del self._tables[0]
+
+    def _last_step(self, key: str) -> int:
+        return max((metric.step for metric in self._client.get_metric_history(self.run_id, key)), default=0)
+
+    def _continue(self, run: Run) -> str | None:
+        if (run_id := RunRecord.load(run.out).mlflow_run) is None:
+            return None
+        try:
+            if self._client.get_run(run_id).info.lifecycle_stage != "active":
+                return None
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return None
+            raise
+        self._client.update_run(run_id, status="RUNNING")
+        return run_id
+
+    def _create(self, run: Run, manifest: Manifest, name: str) -> str:
+        tags = {"reelcap.version": __version__, "reelcap.data": str(run.data), "reelcap.out": str(run.out)}
+        created = self._client.create_run(self._experiment(run), tags=tags, run_name=run.recipe.mlflow.run_name or name)
+        run_id = created.info.run_id
+        # Parameters cannot change, so those that a resume may change are these of the first start.
+        values = {key: value for key, value in run.recipe.flat().items() if not key.startswith("mlflow.")} | {
+            "data.lang": run.card.lang,
+            "data.fingerprint": manifest.fingerprint(),
+            "data.encoder": manifest.visual.encoder.name,
+            "data.frames": manifest.visual.frames,
+            "data.store": manifest.visual.store,
+            **{f"data.{split}_clips": count for split, count in manifest.counts().items()},
+        }
+        self._client.log_batch(run_id, params=[Param(key, str(value)) for key, value in values.items()])
+        recipe = run.recipe.model_dump(mode="json", exclude={"mlflow"})
+        self._client.log_text(run_id, yaml.safe_dump(recipe, sort_keys=False), "recipe.yaml")
+        RunRecord.load(run.out).model_copy(update={"mlflow_run": run_id}).save(run.out)
+        return run_id
+
+    def _experiment(self, run: Run) -> str:
+        name = run.recipe.mlflow.experiment
+        if found := self._client.get_experiment_by_name(name):
+            return found.experiment_id
+        # MLflow would put a SQLite store's artifacts under whichever folder is the current one.
+        database = Path(unquote(self.uri.removeprefix("sqlite:///"))) if self.uri.startswith("sqlite:///") else None
+        return self._client.create_experiment(name, database and database.with_name("mlflow-artifacts").as_uri())
