@@ -11,7 +11,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from reelcap.models.interface import Captioner, Memory, ModelConfig, Sentences, State, TokenLoss, Visuals, Vocabulary
-from reelcap.models.layers import AdditiveAttention, BiLSTM, Cell, SplitLSTM, WordLayer, dropout_mask, pick
+from reelcap.models.layers import LSTM, AdditiveAttention, BiLSTM, Cell, SplitLSTM, WordLayer, dropout_mask, pick
 from reelcap.models.packing import Packing
 
 STREAMS = ("appearance", "motion")
@@ -41,7 +41,7 @@ class DCRL(Captioner):
         self.attention = AdditiveAttention(item_width, width, config.attention_width)
         self.words = WordLayer(vocabulary, width, config.tie_embeddings)  # W_e, and the W_p of all three outputs
         self.local = SplitLSTM(width, item_width, width)  # LSTM2
-        self.context = nn.LSTM(width, width)  # LSTM3
+        self.context = LSTM(width, width)  # LSTM3
         self.self_learning = SplitLSTM(item_width, width, width)  # LSTM4
 
     def encode(self, visuals: Visuals) -> Memory:
@@ -132,7 +132,7 @@ class DCRL(Captioner):
         """log pᵍ of every target, packed. β = softmax(H Hᵀ) sees later words, so this is for training only."""
         sentence = packing.pad(hidden)
         beta = (sentence @ sentence.mT).float().masked_fill(~packing.mask[:, None], -torch.inf).softmax(2)
-        extracted = self.context(packing.sequence(packing.pack(beta @ sentence)))[0].data
+        extracted = self.context(packing.pack(beta @ sentence), packing.sizes)
         return self._log_probs(extracted, state, packing)
 
     def _log_probs(self, hidden: Tensor, state: State, packing: Packing) -> Tensor:

@@ -1,11 +1,13 @@
-"""Layers that several models share."""
+"""Layers that several models share.
+
+The recurrent ones are our own because nn.LSTM fails under bf16 autocast on processors without bf16.
+"""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from reelcap.models.interface import Vocabulary
 
@@ -25,6 +27,11 @@ class Cell(NamedTuple):
     def head(self, rows: int) -> "Cell":
         return Cell(self.hidden[:rows], self.content[:rows])
 
+    def update(self, gates: Tensor) -> "Cell":
+        write, forget, candidate, show = gates.float().chunk(4, -1)
+        content = forget.sigmoid() * self.content + write.sigmoid() * candidate.tanh()
+        return Cell(show.sigmoid() * content.tanh(), content)
+
 
 class SplitLSTM(nn.Module):
     """An LSTM cell with two inputs. Under teacher forcing, `ahead` takes the first for all time steps at once."""
@@ -35,22 +42,44 @@ class SplitLSTM(nn.Module):
         self.recurrent = nn.Linear(step_width + width, 4 * width, bias=False)
 
     def forward(self, ahead: Tensor, step_input: Tensor, cell: Cell) -> Cell:
-        gates = ahead + self.recurrent(torch.cat([step_input, cell.hidden], 1))
-        write, forget, candidate, show = gates.float().chunk(4, 1)
-        content = forget.sigmoid() * cell.content + write.sigmoid() * candidate.tanh()
-        return Cell(show.sigmoid() * content.tanh(), content)
+        return cell.update(ahead + self.recurrent(torch.cat([step_input, cell.hidden], 1)))
 
 
-class BiLSTM(nn.Module):
-    """[clips, frames, input width] to [clips, frames, 2 × width]. Padding frames are not read."""
+class LSTM(nn.Module):
+    """An LSTM whose inputs are all known ahead."""
 
     def __init__(self, input_width: int, width: int) -> None:
         super().__init__()
-        self.lstm = nn.LSTM(input_width, width, batch_first=True, bidirectional=True)
+        self.ahead = nn.Linear(input_width, 4 * width)
+        self.recurrent = nn.Linear(width, 4 * width, bias=False)
+
+    def step(self, ahead: Tensor, cell: Cell) -> Cell:
+        return cell.update(ahead + self.recurrent(cell.hidden))
+
+    def forward(self, packed: Tensor, sizes: list[int], cell: Cell | None = None) -> Tensor:
+        """Inputs laid out by time step, `sizes[t]` rows for step t, to hidden states in the same layout."""
+        zeros = torch.zeros(sizes[0], self.recurrent.in_features, device=packed.device)
+        cell, hidden = cell or Cell(zeros, zeros), []
+        for ahead in self.ahead(packed).split(sizes):
+            cell = self.step(ahead, cell.head(len(ahead)))
+            hidden.append(cell.hidden)
+        return torch.cat(hidden)
+
+
+class BiLSTM(nn.Module):
+    """[rows, items, input width] to [rows, items, 2 × width]. Padding, which comes last, changes no real item."""
+
+    def __init__(self, input_width: int, width: int) -> None:
+        super().__init__()
+        self.forwards, self.backwards = LSTM(input_width, width), LSTM(input_width, width)
 
     def forward(self, items: Tensor, mask: Tensor) -> Tensor:
-        packed = pack_padded_sequence(items, mask.sum(1).cpu(), batch_first=True, enforce_sorted=False)
-        return pad_packed_sequence(self.lstm(packed)[0], batch_first=True, total_length=mask.shape[1])[0]
+        rows, count = mask.shape
+        times, row = torch.arange(count, device=mask.device)[:, None], torch.arange(rows, device=mask.device)
+        mirrored = torch.where(mask.T, mask.sum(1) - 1 - times, times)  # [items, rows]; its own inverse
+        onward = self.forwards(items.transpose(0, 1).flatten(0, 1), [rows] * count).view(count, rows, -1)
+        back = self.backwards(items[row, mirrored].flatten(0, 1), [rows] * count).view(count, rows, -1)
+        return torch.cat([onward, back[mirrored, row]], 2).transpose(0, 1).contiguous()
 
 
 class AdditiveAttention(nn.Module):

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import PackedSequence
 
 from reelcap.models.interface import Sentences
 
@@ -30,6 +29,3 @@ class Packing:
     def pad(self, packed: Tensor) -> Tensor:
         """[tokens, ...] to [rows, time, ...], with zeros at padding."""
         return packed.new_zeros(*self.mask.shape, *packed.shape[1:]).index_put((self.rows, self.times), packed)
-
-    def sequence(self, packed: Tensor) -> PackedSequence:
-        return PackedSequence(packed, torch.tensor(self.sizes))

@@ -80,6 +80,8 @@ def _assign(fields: dict[str, Any], key: str, value: Any) -> None:
         for inner, inner_value in value.items():
             _assign(fields, f"{key}.{inner}", inner_value)
         return
+    if value is None and key in Recipe.model_fields:  # a group with nothing under it
+        return
     *groups, last = key.split(".")
     for group in groups:
         if not isinstance(fields.get(group), dict):

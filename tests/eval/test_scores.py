@@ -1,8 +1,6 @@
-import gzip
 import json
 import subprocess
 import sys
-from collections import defaultdict
 from importlib import metadata
 
 import pytest
@@ -11,8 +9,8 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from reelcap.errors import ReelcapError
-from reelcap.eval.predictions import match_predictions, read_predictions
 from reelcap.eval.scores import score_captions
+from support import run_command
 
 PREDICTIONS = {"x": "A red kite flies.", "y": "The dog's digging"}
 REFERENCES = {"y": ["A dog's digging a hole!"], "x": ["A red kite flies high", "a kite, flying"], "z": ["a red kite"]}
@@ -85,17 +83,6 @@ def test_scoring_imports_no_training_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-def read_references(path):
-    if path.suffix == ".gz":
-        rows = [(s["video_id"], s["caption"]) for s in json.loads(gzip.decompress(path.read_bytes()))["sentences"]]
-    else:
-        rows = [line.split("\t") for line in path.read_text("utf-8").splitlines()]
-    references = defaultdict(list)
-    for clip_id, caption in rows:
-        references[clip_id].append(caption)
-    return references
-
-
 @pytest.mark.parametrize(
     ("predictions_name", "references_name", "published"),
     [
@@ -104,8 +91,7 @@ def read_references(path):
     ],
 )
 def test_reproduces_published_scores(java, outside_data, predictions_name, references_name, published):
-    references = read_references(outside_data / "scores" / references_name)
-    predictions = match_predictions(read_predictions(outside_data / "scores" / predictions_name), references)
-    scores = score_captions(predictions, references)
-    assert (scores.bleu4, scores.meteor, scores.rouge_l, scores.cider) == pytest.approx(published, abs=0.001)
-    assert "meteor:1.5" in scores.signature
+    files = (outside_data / "scores" / name for name in (predictions_name, references_name))
+    scores = json.loads(run_command("score", *files, "--json").stdout)
+    assert [scores[name] for name in ("bleu4", "meteor", "rouge_l", "cider")] == pytest.approx(published, abs=0.001)
+    assert "meteor:1.5" in scores["signature"]

@@ -23,6 +23,18 @@ def joined_cell(split, width):
     return stock_cell(inputs, split.recurrent.weight[:, -width:], split.ahead.bias)
 
 
+def plain_cell(lstm):
+    return stock_cell(lstm.ahead.weight, lstm.recurrent.weight, lstm.ahead.bias)
+
+
+def unroll(cell, inputs):
+    state, hidden = None, []
+    for item in inputs:
+        state = cell(item, state)
+        hidden.append(state[0])
+    return torch.stack(hidden)
+
+
 def by_the_paper(model, visuals):
     """pˡ, pᵍ and pˢ of each word of SENTENCE."""
     width, words, attention = model.config.width, model.words, model.attention
@@ -32,11 +44,11 @@ def by_the_paper(model, visuals):
     def distribution(hidden):
         return torch.cat([torch.zeros(3), (output @ hidden + words.bias)[3:].softmax(0)])
 
-    x = model.encoder.lstm(torch.cat([visuals.streams["appearance"], visuals.streams["motion"]], 2))[0][0]
+    frames = torch.cat([visuals.streams["appearance"], visuals.streams["motion"]], 2)[0]
+    onward, back = plain_cell(model.encoder.forwards), plain_cell(model.encoder.backwards)
+    x = torch.cat([unroll(onward, frames), unroll(back, frames.flip(0)).flip(0)], 1)
     lstm2, lstm4 = joined_cell(model.local, width), joined_cell(model.self_learning, width)
-    context = model.context
-    lstm3 = stock_cell(context.weight_ih_l0, context.weight_hh_l0, context.bias_ih_l0 + context.bias_hh_l0)
-    local = own = extracted = (torch.zeros(width), torch.zeros(width))
+    local = own = (torch.zeros(width), torch.zeros(width))
     p_own = torch.eye(len(embedding))[2]
     hiddens, p = [], {"local": [], "context": [], "self_learning": []}
     for previous in [2, *SENTENCE[:-1]]:
@@ -48,9 +60,7 @@ def by_the_paper(model, visuals):
         p["local"].append(distribution(local[0]))
         p["self_learning"].append(p_own)
     h = torch.stack(hiddens)
-    for y in (h @ h.T).softmax(1) @ h:
-        extracted = lstm3(y, extracted)
-        p["context"].append(distribution(extracted[0]))
+    p["context"] = [distribution(row) for row in unroll(plain_cell(model.context), (h @ h.T).softmax(1) @ h)]
     return {name: torch.stack(rows)[range(len(SENTENCE)), SENTENCE] for name, rows in p.items()}
 
 

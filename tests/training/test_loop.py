@@ -1,5 +1,6 @@
 """The loop with real DeepSpeed, in this process."""
 
+import copy
 import json
 import math
 
@@ -15,6 +16,7 @@ from reelcap.training.engine import import_deepspeed, learning_rate
 from reelcap.training.events import Checked, Stepped
 from reelcap.training.model_folder import ModelCard
 from reelcap.training.recipe import CrossEntropyConfig
+from reelcap.training.validation import Validator
 from support import CPU, prepare, train_here
 
 pytestmark = pytest.mark.usefixtures("process_group")
@@ -76,17 +78,24 @@ def test_a_resumed_run_ends_on_the_same_bits(frame_shards, tmp_path):
     assert len(list((tmp_path / "cut" / "checkpoints").iterdir())) == 2
 
 
-def test_the_best_model_is_kept_and_begins_the_next_stage(feature_shards, tmp_path):
-    # At this rate the scores jump about, so the last model is not the best.
-    overrides = {"xe.steps": 24, "xe.lr": 0.3, "xe.decay": "none", "xe.validate_every": 2, "scst.lr": 1e-12}
-    events = train_here(feature_shards, tmp_path, overrides)
-    checks = [event.validated for event in events if isinstance(event, Checked)]
-    best = max(checks, key=lambda check: check.scores["cider"])
-    assert best.stage == "xe" and best.step < 24
-    assert ModelCard.load(tmp_path / "model").validated == best
-    evaluated = reelcap.evaluate(tmp_path / "model", data=feature_shards, split="validate", meteor=False)
-    assert evaluated.scores.cider == pytest.approx(best.scores["cider"])
-    torch.testing.assert_close(last_weights(tmp_path), load_file(tmp_path / "model" / "model.safetensors"))
+def test_the_best_model_is_kept_and_begins_the_next_stage(feature_shards, tmp_path, monkeypatch):
+    ciders, weights = iter([1.0, 5.0, 3.0, 2.0, 4.0]), []
+
+    def scripted(self, model):
+        weights.append(copy.deepcopy(model.network.state_dict()))
+        return {"cider": next(ciders)}, []
+
+    monkeypatch.setattr(Validator, "__call__", scripted)
+    train_here(feature_shards, tmp_path, {"xe.validate_every": 2, "scst.lr": 1e-12})
+    steps = [ModelCard.load(tmp_path / folder).validated.step for folder in ("model", "stages/xe", "stages/scst")]
+    assert steps == [4, 4, 10]
+    torch.testing.assert_close(load_file(tmp_path / "model" / "model.safetensors"), dict(weights[1]), atol=0, rtol=0)
+    torch.testing.assert_close(weights[4], weights[1])
+
+
+def test_validation_gives_the_scores_of_evaluate(model_folder, feature_shards):
+    evaluated = reelcap.evaluate(model_folder, data=feature_shards, split="validate", meteor=False)
+    assert evaluated.scores.cider == pytest.approx(ModelCard.load(model_folder).validated.scores["cider"])
 
 
 @pytest.mark.parametrize("trainable", [None, True])
@@ -135,7 +144,10 @@ def test_a_loss_that_is_not_finite_never_reaches_a_checkpoint(frame_shards, tmp_
 
 
 def test_deepspeed_compiles_no_shared_memory_op():
-    assert import_deepspeed(CPU).comm.torch.build_shm_op() is None
+    import_deepspeed(CPU)
+    from deepspeed.comm.torch import build_shm_op
+
+    assert build_shm_op() is None
 
 
 def test_the_rate_warms_up_and_decays():

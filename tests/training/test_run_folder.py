@@ -9,7 +9,7 @@ def test_a_trained_run_refuses_changes_that_matter_and_names_them(
     frame_shards, feature_shards, process_group, tmp_path
 ):
     train_here(frame_shards, tmp_path)
-    with pytest.raises(ReelcapError, match="seed was 0, now 7; xe.lr was .*, now 0.5"):
+    with pytest.raises(ReelcapError, match=r"seed was 0, now 7; xe.lr was .*, now 0.5"):
         prepare(frame_shards, tmp_path, {"seed": 7, "xe.lr": 0.5})
     with pytest.raises(ReelcapError, match="the shards differ"):
         prepare(feature_shards, tmp_path)

@@ -1,0 +1,114 @@
+"""`reelcap train` as users run it: real Ray, DeepSpeed and MLflow."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import time
+
+import pytest
+import torch
+import yaml
+from safetensors.torch import load_file
+
+from reelcap.datasets.reader import ShardFolder
+from reelcap.training.events import Stepped
+from support import SHORT, as_arguments, command, history, logged_run, run_command, train_here
+
+# Five clips cannot be divided evenly between two workers.
+EXACT = SHORT | {"model.dropout": 0, "xe.steps": 20, "xe.validate_every": 10}
+
+
+def training(data, out, overrides):
+    return "train", "dcrl-tiny", "--data", data, "--out", out, *as_arguments(overrides)
+
+
+@pytest.fixture(scope="module")
+def two_workers(frame_shards, tmp_path_factory):
+    out, home = tmp_path_factory.mktemp("two workers"), tmp_path_factory.mktemp("home")
+    overrides = EXACT | {"cluster.workers": 2, "cluster.reward_actors": 2}
+    result = run_command(*training(frame_shards, out, overrides), env=os.environ | {"HOME": str(home)}, cwd=home)
+    return out, home, result
+
+
+def test_two_workers_equal_one(two_workers, frame_shards, process_group, tmp_path):
+    events = train_here(frame_shards, tmp_path, EXACT | {"scst.steps": 0})
+    alone = [event.metrics["loss/total"] for event in events if isinstance(event, Stepped)]
+    shared = [value for _, value in history(two_workers[0], "loss/total")[:20]]
+    assert len(alone) == 20 and alone[-1] < 0.8 * alone[0]
+    assert shared == pytest.approx(alone, abs=1e-4)
+
+
+def test_mlflow_holds_the_run(two_workers, frame_shards, tmp_path):
+    out = two_workers[0]
+    client, run = logged_run(out)
+    assert run.info.status == "FINISHED"
+    assert run.data.params["xe.steps"] == "20"
+    assert run.data.params["data.fingerprint"] == ShardFolder(frame_shards).manifest.fingerprint()
+    for metric, steps in {
+        "loss/total": range(1, 25),
+        "throughput/clips_per_second": range(1, 25),
+        "loss/self_learning": range(1, 21),
+        "reward/mean": range(21, 25),
+        "val/cider": [10, 20, 22, 24],
+    }.items():
+        assert [step for step, _ in history(out, metric)] == list(steps)
+    assert max(value for _, value in history(out, "reward/mean")) > 0
+
+    client.download_artifacts(run.info.run_id, "", str(tmp_path))
+    assert yaml.safe_load((tmp_path / "recipe.yaml").read_text())["cluster"]["workers"] == 2
+    table = json.loads((tmp_path / "samples" / "step-000000024.json").read_text())
+    rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    references = ShardFolder(frame_shards).captions("val", "en")
+    assert {row["id"]: row["references"].split("\n") for row in rows} == references
+    assert all(isinstance(row["caption"], str) for row in rows)
+
+
+def test_the_terminal_shows_our_lines_alone(two_workers):
+    out, _, result = two_workers
+    ours = ("Training dcrl-tiny", "cross-entropy ", "self-critical ", "validation at step ")
+    assert [line for line in result.stderr.splitlines() if not line.startswith(ours)] == []
+    assert result.stderr.count("CIDEr") == 4
+    *lines, last = result.stdout.splitlines()
+    assert [line.split()[0] for line in lines] == ["Best", "Best", "The"]
+    assert shlex.split(last)[-3:-1] == ["ui", "--backend-store-uri"]
+    assert shlex.split(last)[-1].endswith(f"{out.name.replace(' ', '%20')}/mlflow.db")
+
+
+def test_nothing_is_left_in_the_home_or_the_current_folder(two_workers):
+    assert [path for path in two_workers[1].rglob("*") if path.is_file()] == []
+
+
+def test_ctrl_c_then_the_same_command_ends_on_the_same_bits(frame_shards, process_group, tmp_path):
+    overrides = SHORT | {"xe.steps": 150, "xe.validate_every": 150, "checkpoint.every": 5, "cluster.threads": 1}
+    out = tmp_path / "run"
+    with subprocess.Popen(command(*training(frame_shards, out, overrides)), stderr=subprocess.PIPE, text=True) as first:
+        while first.poll() is None and not list(out.glob("checkpoints/step-*[1-9]?")):
+            time.sleep(0.02)
+        first.send_signal(signal.SIGINT)
+        said = first.stderr.read()
+    assert first.returncode != 0 and "The same command resumes" in said and "Traceback" not in said
+    assert logged_run(out)[1].info.status == "KILLED"
+
+    assert "Resuming" in run_command(*training(frame_shards, out, overrides)).stderr
+    assert [step for step, _ in history(out, "loss/total")] == list(range(1, 155))
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        train_here(frame_shards, tmp_path / "whole", overrides)
+    finally:
+        torch.set_num_threads(threads)
+    ends = [
+        load_file(folder / "checkpoints/step-000000154/weights.safetensors") for folder in (out, tmp_path / "whole")
+    ]
+    torch.testing.assert_close(*ends, atol=0, rtol=0)
+    assert "already finished" in run_command(*training(frame_shards, out, overrides)).stderr
+
+
+def test_a_mistake_found_by_a_worker_ends_the_run_with_its_message(frame_shards, tmp_path):
+    overrides = SHORT | {"cluster.workers": "[1,2]", "xe.lr": 1e30, "scst.steps": 0}
+    result = run_command(*training(frame_shards, tmp_path, overrides), check=False)
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert result.stderr.splitlines()[-1].endswith("lower the learning rate")
+    assert logged_run(tmp_path)[1].info.status == "FAILED"

@@ -1,0 +1,98 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import reelcap
+from reelcap.cli import main
+from support import run_command
+
+SCORES = {"cider", "bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "meteor", "signature"}
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Run a command in this process; return its exit status or message, and what it printed."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["reelcap", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, capsys.readouterr()
+
+    return run
+
+
+def test_evaluate_score_and_caption_agree(cli, model_folder, feature_shards, clips, tmp_path):
+    written = tmp_path / "predictions.json"
+    options = "--json", "--no-meteor"
+    status, evaluated = cli("evaluate", model_folder, "--data", feature_shards, "--predictions", written, *options)
+    assert status == 0 and json.loads(evaluated.out).keys() == SCORES and json.loads(evaluated.out)["cider"] > 0
+    assert cli("score", written, clips / "captions.jsonl", *options)[1].out == evaluated.out
+
+    stored = {str(clips / f"{row['image_id']}.mp4"): row["caption"] for row in json.loads(written.read_text())}
+    captioned = json.loads(cli("caption", model_folder, *stored, "--json")[1].out)
+    assert len(captioned) == 6 and captioned == [{"media": path, "caption": text} for path, text in stored.items()]
+
+
+def test_build_and_verify_print_json(cli, clips, tmp_path):
+    options = "--media", clips, "--out", tmp_path, "--encoder", "tiny", "--frames", 1, "--json"
+    built = json.loads(cli("shards", "build", clips / "captions.jsonl", *options)[1].out)
+    assert built["clips"] == {"train": 23, "val": 5, "test": 6}
+    assert json.loads(cli("shards", "verify", tmp_path, "--json")[1].out) == built
+
+
+def test_without_java_meteor_is_null_with_one_line(clips, tmp_path):
+    (tmp_path / "p.tsv").write_text("synthetic-val-0000\ta square\nsynthetic-val-0001\ta red circle\n")
+    arguments = "score", tmp_path / "p.tsv", clips / "captions.jsonl", "--subset", "--json"
+    result = run_command(*arguments, env=os.environ | {"PATH": str(tmp_path)})
+    assert json.loads(result.stdout)["meteor"] is None
+    (line,) = result.stderr.splitlines()
+    assert "METEOR" in line and "Java" in line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("caption {model} {tmp}/none.mp4", "none.mp4: file not found"),
+        ("caption {model} {clips}/captions.jsonl", "captions.jsonl: "),
+        ("caption {tmp}/none {clips}/synthetic-val-0000.mp4", "none is not a model folder"),
+        ("caption {model}/.. {clips}/synthetic-val-0000.mp4", "is a run's folder"),
+        ("caption {model} {clips}/synthetic-val-0000.mp4 --beam 0", "--beam is between"),
+        ("evaluate {model} --data {frames}", "needs shards built with --encoder test_resnet"),
+        ("evaluate {model} --data {features} --split tset", "unknown split"),
+        ("evaluate {model} --data {clips}", "has no manifest.json"),
+        ("evaluate {model} --data {features} --predictions {tmp}/no/p.json", "a folder that exists"),
+        ("train dcrl-smal --data {features} --out {tmp}/run", "dcrl-small"),
+        ("train dcrl-tiny --data {features} --out {tmp}/run xe.step=1", "did you mean xe.steps"),
+        ("train dcrl-tiny --data {features} --out {tmp}/run data.lang=zh", "set data.lang to en"),
+        ("train dcrl-tiny --data {features} --out {clips}/captions.jsonl", "is a file"),
+        ("score {tmp}/none.json {clips}/captions.jsonl", "none.json"),
+        ("shards build {clips}/captions.jsonl --media {tmp} --out {tmp}/s", "check --media"),
+        ("shards build {clips}/captions.jsonl --media {clips} --out {tmp}/s --encoder resnet5O", "resnet50"),
+        ("shards verify {tmp}", "has no manifest.json"),
+    ],
+)
+def test_a_mistake_is_named(cli, model_folder, feature_shards, frame_shards, clips, tmp_path, arguments, message):
+    places = {"model": model_folder, "features": feature_shards, "frames": frame_shards, "clips": clips}
+    status, printed = cli(*(word.format(**places, tmp=tmp_path) for word in arguments.split()))
+    assert status.startswith("error: ") and message in status and not printed.out
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_copied_model_captions_offline_without_the_cluster_libraries(model_folder, clips, tmp_path):
+    copy = shutil.copytree(model_folder, tmp_path / "model")
+    assert {path.suffix for path in copy.iterdir()} == {".safetensors", ".json", ".model"}
+    program = """import sys, reelcap
+print(reelcap.caption(sys.argv[1], sys.argv[2])[0])
+print(sorted(sys.modules.keys() & {"ray", "deepspeed", "mlflow"}))"""
+    clip, no_hub = clips / "synthetic-test-0000.mp4", os.environ | {"HF_HUB_CACHE": str(tmp_path / "empty")}
+    printed = subprocess.check_output([sys.executable, "-c", program, copy, clip], text=True, env=no_hub)
+    assert printed.splitlines() == [reelcap.caption(model_folder, clip)[0], "[]"]
+
+
+def test_every_public_name_imports():
+    assert [getattr(reelcap, name).__name__ for name in reelcap.__all__] == reelcap.__all__
