@@ -47,7 +47,8 @@ def decode_streams(members: Mapping[str, bytes]) -> Streams:
         if name.endswith(".npy")
     }
     if pictures := sorted(name for name in members if name.endswith(".jpg")):
-        streams[FRAMES] = np.stack([Image.open(io.BytesIO(members[name]), formats=["JPEG"]) for name in pictures])
+        frames = (Image.open(io.BytesIO(members[name]), formats=["JPEG"]) for name in pictures)
+        streams[FRAMES] = np.stack([np.asarray(frame) for frame in frames])
     return streams
 
 

@@ -16,7 +16,9 @@ Unit = Literal["subword", "word", "character"]
 PAD, UNKNOWN, START, END = range(4)
 SPECIAL_COUNT = 4
 MAX_VOCABULARY = 16_000
-_MODEL_TYPES = {"subword": "unigram", "word": "word", "character": "char"}
+MIN_MERGES = 500
+# The unigram model would spell out even a common word that is part of no other.
+_MODEL_TYPES = {"subword": "bpe", "word": "word", "character": "char"}
 _SIGN = re.compile(r"[^\w\s]|_")
 
 
@@ -60,7 +62,7 @@ class Tokenizer:
             sentence_iterator=iter(sentences),
             model_writer=model,
             model_type=_MODEL_TYPES[unit],
-            vocab_size=size or needed + frequent,
+            vocab_size=size or needed + (max(frequent, MIN_MERGES) if unit == "subword" else frequent),
             hard_vocab_limit=False,
             character_coverage=1.0,
             normalization_rule_name="identity",

@@ -8,11 +8,12 @@ from collections.abc import Mapping
 
 import torch
 from pydantic import Field, PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
 
 from reelcap.models.interface import Captioner, Memory, ModelConfig, Sentences, State, TokenLoss, Visuals, Vocabulary
-from reelcap.models.layers import LSTM, AdditiveAttention, BiLSTM, Cell, SplitLSTM, WordLayer, dropout_mask, pick
+from reelcap.models.layers import LSTM, AdditiveAttention, BiLSTM, Cell, Dropout, SplitLSTM, dropout_mask
 from reelcap.models.packing import Packing
+from reelcap.models.words import WordLayer, pick
 
 STREAMS = ("appearance", "motion")
 
@@ -36,7 +37,7 @@ class DCRL(Captioner):
         self.config = config
         self.streams = [name for name in STREAMS if name in widths]
         width, item_width = config.width, 2 * config.encoder_width
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
         self.encoder = BiLSTM(sum(widths[name] for name in self.streams), config.encoder_width)
         self.attention = AdditiveAttention(item_width, width, config.attention_width)
         self.words = WordLayer(vocabulary, width, config.tie_embeddings)  # W_e, and the W_p of all three outputs
@@ -56,8 +57,8 @@ class DCRL(Captioner):
             "clip": clips,
             **dict.fromkeys(("local_hidden", "local_content", "self_hidden", "self_content"), zeros),
             "expected": self.words.embed(torch.full_like(clips, self.vocabulary.start)),  # W_e pˢ
-            "keep_input": dropout_mask(clips, rows, width, rate, self.training),
-            "keep_output": dropout_mask(clips, rows, width, rate, self.training),
+            "keep_input": dropout_mask(zeros.shape, rate, self.training, clips.device),
+            "keep_output": dropout_mask(zeros.shape, rate, self.training, clips.device),
         }
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
@@ -136,7 +137,7 @@ class DCRL(Captioner):
         return self._log_probs(extracted, state, packing)
 
     def _log_probs(self, hidden: Tensor, state: State, packing: Packing) -> Tensor:
-        return pick(self.words(hidden * state["keep_output"][packing.rows]), packing.targets)
+        return self.words.log_probs_of(hidden * state["keep_output"][packing.rows], packing.targets)
 
     def _mix(self, local: Tensor, own: Tensor) -> Tensor:
         """log(γ pˡ + (1 − γ) pˢ)."""

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from reelcap.errors import ReelcapError
 from reelcap.models.precision import autocast
@@ -17,23 +18,28 @@ TINY = EncoderSpec(name="tiny", size=48, crop_fraction=1, mean=(0.5,) * 3, std=(
 
 
 class TinyBackbone(nn.Module):
-    """A small network to train from scratch. Its last layer is told where each cell is, so pooling keeps position."""
+    """A small network to train from scratch. It gives what is in a frame, and where.
+
+    It has no biases and sees each frame less its mean colour, so it cannot settle on one output for every picture.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         layers: list[nn.Module] = []
         for before, after in ((3, 16), (16, 32), (32, 64)):
-            layers += [nn.Conv2d(before, after, 3, stride=2, padding=1), nn.GroupNorm(4, after), nn.ReLU()]
+            layers += [nn.Conv2d(before, after, 3, stride=2, padding=1, bias=False), nn.LeakyReLU(0.2)]
         self.cells = nn.Sequential(*layers)
-        self.what = nn.Conv2d(64, 96, 1)
-        self.where = nn.Conv2d(64, 16, 1)
-        self.norm = nn.LayerNorm(96)
+        self.what = nn.Conv2d(64, 96, 1, bias=False)
+        self.where = nn.Conv2d(64, 16, 1, bias=False)
+        for weight in self.parameters():
+            nn.init.kaiming_normal_(weight)
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        cells = self.cells(pixels)
-        axes = [torch.linspace(-2, 2, length, device=cells.device) for length in cells.shape[2:]]
-        places = self.where(cells).flatten(2).softmax(2) @ torch.cartesian_prod(*axes)
-        return {"appearance": torch.cat([self.norm(self.what(cells).amax((2, 3))), places.flatten(1)], 1)}
+        cells = self.cells(pixels - pixels.mean((2, 3), keepdim=True))
+        axes = [torch.linspace(-3, 3, length, device=cells.device) for length in cells.shape[2:]]
+        places = F.normalize(self.where(cells).flatten(2).square(), p=1, dim=2) @ torch.cartesian_prod(*axes)
+        what = self.what(cells).mean((2, 3))
+        return {"appearance": torch.cat([F.layer_norm(what, what.shape[1:]), places.flatten(1)], 1)}
 
 
 class TimmBackbone(nn.Module):

@@ -3,21 +3,23 @@
 The recurrent ones are our own because nn.LSTM fails under bf16 autocast on processors without bf16.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
-
-from reelcap.models.interface import Vocabulary
-
-# Low enough for a probability of exactly zero, yet finite, so that no gradient becomes NaN.
-BANNED_LOGIT = -1e4
 
 
-def dropout_mask(like: Tensor, rows: int, width: int, rate: float, training: bool) -> Tensor:
-    """One mask for each sentence, to be used at every time step."""
-    return F.dropout(torch.ones(rows, width, device=like.device), rate, training)
+def dropout_mask(shape: Sequence[int], rate: float, training: bool, device: torch.device) -> Tensor:
+    """From uniform numbers, which a CPU draws three times as fast as Bernoulli ones."""
+    if not training or not rate:
+        return torch.ones(*shape, device=device)
+    return torch.rand(*shape, device=device).ge_(rate).div_(1 - rate)
+
+
+class Dropout(nn.Dropout):
+    def forward(self, values: Tensor) -> Tensor:
+        return values * dropout_mask(values.shape, self.p, True, values.device) if self.training and self.p else values
 
 
 class Cell(NamedTuple):
@@ -96,36 +98,3 @@ class AdditiveAttention(nn.Module):
         energies = self.energy((keys + self.query(query)[:, None]).tanh()).squeeze(2)
         weights = energies.float().masked_fill(~mask, -torch.inf).softmax(1)
         return (weights[:, None].to(items.dtype) @ items).squeeze(1)
-
-
-class WordLayer(nn.Module):
-    """The embedding and the output layer, which may share their matrix."""
-
-    ban: Tensor
-
-    def __init__(self, vocabulary: Vocabulary, width: int, tied: bool) -> None:
-        super().__init__()
-        self.scale = width**0.5
-        self.embedding = nn.Parameter(torch.randn(vocabulary.size, width) / self.scale)
-        self.projection = None if tied else nn.Parameter(torch.randn(vocabulary.size, width) / self.scale)
-        self.bias = nn.Parameter(torch.zeros(vocabulary.size))
-        ban = torch.zeros(vocabulary.size)
-        ban[list(vocabulary.banned)] = BANNED_LOGIT
-        self.register_buffer("ban", ban, persistent=False)
-
-    def embed(self, tokens: Tensor) -> Tensor:
-        return F.embedding(tokens, self.embedding) * self.scale
-
-    def expect(self, log_probs: Tensor) -> Tensor:
-        """The expected embedding under a distribution over words."""
-        return (log_probs.exp() @ self.embedding) * self.scale
-
-    def forward(self, hidden: Tensor) -> Tensor:
-        """fp32 log-probabilities of the next word."""
-        matrix = self.embedding if self.projection is None else self.projection
-        return F.linear(hidden, matrix, self.bias + self.ban).log_softmax(-1, dtype=torch.float32)
-
-
-def pick(log_probs: Tensor, tokens: Tensor) -> Tensor:
-    """[rows, vocabulary] and [rows] to each row's value for its token."""
-    return log_probs.gather(1, tokens[:, None]).squeeze(1)

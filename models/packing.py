@@ -1,21 +1,26 @@
-"""Teacher forcing without work on padding."""
+"""Teacher forcing with next to no work on padding."""
 
 import torch
 from torch import Tensor
 
 from reelcap.models.interface import Sentences
 
+# bf16 kernels are generated for each new shape, at a millisecond each, so row counts are kept to a few values.
+ROW_MULTIPLE = 8
+
 
 class Packing:
-    """The real tokens of a batch, laid out by time step with the longest sentence first.
+    """The tokens of a batch, laid out by time step with the longest sentence first.
 
-    Step t owns the next `sizes[t]` tokens, which belong to the sentences `order[: sizes[t]]`.
+    Step t owns the next `sizes[t]` tokens, which belong to the sentences `order[: sizes[t]]`. The last few of those
+    may have ended; `pad` zeroes what was computed for them.
     """
 
     def __init__(self, sentences: Sentences, start: int) -> None:
         self.mask = sentences.mask()
         self.order = sentences.lengths.argsort(descending=True, stable=True)
-        running = self.mask[self.order].T
+        rounded = (self.mask.sum(0) + ROW_MULTIPLE - 1) // ROW_MULTIPLE * ROW_MULTIPLE
+        running = torch.arange(len(self.order), device=rounded.device) < rounded[:, None]
         self.times, ranks = running.nonzero(as_tuple=True)
         self.rows = self.order[ranks]
         self.sizes: list[int] = [size for size in running.sum(1).tolist() if size]
@@ -28,4 +33,5 @@ class Packing:
 
     def pad(self, packed: Tensor) -> Tensor:
         """[tokens, ...] to [rows, time, ...], with zeros at padding."""
-        return packed.new_zeros(*self.mask.shape, *packed.shape[1:]).index_put((self.rows, self.times), packed)
+        padded = packed.new_zeros(*self.mask.shape, *packed.shape[1:]).index_put((self.rows, self.times), packed)
+        return padded * self.mask.view(*self.mask.shape, *[1] * (packed.ndim - 1))

@@ -38,7 +38,7 @@ def _show_captions(console: Console, folder: Path, clips: Path, unseen: dict[str
         scene.backwards().render(clips / f"{name}-backwards.mp4")
     model = CaptionModel(folder)
     forwards, backwards = (model.caption([clips / f"{name}{end}.mp4" for name in unseen]) for end in ("", "-backwards"))
-    table = Table("The synthetic clip shows", "Caption", "Caption, played backwards")
+    table = Table("The synthetic clip shows", "Caption", "Played backwards")
     flipped = 0
     for number, (scene, forward, backward) in enumerate(zip(unseen.values(), forwards, backwards, strict=True)):
         flipped += scene.direction in forward.split() and OPPOSITE[scene.direction] in backward.split()

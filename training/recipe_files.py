@@ -108,7 +108,7 @@ def _explain(problem: ErrorDetails, fields: dict[str, Any]) -> str:
 
 
 def _nearest_key(key: str, fields: dict[str, Any]) -> str:
-    groups = {name: field.annotation for name, field in Recipe.model_fields.items()}
+    groups: dict[str, Any] = {name: field.annotation for name, field in Recipe.model_fields.items()}
     with suppress(KeyError, TypeError, ValueError):  # a wrong model.name is reported by itself
         groups["model"] = model_class(str(fields["model"]["name"])).Config
     valid = []

@@ -148,10 +148,9 @@ def _initial_model(run: Run, shards: ShardFolder, encoder_weights: Path | None) 
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(run.recipe.seed)
         model = run.new_model()
-    if encoder_weights:
-        if model.network.encoder is not None:
-            load_weights(model.network.encoder, encoder_weights)
-        # Clips were shuffled into shards, so the first ones are a fair sample.
-        places = shards.places("train")[: _CLIPS_FOR_STATISTICS[run.card.visual.store]]
-        model.network.eval().fit_standardiser(stored_visuals(model, shards, places))
+    if encoder_weights and model.network.encoder is not None:
+        load_weights(model.network.encoder, encoder_weights)
+    # Clips were shuffled into shards, so the first ones are a fair sample.
+    places = shards.places("train")[: _CLIPS_FOR_STATISTICS[run.card.visual.store]]
+    model.network.eval().fit_standardiser(stored_visuals(model, shards, places))
     return model

@@ -148,4 +148,5 @@ class Tracker:
             return found.experiment_id
         # MLflow would put a SQLite store's artifacts under whichever folder is the current one.
         database = Path(unquote(self.uri.removeprefix("sqlite:///"))) if self.uri.startswith("sqlite:///") else None
-        return self._client.create_experiment(name, database and database.with_name("mlflow-artifacts").as_uri())
+        artifacts = database.with_name("mlflow-artifacts").as_uri() if database else None
+        return self._client.create_experiment(name, artifacts)

@@ -82,7 +82,7 @@ def test_nothing_is_left_in_the_home_or_the_current_folder(two_workers):
 
 def test_ctrl_c_then_the_same_command_ends_on_the_same_bits(frame_shards, process_group, tmp_path):
     overrides = SHORT | {"xe.steps": 150, "xe.validate_every": 150, "checkpoint.every": 5, "cluster.threads": 1}
-    out = tmp_path / "run"
+    out, whole = tmp_path / "run", tmp_path / "whole"
     with subprocess.Popen(command(*training(frame_shards, out, overrides)), stderr=subprocess.PIPE, text=True) as first:
         while first.poll() is None and not list(out.glob("checkpoints/step-*[1-9]?")):
             time.sleep(0.02)
@@ -96,12 +96,10 @@ def test_ctrl_c_then_the_same_command_ends_on_the_same_bits(frame_shards, proces
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        train_here(frame_shards, tmp_path / "whole", overrides)
+        train_here(frame_shards, whole, overrides)
     finally:
         torch.set_num_threads(threads)
-    ends = [
-        load_file(folder / "checkpoints/step-000000154/weights.safetensors") for folder in (out, tmp_path / "whole")
-    ]
+    ends = [load_file(folder / "checkpoints/step-000000154/weights.safetensors") for folder in (out, whole)]
     torch.testing.assert_close(*ends, atol=0, rtol=0)
     assert "already finished" in run_command(*training(frame_shards, out, overrides)).stderr
 

@@ -44,7 +44,7 @@ def test_it_talks_to_loopback_alone(demo):
 
 
 def test_it_shows_captions_and_scores(demo):
-    for words in ("synthetic", "played backwards", "before the self-critical", "after the self-critical", "mlflow ui"):
+    for words in ("synthetic", "Played backwards", "before the self-critical", "after the self-critical", "mlflow ui"):
         assert words in demo[1]
 
 
