@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
+from torch.nn import functional as F
 
 from reelcap.models.interface import Captioner, Memory, ModelConfig, Sentences, State, TokenLoss, Visuals, Vocabulary
 from reelcap.models.layers import LSTM, AdditiveAttention, BiLSTM, Cell, Dropout, SplitLSTM, dropout_mask
@@ -47,7 +48,8 @@ class DCRL(Captioner):
 
     def encode(self, visuals: Visuals) -> Memory:
         features = torch.cat([visuals.streams[name] for name in self.streams], 2)
-        items = self.dropout(self.encoder(self.dropout(features), visuals.mask))
+        items = self.encoder(self.dropout(features), visuals.mask)
+        items = self.dropout(F.layer_norm(items, items.shape[2:]))  # as loud as the words that they join
         return {"keys": self.attention.keys(items), "items": items, "mask": visuals.mask}
 
     def start(self, memory: Memory, clips: Tensor) -> State:

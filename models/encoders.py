@@ -38,7 +38,7 @@ class TinyBackbone(nn.Module):
         cells = self.cells(pixels - pixels.mean((2, 3), keepdim=True))
         axes = [torch.linspace(-3, 3, length, device=cells.device) for length in cells.shape[2:]]
         places = F.normalize(self.where(cells).flatten(2).square(), p=1, dim=2) @ torch.cartesian_prod(*axes)
-        what = self.what(cells).mean((2, 3))
+        what = self.what(cells).amax((2, 3))
         return {"appearance": torch.cat([F.layer_norm(what, what.shape[1:]), places.flatten(1)], 1)}
 
 

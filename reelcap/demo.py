@@ -12,7 +12,7 @@ from reelcap.api.shards import build_shards
 from reelcap.api.training import TrainResult, train
 from reelcap.datasets.synthetic import OPPOSITE, Scene, write_synthetic_set
 
-CLIPS = {"train": 480, "val": 48, "test": 96}
+CLIPS = {"train": 960, "val": 48, "test": 96}
 SHOWN = 6
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from reelcap.models.network import Network
 from reelcap.models.precision import Precision, autocast
 from reelcap.training.batches import Batch
 from reelcap.training.objectives import Mean, Objective
-from reelcap.training.recipe import StageConfig
+from reelcap.training.recipe import Recipe, StageConfig
 
 
 def learning_rate(config: StageConfig, step: int) -> float:
@@ -65,15 +66,16 @@ def _reduce(means: dict[str, Mean], device: torch.device) -> tuple[Tensor, dict[
 
 
 class Engine:
-    def __init__(self, network: Network, objective: Objective, config: StageConfig, precision: Precision) -> None:
+    def __init__(self, network: Network, objective: Objective, config: StageConfig, recipe: Recipe) -> None:
         self.config = config
         self._weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
-        groups = [
-            {"params": [w for w in self._weights.values() if w.ndim > 1], "weight_decay": config.weight_decay},
-            {"params": [w for w in self._weights.values() if w.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self._optimizer = torch.optim.AdamW(groups, config.lr, fused=True)
-        self._forward = _Forward(network, objective, precision)
+        alike = defaultdict(list)
+        for name, weight in self._weights.items():
+            scale = recipe.encoder.lr_scale if name.startswith("encoder.") else 1.0
+            alike[scale, config.weight_decay * (weight.ndim > 1)].append(weight)
+        groups = [{"params": ws, "lr_scale": scale, "weight_decay": decay} for (scale, decay), ws in alike.items()]
+        self._optimizer = torch.optim.AdamW(groups, config.lr, betas=(0.9, config.beta2), fused=True)
+        self._forward = _Forward(network, objective, recipe.precision)
         settings = {"train_micro_batch_size_per_gpu": 1, "gradient_clipping": config.clip_norm}
         self._engine = import_deepspeed(network.device).initialize(
             model=self._forward, optimizer=self._optimizer, config=settings
@@ -82,7 +84,7 @@ class Engine:
     def step(self, batch: Batch, step: int) -> dict[str, float]:
         rate = learning_rate(self.config, step)
         for group in self._optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group["lr_scale"]
         self._engine.train()
         loss = self._engine(batch)
         if not math.isfinite(total := self._forward.metrics["loss/total"]):

@@ -76,9 +76,7 @@ class Trainer:
         else:
             self.run.checkpoints.load_weights(position, model.network)
         model.network.to(self.device)
-        engine = Engine(
-            model.network, self._objective(stage, model), self.recipe.stages()[stage], self.recipe.precision
-        )
+        engine = Engine(model.network, self._objective(stage, model), self.recipe.stages()[stage], self.recipe)
         if position.step > steps.start:
             engine.load_optimizer_state(self.run.checkpoints.optimizer_state(position))
         return model, engine

@@ -21,6 +21,7 @@ class DataConfig(Settings):
 
 class EncoderConfig(Settings):
     trainable: bool | None = None
+    lr_scale: PositiveFloat = 0.1
 
 
 class StageConfig(Settings):
@@ -31,6 +32,7 @@ class StageConfig(Settings):
     warmup: NonNegativeInt = 0
     decay: Literal["none", "cosine"] = "none"
     weight_decay: NonNegativeFloat = 0.0
+    beta2: float = Field(0.999, ge=0, lt=1)
     clip_norm: NonNegativeFloat = 5.0
     validate_every: PositiveInt = 500
 
