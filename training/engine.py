@@ -85,7 +85,7 @@ class Engine:
         rate = learning_rate(self.config, step)
         for group in self._optimizer.param_groups:
             group["lr"] = rate * group["lr_scale"]
-        self._engine.train()
+        self._forward.network.train(self.config.dropout)
         loss = self._engine(batch)
         if not math.isfinite(total := self._forward.metrics["loss/total"]):
             raise ReelcapError(f"the loss became {total} at step {step + 1} of its stage: lower the learning rate")

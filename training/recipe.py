@@ -34,6 +34,7 @@ class StageConfig(Settings):
     weight_decay: NonNegativeFloat = 0.0
     beta2: float = Field(0.999, ge=0, lt=1)
     clip_norm: NonNegativeFloat = 5.0
+    dropout: bool = True
     validate_every: PositiveInt = 500
 
 

@@ -82,6 +82,7 @@ def test_nothing_is_left_in_the_home_or_the_current_folder(two_workers):
 
 def test_ctrl_c_then_the_same_command_ends_on_the_same_bits(frame_shards, process_group, tmp_path):
     overrides = SHORT | {"xe.steps": 150, "xe.validate_every": 150, "checkpoint.every": 5, "cluster.threads": 1}
+    overrides |= {"model.dropout": 0.3}
     out, whole = tmp_path / "run", tmp_path / "whole"
     with subprocess.Popen(command(*training(frame_shards, out, overrides)), stderr=subprocess.PIPE, text=True) as first:
         while first.poll() is None and not list(out.glob("checkpoints/step-*[1-9]?")):

@@ -44,12 +44,16 @@ def losses(events):
 
 def test_losses_equal_a_plain_pytorch_loop(frame_shards, tmp_path):
     overrides = {"model.dropout": 0, "scst.steps": 0, "xe.clip_norm": 0.5, "xe.weight_decay": 0.3}
+    overrides |= {"encoder.lr_scale": 0.5, "xe.captions": 3}
     run = prepare(frame_shards, tmp_path, overrides)
     model, config = run.new_model(), run.recipe.xe
     network = model.network
     run.checkpoints.load_weights(run.position(), network)
-    groups = [{"params": [weight], "weight_decay": 0.3 * (weight.ndim > 1)} for weight in network.parameters()]
-    optimizer, expected = torch.optim.AdamW(groups), []
+    groups = [
+        {"params": [weight], "weight_decay": 0.3 * (weight.ndim > 1), "share": 0.5 if name[:8] == "encoder." else 1}
+        for name, weight in network.named_parameters()
+    ]
+    optimizer, expected = torch.optim.AdamW(groups, betas=(0.9, config.beta2)), []
     stream = BatchStream(ShardFolder(frame_shards), model.tokenizer, "en", 16, config.batch_clips, 3, (0, 0))
     for step, batch in enumerate(stream.batches(range(config.steps), 0, 1, CPU)):
         memory = network.encode(batch.visuals)
@@ -60,7 +64,7 @@ def test_losses_equal_a_plain_pytorch_loop(frame_shards, tmp_path):
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 0.5)
         for group in optimizer.param_groups:
-            group["lr"] = learning_rate(config, step)
+            group["lr"] = learning_rate(config, step) * group["share"]
         optimizer.step()
         expected.append(loss.item())
     assert losses(train_here(frame_shards, tmp_path, overrides)) == pytest.approx(expected, abs=1e-4)
@@ -76,6 +80,16 @@ def test_a_resumed_run_ends_on_the_same_bits(frame_shards, tmp_path):
     assert losses(train_here(frame_shards, tmp_path / "cut", overrides)) == undisturbed[8:]
     torch.testing.assert_close(last_weights(tmp_path / "cut"), last_weights(tmp_path / "whole"), atol=0, rtol=0)
     assert len(list((tmp_path / "cut" / "checkpoints").iterdir())) == 2
+
+
+def test_a_stage_can_turn_dropout_off(frame_shards, tmp_path):
+    never, off, on = (
+        losses(train_here(frame_shards, tmp_path / str(number), {"xe.steps": 0} | overrides))
+        for number, overrides in enumerate(
+            [{"model.dropout": 0}, {"model.dropout": 0.4, "scst.dropout": False}, {"model.dropout": 0.4}]
+        )
+    )
+    assert off == never != on
 
 
 def test_the_best_model_is_kept_and_begins_the_next_stage(feature_shards, tmp_path, monkeypatch):
