@@ -1,9 +1,9 @@
 # DC-RL for two CPU cores and about a thousand clips of features.
 version: 1
 data: {tokenizer: word, max_tokens: 20}
-model: {name: dcrl, width: 256, encoder_width: 128, attention_width: 128, tie_embeddings: true, dropout: 0.4}
+model: {name: dcrl, width: 192, encoder_width: 96, attention_width: 96, tie_embeddings: true, dropout: 0.4}
 xe:
-  steps: 1200
+  steps: 1000
   batch_clips: 32
   captions: 3
   lr: 3.0e-3
@@ -13,7 +13,7 @@ xe:
   beta2: 0.98
   validate_every: 200
 scst:
-  steps: 600
+  steps: 500
   batch_clips: 32
   samples: 5
   lr: 3.0e-4
