@@ -28,6 +28,14 @@ class CiderReward:
         tokenised = [self._tokens(sentence, has_end) for sentence, has_end in zip(sentences, ended, strict=True)]
         return self._cider.score(ids, tokenised).astype(np.float32)
 
+    def consensus(self, clip_id: str, references: Sequence[str]) -> np.ndarray:
+        """The reward of each of a clip's references against the others alone."""
+        tokenised = [self._tokens(caption, True) for caption in references]
+        # A sentence earns 2.5 from itself for each length of n-gram that it has.
+        own = 2.5 * np.minimum(4, [len(tokens.split()) for tokens in tokenised])
+        summed = self._cider.score([clip_id] * len(tokenised), tokenised) * len(tokenised)
+        return np.maximum(summed - own, 0) / max(1, len(tokenised) - 1)
+
     def _tokens(self, sentence: str, ended: bool) -> str:
         tokens = tokenize(sentence, self._lang)
         return f"{tokens} {END_MARKER}" if ended else tokens

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import torch
 from pydantic import Field, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from reelcap.models.interface import Captioner, Memory, ModelConfig, Sentences, State, TokenLoss, Visuals, Vocabulary
@@ -42,6 +42,7 @@ class DCRL(Captioner):
         self.encoder = BiLSTM(sum(widths[name] for name in self.streams), config.encoder_width)
         self.attention = AdditiveAttention(item_width, width, config.attention_width)
         self.words = WordLayer(vocabulary, width, config.tie_embeddings)  # W_e, and the W_p of all three outputs
+        self.first_cell = nn.Linear(item_width, 2 * width)
         self.local = SplitLSTM(width, item_width, width)  # LSTM2
         self.context = LSTM(width, width)  # LSTM3
         self.self_learning = SplitLSTM(item_width, width, width)  # LSTM4
@@ -50,17 +51,19 @@ class DCRL(Captioner):
         features = torch.cat([visuals.streams[name] for name in self.streams], 2)
         items = self.encoder(self.dropout(features), visuals.mask)
         items = self.dropout(F.layer_norm(items, items.shape[2:]))  # as loud as the words that they join
-        return {"keys": self.attention.keys(items), "items": items, "mask": visuals.mask}
+        mean = (items * visuals.mask[:, :, None]).sum(1) / visuals.mask.sum(1, keepdim=True)
+        first = self.first_cell(mean).float()
+        return {"keys": self.attention.keys(items), "items": items, "mask": visuals.mask, "first": first}
 
     def start(self, memory: Memory, clips: Tensor) -> State:
-        rows, width, rate = len(clips), self.config.width, self.config.dropout
-        zeros = torch.zeros(rows, width, device=clips.device)
+        hidden, content = memory["first"].index_select(0, clips).chunk(2, 1)
         return {
             "clip": clips,
-            **dict.fromkeys(("local_hidden", "local_content", "self_hidden", "self_content"), zeros),
+            **dict.fromkeys(("local_hidden", "self_hidden"), hidden.tanh()),
+            **dict.fromkeys(("local_content", "self_content"), content),
             "expected": self.words.embed(torch.full_like(clips, self.vocabulary.start)),  # W_e pˢ
-            "keep_input": dropout_mask(zeros.shape, rate, self.training, clips.device),
-            "keep_output": dropout_mask(zeros.shape, rate, self.training, clips.device),
+            "keep_input": dropout_mask(hidden.shape, self.config.dropout, self.training, clips.device),
+            "keep_output": dropout_mask(hidden.shape, self.config.dropout, self.training, clips.device),
         }
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:

@@ -10,6 +10,8 @@ from reelcap.models.interface import Vocabulary
 
 # Low enough for a probability of exactly zero, yet finite, so that no gradient becomes NaN.
 BANNED_LOGIT = -1e4
+# An LSTM's outputs lie within ±1, so at a gain of 1 the matrix takes thousands of steps to grow to confident logits.
+OUTPUT_GAIN = 3.0
 _CACHED_VALUES = 1 << 16  # this many fp32 values, and their copies, stay in a core's cache
 
 
@@ -37,11 +39,11 @@ class WordLayer(nn.Module):
 
     def forward(self, hidden: Tensor) -> Tensor:
         """fp32 log-probabilities of the next word."""
-        return F.linear(hidden, *self._output()).log_softmax(-1, dtype=torch.float32)
+        return F.linear(OUTPUT_GAIN * hidden, *self._output()).log_softmax(-1, dtype=torch.float32)
 
     def log_probs_of(self, hidden: Tensor, tokens: Tensor) -> Tensor:
         """`pick(self(hidden), tokens)`, in a third of the time and memory."""
-        return _PickedLogProbs.apply(hidden, *self._output(), tokens)
+        return _PickedLogProbs.apply(OUTPUT_GAIN * hidden, *self._output(), tokens)
 
     def _output(self) -> tuple[Tensor, Tensor]:
         return self.embedding if self.projection is None else self.projection, self.bias + self.ban

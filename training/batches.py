@@ -1,6 +1,6 @@
 """From stored samples to tensors."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,10 @@ from reelcap.datasets.prefetch import prefetch
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.samples import Streams
 from reelcap.datasets.tokenizer import END, PAD, START, UNKNOWN, Tokenizer
+from reelcap.eval.rewards import CiderReward
 from reelcap.models.interface import Sentences, Visuals, Vocabulary
+
+_CONSENSUS_FLOOR = 0.01  # a caption that shares nothing with the others is still drawn now and then
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,15 @@ def stack_visuals(clips: Sequence[Streams], device: torch.device) -> Visuals:
     return Visuals(streams, (torch.arange(int(lengths.max())) < lengths[:, None]).to(device))
 
 
+def caption_odds(shards: ShardFolder, lang: str, power: float) -> dict[str, np.ndarray]:
+    """By clip, the odds of drawing each training caption. A clip that is not listed has even odds."""
+    if not power:
+        return {}
+    references = {clip: captions for clip, captions in shards.captions("train", lang).items() if captions}
+    reward = CiderReward(references, lang)
+    return {clip: (reward.consensus(clip, own) + _CONSENSUS_FLOOR) ** power for clip, own in references.items()}
+
+
 @dataclass(frozen=True)
 class BatchStream:
     """One stage's training batches. Which clips and captions a step has depends on the seed alone."""
@@ -50,6 +62,7 @@ class BatchStream:
     batch_clips: int
     captions: int
     seed: tuple[int, ...]
+    odds: Mapping[str, np.ndarray]
 
     def batches(self, steps: range, rank: int, world: int, device: torch.device) -> Generator[Batch, None, None]:
         order = SampleOrder([shard.count for shard in self.shards.shards("train")], self.batch_clips, self.seed)
@@ -61,7 +74,9 @@ class BatchStream:
         captioned, clips, sentences = [], [], []
         for clip, (place, sample) in enumerate(zip(places, samples, strict=True)):
             captions = sample.captions.get(self.lang, [])
-            chosen = np.random.default_rng([*self.seed, 3, *place]).permutation(len(captions))[: self.captions]
+            # The first to finish an exponential race are a weighted draw without replacement.
+            times = np.random.default_rng([*self.seed, 3, *place]).exponential(size=len(captions))
+            chosen = np.argsort(times / self.odds.get(sample.id, 1.0))[: self.captions]
             # A clip without captions keeps its place with a token that counts for nothing: ranks never branch.
             encoded = [self.tokenizer.encode(captions[at], self.max_tokens) for at in chosen] or [[UNKNOWN]]
             captioned.append(bool(captions))

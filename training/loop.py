@@ -10,7 +10,7 @@ from torch import distributed
 
 from reelcap.datasets.reader import ShardFolder
 from reelcap.models.weights import load_weights
-from reelcap.training.batches import BatchStream
+from reelcap.training.batches import BatchStream, caption_odds
 from reelcap.training.checkpoints import Position
 from reelcap.training.engine import Engine
 from reelcap.training.events import Checked, Event, Stepped
@@ -44,8 +44,9 @@ class Trainer:
         model, engine = self._restore(stage, steps, position)
         seed = (self.recipe.seed, steps.start)
         card = model.card
+        odds = caption_odds(self.shards, card.lang, config.consensus)
         stream = BatchStream(
-            self.shards, model.tokenizer, card.lang, card.max_tokens, config.batch_clips, config.captions, seed
+            self.shards, model.tokenizer, card.lang, card.max_tokens, config.batch_clips, config.captions, seed, odds
         )
         remaining = range(position.step - steps.start, config.steps)
         with closing(stream.batches(remaining, self.rank, self.world, self.device)) as batches:

@@ -28,6 +28,7 @@ class StageConfig(Settings):
     steps: NonNegativeInt
     batch_clips: PositiveInt = 16
     captions: PositiveInt = 5
+    consensus: float = Field(0.0, ge=0, le=10)
     lr: PositiveFloat
     warmup: NonNegativeInt = 0
     decay: Literal["none", "cosine"] = "none"

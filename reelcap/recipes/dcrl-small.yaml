@@ -1,24 +1,25 @@
 # DC-RL for two CPU cores and about a thousand clips of features.
 version: 1
 data: {tokenizer: word, max_tokens: 20}
-model: {name: dcrl, width: 192, encoder_width: 96, attention_width: 96, tie_embeddings: true, dropout: 0.4}
+model: {name: dcrl, width: 160, encoder_width: 64, attention_width: 64, tie_embeddings: true, dropout: 0.55}
 xe:
-  steps: 1000
+  steps: 1600
   batch_clips: 32
-  captions: 3
+  captions: 2
+  consensus: 1
   lr: 3.0e-3
   warmup: 50
   decay: cosine
   weight_decay: 0.1
   beta2: 0.98
-  validate_every: 200
+  validate_every: 400
 scst:
-  steps: 500
+  steps: 750
   batch_clips: 32
   samples: 5
-  lr: 3.0e-4
+  lr: 1.0e-4
   beta2: 0.98
   dropout: false
-  validate_every: 100
-decode: {beam: 5, length_penalty: 0.5}
+  validate_every: 150
+decode: {beam: 5, length_penalty: 0.7}
 cluster: {workers: 2}

@@ -38,3 +38,17 @@ def test_text_cannot_imitate_the_end(lang):
 def test_chinese_by_character_after_pickling():
     reward = pickle.loads(pickle.dumps(CiderReward({"x": ["一只狗在跑。"], "y": ["有人做饭"]}, "zh")))
     assert reward(["x", "x"], ["一只 狗 在跑", ""], [True, True]) == pytest.approx([10, 0])
+
+
+def test_consensus_leaves_the_sentence_itself_out():
+    """CIDEr-D is a mean over references, and frequencies count clips, so a repeated reference isolates its share."""
+    captions = ["a boy plays with a ball", "a boy plays", "boy", "the kite flies", "a boy plays"]
+    other = {"y": ["one cat sleeps now"], "z": ["two men cook"]}
+
+    def summed(references):
+        return CiderReward(other | {"x": references})(["x"] * 5, captions, [True] * 5) * len(references)
+
+    own = np.array([(summed([*captions, caption]) - summed(captions))[at] for at, caption in enumerate(captions)])
+    consensus = CiderReward(other | {"x": captions}).consensus("x", captions)
+    np.testing.assert_allclose(consensus, (summed(captions) - own) / 4, atol=1e-5)
+    assert consensus[3] == pytest.approx(0, abs=1e-6) and consensus.argmax() == 1

@@ -42,13 +42,15 @@ def by_the_paper(model, visuals):
     output = words.embedding if model.config.tie_embeddings else words.projection
 
     def distribution(hidden):
-        return torch.cat([torch.zeros(3), (output @ hidden + words.bias)[3:].softmax(0)])
+        return torch.cat([torch.zeros(3), (3 * output @ hidden + words.bias)[3:].softmax(0)])
 
     frames = torch.cat([visuals.streams["appearance"], visuals.streams["motion"]], 2)[0]
     onward, back = plain_cell(model.encoder.forwards), plain_cell(model.encoder.backwards)
     x = torch.cat([unroll(onward, frames), unroll(back, frames.flip(0)).flip(0)], 1)
+    x = (x - x.mean(1, keepdim=True)) / (x.var(1, correction=0, keepdim=True) + 1e-5).sqrt()
     lstm2, lstm4 = joined_cell(model.local, width), joined_cell(model.self_learning, width)
-    local = own = (torch.zeros(width), torch.zeros(width))
+    first = model.first_cell(x.mean(0))
+    local = own = (first[:width].tanh(), first[width:])
     p_own = torch.eye(len(embedding))[2]
     hiddens, p = [], {"local": [], "context": [], "self_learning": []}
     for previous in [2, *SENTENCE[:-1]]:
