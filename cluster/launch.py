@@ -41,7 +41,7 @@ def launch(run: Run) -> Generator[list[Event], None, None]:
     embedded = is_embedded()
     logging.getLogger("ray.train").setLevel(logging.ERROR)
     with ray_session(embedded_cpus(run.recipe.cluster)):
-        plan = plan_resources(run.recipe.cluster, embedded)
+        plan = plan_resources(run.recipe.cluster, embedded, int(ray.cluster_resources().get("GPU", 0)))
         mailbox: Any = ray.remote(num_cpus=0)(Mailbox).remote()
         pool = _start_rewards(run) if run.recipe.scst.steps else None
         try:
@@ -62,9 +62,7 @@ def launch(run: Run) -> Generator[list[Event], None, None]:
 
 def _start_rewards(run: Run) -> RewardPool:
     references = ShardFolder(run.data).captions("train", run.card.lang)
-    # A clip without captions is sampled like any other, and its reward is never used.
-    reward = CiderReward({clip: captions or [""] for clip, captions in references.items()}, run.card.lang)
-    pool = RewardPool.start(reward, run.recipe.cluster.reward_actors)
+    pool = RewardPool.start(CiderReward(references, run.card.lang), run.recipe.cluster.reward_actors)
     pool.warm_up(next(iter(references)))
     return pool
 
@@ -78,7 +76,7 @@ def _trainer(run: Run, plan: Plan, pool: RewardPool | None, mailbox: Any) -> Tor
             use_gpu=plan.gpu,
             resources_per_worker={"CPU": plan.threads},
         ),
-        run_config=RunConfig(
+        run_config=RunConfig(  # type: ignore[call-arg]
             storage_path=str(run.out), name="ray", worker_runtime_env={"env_vars": NO_TELEMETRY | WORKER_TUNING}
         ),
     )

@@ -3,8 +3,6 @@
 import os
 from dataclasses import dataclass
 
-import ray
-
 from reelcap.errors import ReelcapError
 from reelcap.training.recipe import ClusterConfig
 
@@ -27,11 +25,12 @@ def embedded_cpus(config: ClusterConfig) -> int:
     return most * (config.threads or max(1, local_cores() // most))
 
 
-def plan_resources(config: ClusterConfig, embedded: bool) -> Plan:
+def plan_resources(config: ClusterConfig, embedded: bool, gpus: int) -> Plan:
     """Ray would wait for ever for workers that cannot be placed, so a cluster that cannot grow is checked here."""
     fewest, most = config.worker_range
-    gpus = int(ray.cluster_resources().get("GPU", 0))
     gpu = config.device == "gpu" or (config.device == "auto" and gpus > 0)
+    if embedded and gpu and config.device == "auto":
+        fewest, most = min(fewest, gpus), min(most, gpus)
     if embedded and gpu and gpus < fewest:
         raise ReelcapError(
             f"{fewest} workers need a GPU each, and there are {gpus}: lower cluster.workers or set cluster.device=cpu"

@@ -122,11 +122,14 @@ def _divide(clips: Sequence[Clip], clips_per_shard: int) -> Iterator[tuple[str, 
 
 def _ensure_shard(writer: ShardWriter, name: str, clips: list[Clip], advance: Callable[[int], None]) -> Receipt:
     path = writer.out / "receipts" / f"{name}.json"
-    media_sha256 = _digest([_media_state(writer.media, clip) for clip in clips])
+    states = {clip.id: _media_state(writer.media, clip) for clip in clips}
+    media_sha256 = _digest(list(states.values()))
     try:
         receipt = Receipt.model_validate_json(path.read_bytes())
         intact = all(sha256_of(writer.out / file) == digest for file, digest in receipt.shard.files().items())
-        if intact and receipt.media_sha256 == media_sha256:
+        held = states.keys() - {clip.id for clip in receipt.skipped}
+        # A shard may be the last copy of a clip whose file has gone.
+        if intact and (receipt.media_sha256 == media_sha256 or not all(states[clip] for clip in held)):
             advance(len(clips))
             return receipt
     except (FileNotFoundError, ValidationError):

@@ -45,11 +45,14 @@ def canonical_lang(name: str) -> str:
 
 
 def assign_splits(clips: Sequence[Clip], seed: int = 0) -> list[Clip]:
-    """Deal the clips that have no split into about 80% train, 10% val and 10% test, whatever their order."""
+    """Deal the clips that have no split into about 80% train, 10% val and 10% test, whatever their order.
+
+    Clips that name one file stay together, or the test split would hold files that were trained on.
+    """
     ranked = sorted(
-        {clip.id for clip in clips if clip.split is None},
-        key=lambda clip_id: hashlib.sha256(f"{seed}:{clip_id}".encode()).digest(),
+        {clip.media for clip in clips if clip.split is None},
+        key=lambda media: hashlib.sha256(f"{seed}:{media}".encode()).digest(),
     )
     held_out = max(1, round(len(ranked) / 10)) if len(ranked) >= 3 else 0
     splits = dict.fromkeys(ranked[:held_out], "test") | dict.fromkeys(ranked[held_out : 2 * held_out], "val")
-    return [clip if clip.split else replace(clip, split=splits.get(clip.id, "train")) for clip in clips]
+    return [clip if clip.split else replace(clip, split=splits.get(clip.media, "train")) for clip in clips]

@@ -15,18 +15,23 @@ class CiderReward:
     """CIDEr-D of raw sentences against raw training captions, with the end of a sentence counted as a word.
 
     Without that word, a caption that breaks off at "with a" earns the n-grams of many endings and pays for none.
+    A clip without captions gives a reward of 0, and is no document in the frequencies.
     """
 
     def __init__(self, references: Mapping[str, Sequence[str]], lang: str = "en") -> None:
         self._lang = lang
+        self._uncaptioned = {clip_id for clip_id, captions in references.items() if not captions}
         self._cider = CiderD(
-            {clip_id: [self._tokens(caption, True) for caption in captions] for clip_id, captions in references.items()}
+            {clip_id: [self._tokens(text, True) for text in texts] for clip_id, texts in references.items() if texts}
         )
 
     def __call__(self, ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool]) -> np.ndarray:
         """Return float32 rewards from 0 to 10. `ended` is false for a sentence cut off at the length limit."""
         tokenised = [self._tokens(sentence, has_end) for sentence, has_end in zip(sentences, ended, strict=True)]
-        return self._cider.score(ids, tokenised).astype(np.float32)
+        scored = [row for row, clip_id in enumerate(ids) if clip_id not in self._uncaptioned]
+        rewards = np.zeros(len(ids), np.float32)
+        rewards[scored] = self._cider.score([ids[row] for row in scored], [tokenised[row] for row in scored])
+        return rewards
 
     def consensus(self, clip_id: str, references: Sequence[str]) -> np.ndarray:
         """The reward of each of a clip's references against the others alone."""

@@ -75,7 +75,7 @@ def train_here(data, out, overrides=None, watch=lambda event: None, device=CPU):
     """Run the loop in this process, with DeepSpeed and without Ray. Returns its events."""
     run, events = prepare(data, out, overrides), []
     references = ShardFolder(data).captions("train", run.card.lang)
-    scorer = InlineScorer(CiderReward({clip: captions or [""] for clip, captions in references.items()}))
+    scorer = InlineScorer(CiderReward(references, run.card.lang))
     Trainer(run, device, scorer, lambda event: (events.append(event), watch(event))).train()
     return events
 

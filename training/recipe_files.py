@@ -1,7 +1,8 @@
 """Reading a recipe from YAML, with dotted overrides, and explaining what is wrong with one."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
@@ -42,8 +43,11 @@ def load_recipe(name: str, overrides: Mapping[str, Any] | None = None) -> Recipe
     if not isinstance(written, dict):
         raise ReelcapError(f"{name} is not a recipe: it should hold keys such as model and xe")
     fields: dict[str, Any] = {}
-    for key, value in (*written.items(), *(overrides or {}).items()):
-        _assign(fields, str(key), value)
+    given = list(_dotted(written))
+    if repeated := [key for key, count in Counter(key for key, _ in given).items() if count > 1]:
+        raise ReelcapError(f"{name}: {repeated[0]} appears twice")
+    for key, value in (*given, *_dotted(overrides or {})):
+        _assign(fields, key, value)
     if isinstance(fields.get("version"), int) and fields["version"] > RECIPE_VERSION:
         raise ReelcapError(f"{name} has version {fields['version']}, above {RECIPE_VERSION}: upgrade reelcap")
     try:
@@ -75,12 +79,17 @@ def _parse_yaml(text: str | bytes, source: str) -> Any:
         raise ReelcapError(f"{source}: not valid YAML: {str(error).splitlines()[0]}") from None
 
 
+def _dotted(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
 def _assign(fields: dict[str, Any], key: str, value: Any) -> None:
-    if isinstance(value, Mapping):
-        for inner, inner_value in value.items():
-            _assign(fields, f"{key}.{inner}", inner_value)
-        return
-    if value is None and key in Recipe.model_fields:  # a group with nothing under it
+    field = Recipe.model_fields.get(key)
+    if value is None and field and isinstance(field.default, BaseModel):  # a group with nothing under it
         return
     *groups, last = key.split(".")
     for group in groups:

@@ -1,6 +1,7 @@
 """A run's folder. Preparing it finds every mistake that can be known before a cluster starts."""
 
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import ClassVar
 
@@ -8,7 +9,7 @@ import torch
 
 from reelcap.datasets.clips import canonical_lang
 from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.tokenizer import Tokenizer
+from reelcap.datasets.tokenizer import END, UNKNOWN, Tokenizer
 from reelcap.errors import ReelcapError
 from reelcap.files import Document
 from reelcap.models.weights import load_weights
@@ -20,6 +21,7 @@ from reelcap.training.recipe import Recipe
 # Changing these does not change what is being trained, so a run may resume with other values.
 HARMLESS_KEYS = ("cluster.", "checkpoint.", "mlflow.", "precision")
 _CLIPS_FOR_STATISTICS = {"features": 1024, "frames": 32}
+_CAPTIONS_FOR_STATISTICS = 5000
 
 
 class RunRecord(Document):
@@ -114,6 +116,15 @@ def prepare_folder(run: Run, shards: ShardFolder) -> None:
     record.save(run.out)
     _tokenizer(run, shards).save(run.out / TOKENIZER)
     run.checkpoints.save(Position(step=0), _initial_model(run, shards, encoder_weights).network, {})
+
+
+def untrained_share(run: Run, shards: ShardFolder) -> float:
+    """The share of the training captions' tokens that the tokenizer does not know, and the loss leaves out."""
+    tokenizer = Tokenizer.load(run.out / TOKENIZER)
+    captions = chain.from_iterable(shards.captions("train", run.card.lang).values())
+    rows = (tokenizer.encode(caption, run.card.max_tokens) for caption in islice(captions, _CAPTIONS_FOR_STATISTICS))
+    tokens = [token for row in rows for token in row if token != END]
+    return tokens.count(UNKNOWN) / max(1, len(tokens))
 
 
 def _language(recipe: Recipe, shards: ShardFolder) -> str:

@@ -12,7 +12,7 @@ from reelcap.errors import ReelcapError
 HEADER_WITHIN_LINES = 50
 
 _COLUMNS = ("media", "caption", "split", "lang", "id")
-_SYNONYMS = {"language": "lang"}
+_SYNONYMS = {"language": "lang", "splits": "split"}
 _FILE_NAME = r"[^\n]*\S\.[A-Za-z]\w{2,3}"
 _LINE_BREAK = re.compile(r" *\n[ \n]*")
 

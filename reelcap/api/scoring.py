@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reelcap.api.paths import as_paths
 from reelcap.datasets.annotations import read_annotations
-from reelcap.datasets.clips import canonical_lang
+from reelcap.datasets.clips import SPLITS, assign_splits, canonical_lang
 from reelcap.errors import ReelcapError
 from reelcap.eval.predictions import match_predictions, read_predictions
 from reelcap.eval.scores import Scores, score_captions
@@ -22,7 +22,8 @@ def score(
 ) -> Scores:
     """Score predictions against annotation files.
 
-    Unless `subset` is set, every clip of each split that has predictions needs one.
+    Unless `subset` is set, every clip of each split that has predictions needs one. Predictions for exactly
+    one of the splits that `build_shards` would deal count as whole.
     """
     lang, paths = canonical_lang(lang), as_paths(references)
     predicted = read_predictions(Path(predictions))
@@ -35,7 +36,9 @@ def score(
         captions = match_predictions(predicted, [clip.id for clip in clips], subset=True)
         splits = {clip.split for clip in clips if clip.id in captions}
         expected = [clip.id for clip in clips if clip.split in splits]
-        match_predictions(list(captions.items()), expected, subset=subset)
+        dealt = {clip.id: clip.split for clip in assign_splits(everything)}
+        if captions.keys() not in [{clip.id for clip in clips if dealt[clip.id] == split} for split in SPLITS]:
+            match_predictions(list(captions.items()), expected, subset=subset)
     except ReelcapError as error:
         raise ReelcapError(f"{predictions}: {error}") from None
     return score_captions(captions, {clip.id: clip.captions[lang] for clip in clips}, lang=lang, meteor=meteor)

@@ -9,18 +9,19 @@ from typing import get_args
 from reelcap.api.paths import as_paths
 from reelcap.datasets.annotations import read_annotations
 from reelcap.datasets.build import check_media_folder, claim_folder, train_tokenizers, write_shards
-from reelcap.datasets.clips import assign_splits, canonical_lang
+from reelcap.datasets.clips import Clip, assign_splits, canonical_lang
 from reelcap.datasets.manifest import Manifest
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.writer import ShardWriter
 from reelcap.errors import ReelcapError
+from reelcap.eval.tokenize import is_mostly_cjk
 from reelcap.files import exclusive, staged_file
 from reelcap.models.encoders import TINY, pretrained_encoder
 from reelcap.models.precision import best_device
 from reelcap.settings import ENCODER_WEIGHTS, Store, VisualSpec
 from reelcap.terminal import ProgressBar, make_console
 
-MAX_FRAMES = 512
+MAX_FRAMES, MAX_VOCABULARY = 512, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,9 @@ def build_shards(
     """
     media, out = Path(media), Path(out)
     store = store or ("frames" if encoder == TINY.name else "features")
-    _check_options(encoder, frames, store, clips_per_shard)
+    _check_options(encoder, frames, store, clips_per_shard, vocab_size)
     clips = assign_splits(read_annotations(as_paths(annotations), lang=canonical_lang(lang)))
+    _check_language(clips)
     check_media_folder(media, clips)
     tokenizers = train_tokenizers(clips, vocab_size)
     network, spec, weights = (None, TINY, None) if encoder == TINY.name else pretrained_encoder(encoder)
@@ -76,15 +78,23 @@ def verify_shards(folder: str | PathLike[str]) -> ShardSummary:
     return _summarise(shards.manifest)
 
 
-def _check_options(encoder: str, frames: int, store: str, clips_per_shard: int) -> None:
+def _check_options(encoder: str, frames: int, store: str, clips_per_shard: int, vocab_size: int | None) -> None:
     if store not in get_args(Store):
         raise ReelcapError(f"--store is features or frames, not {store}")
     if encoder == TINY.name and store == "features":
         raise ReelcapError(f"encoder {encoder} has no pretrained weights and trains with the model: use --store frames")
     if not 1 <= frames <= MAX_FRAMES:
         raise ReelcapError(f"--frames is between 1 and {MAX_FRAMES}, not {frames}")
+    if vocab_size is not None and not 1 <= vocab_size <= MAX_VOCABULARY:
+        raise ReelcapError(f"--vocab-size is between 1 and {MAX_VOCABULARY}, not {vocab_size}")
     if clips_per_shard < 1:
         raise ReelcapError(f"--clips-per-shard is at least 1, not {clips_per_shard}")
+
+
+def _check_language(clips: Sequence[Clip]) -> None:
+    """Split at spaces, Chinese would score a CIDEr of 0 in validation and in the reward."""
+    if is_mostly_cjk(" ".join(caption for clip in clips for caption in clip.captions.get("en", ())[:1])):
+        raise ReelcapError("the captions that count as English look Chinese or Japanese: pass --lang zh or --lang ja")
 
 
 def _summarise(manifest: Manifest) -> ShardSummary:

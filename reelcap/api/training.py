@@ -9,12 +9,16 @@ from pathlib import Path
 from rich.console import Console
 
 from reelcap.datasets.reader import ShardFolder
+from reelcap.errors import ReelcapError
 from reelcap.files import exclusive
 from reelcap.terminal import make_console
 from reelcap.training.display import RunDisplay
 from reelcap.training.recipe_files import load_recipe
-from reelcap.training.run import Run, RunRecord, plan_run, prepare_folder
+from reelcap.training.run import Run, RunRecord, plan_run, prepare_folder, untrained_share
 from reelcap.training.validation import Validator
+
+# Of the training text: above the first share of unknown tokens a run warns, and above the second it is refused.
+UNKNOWN_WARNING, UNKNOWN_LIMIT = 0.15, 0.5
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ def train(
         )
     with exclusive(run.out):
         prepare_folder(run, shards)
+        _check_vocabulary(run, shards, console)
         # MLflow and Ray take seconds to import, which a mistake above should not wait for.
         from reelcap.training.tracking import tracking_uri, ui_command
 
@@ -67,9 +72,20 @@ def train(
         return TrainResult(run.model_folder(), stages, uri, run_id, ui_command(uri))
 
 
+def _check_vocabulary(run: Run, shards: ShardFolder, console: Console) -> None:
+    share = untrained_share(run, shards)
+    problem = f"{share:.0%} of the training text is too rare for the tokenizer: set data.tokenizer=subword"
+    if share > UNKNOWN_LIMIT:
+        raise ReelcapError(problem)
+    if share > UNKNOWN_WARNING:
+        console.print(f"warning: {problem}")
+
+
 def _finish(run: Run, shards: ShardFolder, name: str, console: Console) -> None:
     done = run.position().step
     if done == run.total_steps:
+        if not run.model_folder().exists():
+            raise ReelcapError(f"{run.out} has finished, but its model was moved away; stages/ holds each stage's best")
         console.print(f"{run.out} has already finished its {done} steps")
         return
     from reelcap.cluster.launch import launch

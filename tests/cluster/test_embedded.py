@@ -17,7 +17,7 @@ from reelcap.training.events import Stepped
 from support import SHORT, as_arguments, command, history, logged_run, run_command, train_here
 
 # Five clips cannot be divided evenly between two workers.
-EXACT = SHORT | {"model.dropout": 0, "xe.steps": 20, "xe.validate_every": 10}
+EXACT = SHORT | {"model.dropout": 0, "xe.steps": 20, "xe.validate_every": 10, "checkpoint.keep": 4}
 
 
 def training(data, out, overrides):
@@ -38,6 +38,11 @@ def test_two_workers_equal_one(two_workers, frame_shards, process_group, tmp_pat
     shared = [value for _, value in history(two_workers[0], "loss/total")[:20]]
     assert len(alone) == 20 and alone[-1] < 0.8 * alone[0]
     assert shared == pytest.approx(alone, abs=1e-4)
+    # Adam's steps hide a wrong scale of the gradients; its moments do not.
+    moments = (
+        load_file(out / "checkpoints/step-000000020/optimizer.safetensors") for out in (two_workers[0], tmp_path)
+    )
+    torch.testing.assert_close(*moments, atol=1e-3, rtol=0.01)
 
 
 def test_mlflow_holds_the_run(two_workers, frame_shards, tmp_path):

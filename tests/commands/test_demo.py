@@ -41,6 +41,7 @@ def test_the_trace_would_show_a_connection_that_fails(tmp_path):
 def test_it_talks_to_loopback_alone(demo):
     seen = addresses(demo[0] / "strace.log")
     assert seen and [address for address in seen if not address.is_loopback] == []
+    assert "htons(53)" not in (demo[0] / "strace.log").read_text()  # a name server may be on loopback too
 
 
 def test_it_shows_captions_and_scores(demo):

@@ -127,3 +127,25 @@ def test_a_newer_or_damaged_manifest_is_refused(frame_shards, tmp_path, change, 
     (tmp_path / "manifest.json").write_text(json.dumps(manifest | change))
     with pytest.raises(ReelcapError, match=message):
         ShardFolder(tmp_path)
+
+
+def test_building_again_keeps_clips_whose_files_have_gone(clips, tmp_path):
+    media = shutil.copytree(clips, tmp_path / "media")
+    before = build(media, tmp_path / "out")
+    for file in sorted(media.glob("*.mp4"))[1:]:
+        file.unlink()
+    assert build(media, tmp_path / "out") == before
+
+
+def test_chinese_that_is_filed_as_english_is_refused(clips, tmp_path):
+    (tmp_path / "a.csv").write_text("media,caption\nsynthetic-train-0000.mp4,一只狗在跑", encoding="utf-8")
+    with pytest.raises(ReelcapError, match="--lang zh"):
+        build(clips, tmp_path / "out", tmp_path / "a.csv")
+    assert build(clips, tmp_path / "out", tmp_path / "a.csv", lang="zh").languages == ["zh"]
+
+
+def test_rows_that_name_one_file_share_a_split(clips, tmp_path):
+    rows = [f"{row},synthetic-train-{row % 20:04d}.mp4,a shape" for row in range(100)]
+    (tmp_path / "a.csv").write_text("\n".join(["id,media,caption", *rows]))
+    assert build(clips, tmp_path / "out", tmp_path / "a.csv").clips == {"train": 80, "val": 10, "test": 10}
+    assert len({int(sample.id) % 20 for sample in read_all(tmp_path / "out", "test")}) == 2

@@ -52,3 +52,10 @@ def test_consensus_leaves_the_sentence_itself_out():
     consensus = CiderReward(other | {"x": captions}).consensus("x", captions)
     np.testing.assert_allclose(consensus, (summed(captions) - own) / 4, atol=1e-5)
     assert consensus[3] == pytest.approx(0, abs=1e-6) and consensus.argmax() == 1
+
+
+def test_clips_without_captions_change_no_reward():
+    reward = CiderReward(REFERENCES | {"none": [], "neither": []})
+    (alone,) = CiderReward(REFERENCES)(["x"], ["the boy plays"], [True])
+    assert list(reward(["none", "x"], ["the boy plays"] * 2, [True] * 2)) == [0, alone]
+    assert list(reward(["none"], ["a cat"], [True])) == [0]

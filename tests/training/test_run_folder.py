@@ -1,5 +1,6 @@
 import pytest
 
+import reelcap
 from reelcap import ReelcapError
 from reelcap.files import exclusive
 from support import prepare, train_here
@@ -46,3 +47,11 @@ def test_two_commands_cannot_write_one_folder(tmp_path):
 def test_a_recipe_that_does_not_fit_the_data_is_refused(feature_shards, tmp_path, overrides, message):
     with pytest.raises(ReelcapError, match=message):
         prepare(feature_shards, tmp_path, overrides)
+
+
+def test_a_vocabulary_that_misses_most_words_is_refused(clips, tmp_path):
+    rows = [f"synthetic-train-{number:04d}.mp4,the w{number} x{number} y{number},train" for number in range(8)]
+    (tmp_path / "a.csv").write_text("\n".join(["media,caption,split", *rows]))
+    reelcap.build_shards(tmp_path / "a.csv", media=clips, out=tmp_path / "shards", encoder="tiny", frames=1)
+    with pytest.raises(ReelcapError, match=r"% of the training text .* data.tokenizer=subword"):
+        reelcap.train("dcrl-small", data=tmp_path / "shards", out=tmp_path / "run")
