@@ -29,6 +29,7 @@ class Trainer:
         self.rank, self.world = distributed.get_rank(), distributed.get_world_size()
         self.shards = ShardFolder(run.data)
         self.validator = Validator(self.shards, run.card.lang)
+        self._since_checkpoint: list[Event] = []
 
     def train(self) -> None:
         """Continue from the last checkpoint to the end of the recipe."""
@@ -61,12 +62,18 @@ class Trainer:
                 metrics["throughput/clips_per_second"] = config.batch_clips / seconds
                 position.step += 1
                 if self.rank == 0:
-                    self.report(Stepped(stage, position.step, metrics))
+                    self._announce(Stepped(stage, position.step, metrics))
                 validate = (done + 1) % config.validate_every == 0 or position.step == steps.stop
                 if validate:
                     self._validate(model, stage, position)
                 if self.rank == 0 and (validate or position.step % self.recipe.checkpoint.every == 0):
+                    self.run.journal.append(self._since_checkpoint)
+                    self._since_checkpoint = []
                     self.run.checkpoints.save(position, model.network, engine.optimizer_state())
+
+    def _announce(self, event: Event) -> None:
+        self._since_checkpoint.append(event)
+        self.report(event)
 
     def _restore(self, stage: str, steps: range, position: Position) -> tuple[Model, Engine]:
         """A stage after the first begins from the best weights of the one before, with a new optimiser."""
@@ -101,4 +108,4 @@ class Trainer:
         if is_best:
             model.save(self.run.model_folder(), validated, self.run.data)
         if scores:
-            self.report(Checked(validated, is_best, examples))
+            self._announce(Checked(validated, is_best, examples))

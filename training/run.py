@@ -14,12 +14,14 @@ from reelcap.errors import ReelcapError
 from reelcap.files import Document
 from reelcap.models.weights import load_weights
 from reelcap.training.checkpoints import Checkpoints, Position
+from reelcap.training.journal import Journal
 from reelcap.training.model_folder import TOKENIZER, Model, ModelCard
 from reelcap.training.prediction import stored_visuals
 from reelcap.training.recipe import Recipe
 
 # Changing these does not change what is being trained, so a run may resume with other values.
 HARMLESS_KEYS = ("cluster.", "checkpoint.", "mlflow.", "precision")
+JOURNAL = "journal.jsonl"
 _CLIPS_FOR_STATISTICS = {"features": 1024, "frames": 32}
 _CAPTIONS_FOR_STATISTICS = 5000
 
@@ -45,6 +47,10 @@ class Run:
     @property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.out / "checkpoints", self.recipe.checkpoint.keep)
+
+    @property
+    def journal(self) -> Journal:
+        return Journal(self.out / JOURNAL)
 
     @property
     def total_steps(self) -> int:
@@ -109,10 +115,11 @@ def prepare_folder(run: Run, shards: ShardFolder) -> None:
             record.model_copy(update={"mlflow_run": before.mlflow_run}).save(run.out)
             return
     else:
-        for name in ("model", "stages", "checkpoints", TOKENIZER):
+        for name in ("model", "stages", "checkpoints", TOKENIZER, JOURNAL):
             if (run.out / name).exists():
                 raise ReelcapError(f"{run.out} already holds {name}, which is not from a run: choose another --out")
     run.checkpoints.clear()
+    run.journal.path.unlink(missing_ok=True)
     record.save(run.out)
     _tokenizer(run, shards).save(run.out / TOKENIZER)
     run.checkpoints.save(Position(step=0), _initial_model(run, shards, encoder_weights).network, {})

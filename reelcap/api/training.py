@@ -96,6 +96,7 @@ def _finish(run: Run, shards: ShardFolder, name: str, console: Console) -> None:
     tracker = Tracker(run, shards.manifest, f"{name} {run.out.name}")
     status = "FAILED"
     try:
+        tracker.log(run.journal.until(done))
         with closing(RunDisplay(console, run)) as display, closing(launch(run)) as arrivals:
             for events in arrivals:
                 display.show(events)

@@ -232,12 +232,12 @@ def test_split_and_language_names():
 
 @pytest.mark.parametrize(("total", "train", "held_out"), [(0, 0, 0), (2, 2, 0), (3, 1, 1), (10, 8, 1), (500, 400, 50)])
 def test_seeded_splits_have_the_right_sizes(total, train, held_out):
-    clips = assign_splits([Clip(str(n), "m") for n in range(total)])
+    clips = assign_splits([Clip(str(n), f"{n}.mp4") for n in range(total)])
     assert Counter(clip.split for clip in clips) == Counter(train=train, val=held_out, test=held_out)
 
 
-def test_seeded_splits_depend_on_seed_and_id_alone():
-    clips = [Clip(str(n), "m") for n in range(100)]
+def test_seeded_splits_depend_on_seed_and_media_alone():
+    clips = [Clip(str(n), f"{n}.mp4") for n in range(100)]
     assigned = assign_splits(clips)
     assert assign_splits(clips[::-1]) == assigned[::-1]
     assert assign_splits([*CLIPS, *clips]) == [*CLIPS, *assigned]

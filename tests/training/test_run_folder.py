@@ -3,7 +3,7 @@ import pytest
 import reelcap
 from reelcap import ReelcapError
 from reelcap.files import exclusive
-from support import prepare, train_here
+from support import SHORT, prepare, train_here
 
 
 def test_a_trained_run_refuses_changes_that_matter_and_names_them(
@@ -50,8 +50,8 @@ def test_a_recipe_that_does_not_fit_the_data_is_refused(feature_shards, tmp_path
 
 
 def test_a_vocabulary_that_misses_most_words_is_refused(clips, tmp_path):
-    rows = [f"synthetic-train-{number:04d}.mp4,the w{number} x{number} y{number},train" for number in range(8)]
+    rows = [f"synthetic-train-{number:04d}.mp4,w{number} the x{number},train" for number in range(8)]
     (tmp_path / "a.csv").write_text("\n".join(["media,caption,split", *rows]))
     reelcap.build_shards(tmp_path / "a.csv", media=clips, out=tmp_path / "shards", encoder="tiny", frames=1)
     with pytest.raises(ReelcapError, match=r"% of the training text .* data.tokenizer=subword"):
-        reelcap.train("dcrl-small", data=tmp_path / "shards", out=tmp_path / "run")
+        reelcap.train("dcrl-small", data=tmp_path / "shards", out=tmp_path / "run", overrides=SHORT)
