@@ -1,4 +1,5 @@
 # DC-RL for two CPU cores and about a thousand clips of features.
+# Each stage is validated once: a hundred validation clips are too noisy to choose between nearby steps.
 version: 1
 data: {tokenizer: word, max_tokens: 20}
 model: {name: dcrl, width: 160, encoder_width: 64, attention_width: 64, tie_embeddings: true, dropout: 0.55}
@@ -12,7 +13,7 @@ xe:
   decay: cosine
   weight_decay: 0.1
   beta2: 0.98
-  validate_every: 400
+  validate_every: 1600
 scst:
   steps: 750
   batch_clips: 32
@@ -20,6 +21,6 @@ scst:
   lr: 1.0e-4
   beta2: 0.98
   dropout: false
-  validate_every: 150
-decode: {beam: 5, length_penalty: 0.7}
+  validate_every: 750
+decode: {beam: 5, length_penalty: 1}
 cluster: {workers: 2}
