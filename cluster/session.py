@@ -58,6 +58,8 @@ def _embedded_cluster(cpus: int) -> Iterator[None]:
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        # In Ray's usual folder, Ray Train would find the address of the last `ray start`, and connect to it.
+        "RAY_TMPDIR": str(Path(os.environ.get("RAY_TMPDIR", tempfile.gettempdir())) / f"reelcap-{os.getuid()}"),
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
         ray_constants.RAY_WORKER_NICENESS: "0",  # at Ray's 15, any other busy program all but stops training
         "PYTHONUSERBASE": site.getuserbase(),

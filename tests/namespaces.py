@@ -1,7 +1,9 @@
 """Running a script where it has no route out, and where every process ends with it."""
 
+import os
 import shutil
 import subprocess
+import tempfile
 
 import pytest
 
@@ -16,12 +18,14 @@ ip link set nowhere up
 """
 
 
-def run_isolated(script, *arguments, **options):
+def run_isolated(script, *arguments, env=os.environ):
     """Run a shell script, whose arguments are $1 and so on. Skips the test where namespaces cannot be made."""
     tools = all(map(shutil.which, ("unshare", "ip", "strace")))
     if not tools or subprocess.run([*_UNSHARE, "sh", "-ec", _NETWORK], capture_output=True).returncode:
         pytest.skip("this needs Linux network namespaces, iproute2 and strace")
     line = [*_UNSHARE, "sh", "-ec", _NETWORK + script, "sh", *map(str, arguments)]
-    result = subprocess.run(line, capture_output=True, text=True, **options)
+    # `ray start` leaves its address in this folder. The path is short, as Ray keeps sockets there.
+    with tempfile.TemporaryDirectory() as ray_folder:
+        result = subprocess.run(line, capture_output=True, text=True, env=env | {"RAY_TMPDIR": ray_folder})
     assert result.returncode == 0, result.stdout + result.stderr
     return result

@@ -14,6 +14,7 @@ from support import command
 
 pytestmark = pytest.mark.timeout(900)
 TRACE = 'log=$1; shift; strace -f --seccomp-bpf -qq -e trace=connect,sendto,sendmsg,sendmmsg,bind -s 0 -o "$log" "$@"'
+STALE_CLUSTER = f'mkdir "$RAY_TMPDIR/ray"; printf {OWN_ADDRESS}:6379 > "$RAY_TMPDIR/ray/ray_current_cluster"; '
 OPPOSITE = {"left": "right", "right": "left", "up": "down", "down": "up"}
 
 
@@ -28,7 +29,8 @@ def demo(tmp_path_factory):
     # A user's environment: MLflow is silent under pytest and in CI, and importing reelcap here has set its switches.
     environment = {name: os.environ[name] for name in ("PATH", "LANG") if name in os.environ} | {"HOME": str(folder)}
     assert not environment.keys() & NO_TELEMETRY.keys()
-    result = run_isolated(TRACE, folder / "strace.log", *command("demo", "--out", folder / "out"), env=environment)
+    arguments = folder / "strace.log", *command("demo", "--out", folder / "out")
+    result = run_isolated(STALE_CLUSTER + TRACE, *arguments, env=environment)
     return folder, result.stdout
 
 
