@@ -4,12 +4,14 @@ import hashlib
 import io
 import json
 import zlib
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
 import fsspec
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
+from reelcap.datasets.clips import Clip
 from reelcap.datasets.manifest import Manifest, Shard, ShardIndex, captions_file, index_file, tar_file, tokenizer_file
 from reelcap.datasets.samples import Sample, decode_sample
 from reelcap.datasets.tokenizer import Tokenizer
@@ -44,14 +46,16 @@ class ShardFolder:
         members = next(group_by_keys(tar_file_expander([{"url": shard.name, "stream": io.BytesIO(data)}])))
         return decode_sample(members)
 
-    def captions(self, split: str, lang: str) -> dict[str, list[str]]:
-        """Each clip's captions in one language, in stored order. A clip that has none gives an empty list."""
-        captions = {}
+    def clips(self, split: str) -> Iterator[Clip]:
+        """The text of every sample of a split, in stored order."""
         for shard in self.shards(split):
             for line in self._checked_bytes(captions_file(shard.name), shard.captions_sha256).splitlines():
                 record = json.loads(line)
-                captions[record["id"]] = record["captions"].get(lang, [])
-        return captions
+                yield Clip(record["id"], record["media"], split, record["captions"], record["pairs"])
+
+    def captions(self, split: str, lang: str) -> dict[str, list[str]]:
+        """Each clip's captions in one language, in stored order. A clip that has none gives an empty list."""
+        return {clip.id: clip.captions.get(lang, []) for clip in self.clips(split)}
 
     def tokenizer(self, lang: str) -> Tokenizer:
         return Tokenizer(self._checked_bytes(tokenizer_file(lang), self.manifest.tokenizers[lang]))

@@ -24,6 +24,7 @@ Extractor = Callable[[np.ndarray], Streams]
 class Sample:
     id: str
     captions: dict[str, list[str]]
+    pairs: list[dict[str, str]]
     streams: Streams  # features [F, width] by name, or FRAMES [F, size, size, 3]
 
 
@@ -54,7 +55,7 @@ def decode_streams(members: Mapping[str, bytes]) -> Streams:
 
 def decode_sample(members: Mapping[str, bytes]) -> Sample:
     record = json.loads(members["json"])
-    return Sample(record["id"], record["captions"], decode_streams(members))
+    return Sample(record["id"], record["captions"], record["pairs"], decode_streams(members))
 
 
 def _jpeg(frame: np.ndarray) -> bytes:

@@ -40,6 +40,7 @@ class ShardWriter:
                     stored = visual_members([frames for _, frames in batch], self.extract)
                     for (clip, _), members in zip(batch, stored, strict=True):
                         record = {"id": clip.id, "media": clip.media, "captions": clip.captions, "pairs": clip.pairs}
+                        record["media_bytes"] = locate_media(self.media, clip.media).stat().st_size  # type: ignore
                         records.append(json.dumps(record, ensure_ascii=False).encode())
                         # WebDataset ends a key at its first dot, so ids cannot be keys.
                         writer.write({"__key__": f"{name}-{len(records):06d}", "json": records[-1], **members})

@@ -45,17 +45,20 @@ class TinyBackbone(nn.Module):
 class TimmBackbone(nn.Module):
     """A timm model's pooled features and, if it has a classifier, its class probabilities."""
 
-    def __init__(self, name: str, pretrained: bool) -> None:
+    def __init__(self, name: str, pretrained: bool, grid: int = 0) -> None:
         import timm  # slow, and not needed to train on features
 
         super().__init__()
         self.model: Any = timm.create_model(name, pretrained=pretrained)
+        self.grid = grid
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         cells = self.model.forward_features(pixels)
         streams = {"appearance": self.model.forward_head(cells, pre_logits=True)}
         if self.model.num_classes:
             streams["classes"] = self.model.forward_head(cells).float().softmax(1)
+        if self.grid:
+            streams["regions"] = F.adaptive_avg_pool2d(cells, self.grid).flatten(2).mT
         return streams
 
 
@@ -67,7 +70,9 @@ class FrameEncoder(nn.Module):
 
     def __init__(self, spec: EncoderSpec, backbone: nn.Module | None = None) -> None:
         super().__init__()
-        self.backbone = backbone or (TinyBackbone() if spec.name == TINY.name else TimmBackbone(spec.name, False))
+        self.backbone = backbone or (
+            TinyBackbone() if spec.name == TINY.name else TimmBackbone(spec.name, False, spec.grid)
+        )
         self.register_buffer("mean", 255 * torch.tensor(spec.mean), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(spec.std), persistent=False)
 
@@ -94,7 +99,7 @@ class FrameEncoder(nn.Module):
         return {name: features.float().cpu().numpy() for name, features in streams.items()}
 
 
-def pretrained_encoder(name: str) -> tuple[FrameEncoder, EncoderSpec, bytes]:
+def pretrained_encoder(name: str, grid: int = 0) -> tuple[FrameEncoder, EncoderSpec, bytes]:
     """A timm model with its published weights and preprocessing, and those weights as a safetensors file."""
     import timm.data
 
@@ -103,7 +108,7 @@ def pretrained_encoder(name: str) -> tuple[FrameEncoder, EncoderSpec, bytes]:
         hint = f"did you mean {' or '.join(nearest)}?" if nearest else f"use {TINY.name} or a timm model's name"
         raise ReelcapError(f"there is no encoder named {name}; {hint}")
     try:
-        backbone = TimmBackbone(name, pretrained=True).eval()
+        backbone = TimmBackbone(name, pretrained=True, grid=grid).eval()
     except Exception as error:  # the hub's client raises many kinds
         cause = str(error).strip().partition("\n")[0]
         raise ReelcapError(f"cannot get the weights of encoder {name}: {cause}") from None
@@ -119,7 +124,8 @@ def pretrained_encoder(name: str) -> tuple[FrameEncoder, EncoderSpec, bytes]:
         crop_fraction=min(1.0, preprocessing["crop_pct"]),
         mean=preprocessing["mean"],
         std=preprocessing["std"],
-        streams={stream: features.shape[1] for stream, features in probe.items()},
+        streams={stream: features.shape[-1] for stream, features in probe.items()},
+        grid=grid,
         weights_sha256=hashlib.sha256(weights).hexdigest(),
     )
     return FrameEncoder(spec, backbone), spec, weights

@@ -24,6 +24,7 @@ class EncoderSpec(Settings):
     std: tuple[float, ...]
     streams: dict[str, int]  # name and width of each output
     weights_sha256: str | None = None  # None for an encoder without pretrained weights
+    grid: int = 0  # if not 0, the stream `regions` holds grid × grid regions of each frame
 
 
 class VisualSpec(Settings):
@@ -32,6 +33,15 @@ class VisualSpec(Settings):
     encoder: EncoderSpec
     frames: int
     store: Store
+
+    @property
+    def streams(self) -> dict[str, int]:
+        """The name and width of every stream that a model can read."""
+        return self.encoder.streams
+
+    def weight_files(self) -> dict[str, str]:
+        """The name and hash of each file of pretrained weights."""
+        return {ENCODER_WEIGHTS: digest} if (digest := self.encoder.weights_sha256) else {}
 
     def describe(self) -> str:
         return f"--encoder {self.encoder.name} --frames {self.frames} --store {self.store}"

@@ -40,6 +40,7 @@ def build_shards(
     encoder: str = "resnet50",
     frames: int = 8,
     store: Store | None = None,
+    grid: int = 0,
     lang: str = "en",
     vocab_size: int | None = None,
     clips_per_shard: int = 128,
@@ -57,7 +58,7 @@ def build_shards(
     _check_language(clips)
     check_media_folder(media, clips)
     tokenizers = train_tokenizers(clips, vocab_size)
-    network, spec, weights = (None, TINY, None) if encoder == TINY.name else pretrained_encoder(encoder)
+    network, spec, weights = (None, TINY, None) if encoder == TINY.name else pretrained_encoder(encoder, grid)
     visual = VisualSpec(encoder=spec, frames=frames, store=store)
     device = best_device()
     extract = network.for_extraction(device).extract if network and store == "features" else None
