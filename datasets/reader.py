@@ -39,12 +39,11 @@ class ShardFolder:
         return [(shard, sample) for shard in self.shards(split) for sample in range(shard.count)]
 
     def read(self, shard: Shard, sample: int) -> Sample:
-        index = self._index(shard.name, shard.index_sha256)
-        data = self._bytes(tar_file(shard.name), index.offsets[sample], index.offsets[sample + 1])
-        if zlib.crc32(data) != index.checksums[sample]:
-            raise self._damaged(tar_file(shard.name))
-        members = next(group_by_keys(tar_file_expander([{"url": shard.name, "stream": io.BytesIO(data)}])))
-        return decode_sample(members)
+        return decode_sample(self._stored(shard, sample))
+
+    def members(self, shard: Shard, sample: int) -> dict[str, bytes]:
+        """A sample's visual members, undecoded."""
+        return {name: data for name, data in self._stored(shard, sample).items() if name.endswith((".npy", ".jpg"))}
 
     def clips(self, split: str) -> Iterator[Clip]:
         """The text of every sample of a split, in stored order."""
@@ -61,12 +60,10 @@ class ShardFolder:
         return Tokenizer(self._checked_bytes(tokenizer_file(lang), self.manifest.tokenizers[lang]))
 
     def encoder_weights(self) -> Path | None:
-        """The file of the pretrained encoder that the folder was built for."""
-        if (digest := self.manifest.visual.encoder.weights_sha256) is None:
-            return None
-        if not self._intact(ENCODER_WEIGHTS, digest):
-            raise self._damaged(ENCODER_WEIGHTS)
-        return self.path / ENCODER_WEIGHTS
+        """The file of the pretrained frame encoder, once every file of weights is seen to be intact."""
+        files = self.manifest.visual.weight_files()
+        self._check(files)
+        return self.path / ENCODER_WEIGHTS if files else None
 
     def check_sizes(self, split: str) -> None:
         """A quick check for missing or cut tars."""
@@ -78,13 +75,22 @@ class ShardFolder:
     def verify(self) -> None:
         """Hash every file against the manifest."""
         expected = {tokenizer_file(lang): digest for lang, digest in self.manifest.tokenizers.items()}
-        if weights := self.manifest.visual.encoder.weights_sha256:
-            expected[ENCODER_WEIGHTS] = weights
+        expected |= self.manifest.visual.weight_files()
         for shards in self.manifest.splits.values():
             for shard in shards:
                 expected |= shard.files()
+        self._check(expected)
+
+    def _check(self, expected: dict[str, str]) -> None:
         if damaged := [name for name, digest in expected.items() if not self._intact(name, digest)]:
             raise self._damaged(", ".join(damaged))
+
+    def _stored(self, shard: Shard, sample: int) -> dict[str, bytes]:
+        index = self._index(shard.name, shard.index_sha256)
+        data = self._bytes(tar_file(shard.name), index.offsets[sample], index.offsets[sample + 1])
+        if zlib.crc32(data) != index.checksums[sample]:
+            raise self._damaged(tar_file(shard.name))
+        return next(group_by_keys(tar_file_expander([{"url": shard.name, "stream": io.BytesIO(data)}])))
 
     def _intact(self, name: str, digest: str) -> bool:
         return (self.path / name).is_file() and sha256_of(self.path / name) == digest

@@ -3,7 +3,7 @@
 import json
 import os
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -21,6 +21,35 @@ from reelcap.settings import VisualSpec
 DECODE_THREADS = min(8, os.cpu_count() or 1)
 
 
+def write_shard(out: Path, name: str, samples: Iterable[tuple[Clip, dict[str, bytes]]]) -> Shard:
+    """Write clips, each with its visual members, as one shard in the folder `out`."""
+    records: list[bytes] = []
+    offsets = [0]
+    tar, index, captions = (out / file(name) for file in (tar_file, index_file, captions_file))
+    with staged_file(tar) as scratch, scratch.open("w+b") as file:
+        with TarWriter(file, encoder=False, mtime=0) as writer:
+            for clip, members in samples:
+                record = {"id": clip.id, "media": clip.media, "captions": clip.captions, "pairs": clip.pairs}
+                records.append(json.dumps(record, ensure_ascii=False).encode())
+                # WebDataset ends a key at its first dot, so ids cannot be keys.
+                writer.write({"__key__": f"{name}-{len(records):06d}", "json": records[-1], **members})
+                offsets.append(writer.tarstream.offset)
+        file.seek(0)
+        checksums = [zlib.crc32(file.read(end - start)) for start, end in pairwise(offsets)]
+    for sidecar in (index, captions):
+        sidecar.parent.mkdir(exist_ok=True)
+    index.write_text(ShardIndex(offsets=offsets, checksums=checksums).model_dump_json())
+    captions.write_bytes(b"".join(record + b"\n" for record in records))
+    return Shard(
+        name=name,
+        count=len(records),
+        size=tar.stat().st_size,
+        sha256=sha256_of(tar),
+        index_sha256=sha256_of(index),
+        captions_sha256=sha256_of(captions),
+    )
+
+
 class ShardWriter:
     def __init__(
         self, media: Path, out: Path, visual: VisualSpec, extract: Extractor | None, batch_frames: int = 16
@@ -31,36 +60,15 @@ class ShardWriter:
     def write(self, name: str, clips: Sequence[Clip], advance: Callable[[int], None]) -> tuple[Shard, list[Skipped]]:
         """Write the clips that can be read. The same input gives the same bytes."""
         skipped: list[Skipped] = []
-        records: list[bytes] = []
-        offsets = [0]
-        tar, index, captions = (self.out / file(name) for file in (tar_file, index_file, captions_file))
-        with staged_file(tar) as scratch, scratch.open("w+b") as file:
-            with TarWriter(file, encoder=False, mtime=0) as writer:
-                for batch in self._batches(clips, skipped, advance):
-                    stored = visual_members([frames for _, frames in batch], self.extract)
-                    for (clip, _), members in zip(batch, stored, strict=True):
-                        record = {"id": clip.id, "media": clip.media, "captions": clip.captions, "pairs": clip.pairs}
-                        record["media_bytes"] = locate_media(self.media, clip.media).stat().st_size  # type: ignore
-                        records.append(json.dumps(record, ensure_ascii=False).encode())
-                        # WebDataset ends a key at its first dot, so ids cannot be keys.
-                        writer.write({"__key__": f"{name}-{len(records):06d}", "json": records[-1], **members})
-                        offsets.append(writer.tarstream.offset)
-                    advance(len(batch))
-            file.seek(0)
-            checksums = [zlib.crc32(file.read(end - start)) for start, end in pairwise(offsets)]
-        for sidecar in (index, captions):
-            sidecar.parent.mkdir(exist_ok=True)
-        index.write_text(ShardIndex(offsets=offsets, checksums=checksums).model_dump_json())
-        captions.write_bytes(b"".join(record + b"\n" for record in records))
-        shard = Shard(
-            name=name,
-            count=len(records),
-            size=tar.stat().st_size,
-            sha256=sha256_of(tar),
-            index_sha256=sha256_of(index),
-            captions_sha256=sha256_of(captions),
-        )
-        return shard, skipped
+        return write_shard(self.out, name, self._samples(clips, skipped, advance)), skipped
+
+    def _samples(
+        self, clips: Sequence[Clip], skipped: list[Skipped], advance: Callable[[int], None]
+    ) -> Iterator[tuple[Clip, dict[str, bytes]]]:
+        for batch in self._batches(clips, skipped, advance):
+            stored = visual_members([frames for _, frames in batch], self.extract)
+            yield from zip((clip for clip, _ in batch), stored, strict=True)
+            advance(len(batch))
 
     def _batches(
         self, clips: Sequence[Clip], skipped: list[Skipped], advance: Callable[[int], None]
