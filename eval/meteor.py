@@ -1,21 +1,18 @@
 """METEOR 1.5, through the Java program that pycocoevalcap ships."""
 
-import os
 import shutil
-import signal
-import subprocess
-import tempfile
-import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
 from importlib import metadata
 from pathlib import Path
 
+from reelcap.eval.jvm import Jvm, JvmFailure
 from reelcap.eval.tokenize import primary_language
 
 METEOR_VERSION = "1.5"
 
-_JAVA_OPTIONS = ("-Xmx2G", "-XX:-UsePerfData", "-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US")
+_JAVA_OPTIONS = ("-Xmx2G", "-XX:+UseSerialGC", "-XX:-UsePerfData")
+_JAVA_LOCALE = ("-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US")
 _METEOR_OPTIONS = ("-", "-", "-stdio", "-l", "en", "-norm")
 _SEPARATOR = "|||"
 
@@ -31,27 +28,30 @@ def corpus_meteor(
 
     `timeout` is the most seconds to wait for any one answer. The first includes loading the paraphrase table.
     """
+    try:
+        with closing(Jvm(meteor_command(lang), timeout, timeout)) as jvm:
+            return ask_scores(jvm, sentences, references)[-1]
+    except JvmFailure as failure:
+        raise MeteorUnavailable(str(failure)) from failure
+
+
+def meteor_command(lang: str) -> list[str]:
     if primary_language(lang) != "en":
         raise MeteorUnavailable(f"it is set up for English only, and the language is {lang}")
     java = shutil.which("java")
     if java is None:
         raise MeteorUnavailable("it needs Java, and there is no `java` on the PATH")
-
-    command = [java, *_JAVA_OPTIONS, "-jar", str(_find_jar()), *_METEOR_OPTIONS]
-    with tempfile.TemporaryDirectory(prefix="reelcap-meteor-") as folder:
-        server = _Server(command, Path(folder), timeout)
-        try:
-            statistics = [
-                server.ask("SCORE", [*clip_references, sentence])[0]
-                for sentence, clip_references in zip(sentences, references, strict=True)
-            ]
-            # It answers with each sentence's score and then the corpus's.
-            return float(server.ask("EVAL", statistics, lines=len(statistics) + 1)[-1])
-        finally:
-            server.close()
+    return [java, *_JAVA_OPTIONS, *_JAVA_LOCALE, "-jar", str(find_jar()), *_METEOR_OPTIONS]
 
 
-def _find_jar() -> Path:
+def ask_scores(jvm: Jvm, sentences: Sequence[str], references: Sequence[Sequence[str]]) -> list[float]:
+    """Each sentence's score, and then the corpus's."""
+    requests = [_request("SCORE", [*texts, sentence]) for sentence, texts in zip(sentences, references, strict=True)]
+    statistics = jvm.ask(requests, len(requests))
+    return [float(answer) for answer in jvm.ask([_request("EVAL", statistics)], len(statistics) + 1)]
+
+
+def find_jar() -> Path:
     with suppress(metadata.PackageNotFoundError):
         package = metadata.distribution("pycocoevalcap")
         jar = Path(str(package.locate_file(f"pycocoevalcap/meteor/meteor-{METEOR_VERSION}.jar")))
@@ -60,61 +60,6 @@ def _find_jar() -> Path:
     raise MeteorUnavailable(f"pycocoevalcap's meteor-{METEOR_VERSION}.jar is not installed")
 
 
-class _Server:
-    """A JVM that answers each request line with lines of numbers. Whatever it writes goes in `folder`."""
-
-    def __init__(self, command: list[str], folder: Path, timeout: float) -> None:
-        self._timeout = timeout
-        self._timed_out = False
-        self._log = folder / "stderr.txt"
-        try:
-            with self._log.open("wb") as log:
-                # In its own process group it can be ended whole, even when `java` is a wrapper script.
-                self._process = subprocess.Popen(
-                    command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, process_group=0
-                )
-        except OSError as error:
-            raise MeteorUnavailable(f"Java did not start: {error}") from error
-
-    def ask(self, verb: str, fields: Sequence[str], lines: int = 1) -> list[str]:
-        assert self._process.stdin and self._process.stdout
-        # A separator or a line break inside a caption would be read as part of the protocol.
-        safe_fields = (" ".join(field.replace(_SEPARATOR, " ").split()) for field in fields)
-        request = f" {_SEPARATOR} ".join([verb, *safe_fields]) + "\n"
-        # Killing the JVM closes its pipes, which ends a blocked write or read.
-        watchdog = threading.Timer(self._timeout, self._expire)
-        watchdog.start()
-        try:
-            with suppress(BrokenPipeError):  # The read below reports it.
-                self._process.stdin.write(request.encode(errors="replace"))
-                self._process.stdin.flush()
-            return [self._check(self._process.stdout.readline()) for _ in range(lines)]
-        finally:
-            watchdog.cancel()
-
-    def close(self) -> None:
-        self._kill()
-        # Leaving the block closes the pipes and reaps the process.
-        with suppress(BrokenPipeError), self._process:
-            pass
-
-    def _check(self, line: bytes) -> str:
-        answer = line.decode(errors="replace").strip()
-        with suppress(ValueError):
-            if line.endswith(b"\n") and [float(field) for field in answer.split()]:
-                return answer
-        if self._timed_out:
-            raise MeteorUnavailable(f"Java gave no answer for {self._timeout:g} seconds")
-        # The JVM prints some of its start-up errors on standard output.
-        log = self._log.read_text(errors="replace").splitlines()
-        complaints = [answer, *(entry for entry in log if not entry.startswith("Picked up "))]
-        cause = next(filter(str.strip, complaints), "it stopped without a message")
-        raise MeteorUnavailable(f"Java failed: {' '.join(cause.split())[:200]}")
-
-    def _expire(self) -> None:
-        self._timed_out = True
-        self._kill()
-
-    def _kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):  # It has ended already.
-            os.killpg(self._process.pid, signal.SIGKILL)
+def _request(verb: str, fields: Iterable[str]) -> str:
+    # A separator or a line break inside a caption would be read as part of the protocol.
+    return f" {_SEPARATOR} ".join([verb, *(" ".join(field.replace(_SEPARATOR, " ").split()) for field in fields)])

@@ -1,11 +1,20 @@
 """Rewards for self-critical training."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Protocol
 
 import numpy as np
 
+from reelcap.errors import ReelcapError
 from reelcap.eval.cider import CiderD
-from reelcap.eval.tokenize import tokenize
+from reelcap.eval.fluency import dangling_words
+from reelcap.eval.meteor import MeteorUnavailable, meteor_command
+from reelcap.eval.meteor_reward import SentenceMeteor
+from reelcap.eval.overlap import SentenceBleu4, SentenceRougeL
+from reelcap.eval.tokenize import primary_language, tokenize
+
+METRICS = ("bleu4", "meteor", "rouge_l", "cider")
 
 # Tokens are lower case, so no caption can produce this one.
 END_MARKER = "END"
@@ -42,5 +51,79 @@ class CiderReward:
         return np.maximum(summed - own, 0) / max(1, len(tokenised) - 1)
 
     def _tokens(self, sentence: str, ended: bool) -> str:
-        tokens = tokenize(sentence, self._lang)
-        return f"{tokens} {END_MARKER}" if ended else tokens
+        return _marked(tokenize(sentence, self._lang), ended)
+
+
+class _Scorer(Protocol):
+    def score(self, ids: Sequence[str], sentences: Sequence[str]) -> np.ndarray: ...
+
+
+class MetricRewards:
+    """Several metrics of raw sentences against raw training captions, one column for each of `metrics`.
+
+    `cider` is `CiderReward`'s, from 0 to 10. The others are pycocoevalcap's per-sentence scores, from 0 to 1, but
+    0 for a sentence that is empty, did not end, or stops at one of `dangling_words`. An end marker would not do
+    for them: it matches in ROUGE-L and METEOR wherever the sentence stops. A clip without captions gives zeros.
+    """
+
+    def __init__(self, references: Mapping[str, Sequence[str]], lang: str, metrics: Sequence[str]) -> None:
+        check_metrics(metrics, lang)
+        self.metrics = tuple(metrics)
+        self._lang = lang
+        self._uncaptioned = {clip_id for clip_id, captions in references.items() if not captions}
+        clips = {clip_id: [tokenize(text, lang) for text in texts] for clip_id, texts in references.items() if texts}
+        self._captioned = set(clips)
+        self._dangling = dangling_words(chain.from_iterable(clips.values()), lang)
+        self._scorers = {metric: _prepare(metric, clips) for metric in self.metrics}
+
+    def __call__(self, ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool]) -> np.ndarray:
+        """Return float32 [sentences, metrics]. `ended` is false for a sentence cut off at the length limit."""
+        if unknown := set(ids) - self._captioned - self._uncaptioned:
+            raise ReelcapError(f"Clip {min(unknown)!r} has no reference captions to score against.")
+        distinct: dict[tuple[str, str, bool], int] = {}
+        rows = [distinct.setdefault(sample, len(distinct)) for sample in zip(ids, sentences, ended, strict=True)]
+        marked, whole = [], []
+        for row, (clip_id, sentence, has_end) in enumerate(distinct):
+            if clip_id in self._captioned:
+                tokens = tokenize(sentence, self._lang)
+                marked.append((row, clip_id, _marked(tokens, has_end)))
+                if has_end and tokens and tokens.rpartition(" ")[2] not in self._dangling:
+                    whole.append((row, clip_id, tokens))
+
+        rewards = np.zeros((len(distinct), len(self.metrics)), np.float32)
+        for column, metric in enumerate(self.metrics):
+            if samples := marked if metric == "cider" else whole:
+                scored, clip_ids, texts = zip(*samples, strict=True)
+                rewards[scored, column] = self._scorers[metric].score(clip_ids, texts)
+        return rewards[rows]
+
+
+def check_metrics(metrics: Sequence[str], lang: str) -> None:
+    """Refuse metrics that cannot be a reward here. No JVM is started."""
+    if not metrics or not set(metrics) <= set(METRICS):
+        raise ReelcapError(f"A reward needs one or more of {', '.join(METRICS)}, not {list(metrics)}.")
+    if "meteor" in metrics:
+        try:
+            meteor_command(lang)
+        except MeteorUnavailable as reason:
+            remedy = "Leave meteor out of the reward"
+            if primary_language(lang) == "en":
+                remedy += ", or install Java and pycocoevalcap on every node"
+            raise ReelcapError(f"METEOR cannot be a reward: {reason}. {remedy}.") from reason
+
+
+def overall_reward(scores: np.ndarray, bests: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The sum over the last axis of weights * scores / bests. A metric whose best is 0 adds nothing."""
+    return (weights * scores / np.where(bests == 0, np.inf, bests)).sum(axis=-1)
+
+
+def _prepare(metric: str, clips: Mapping[str, Sequence[str]]) -> _Scorer:
+    if metric == "cider":
+        return CiderD({clip_id: [_marked(text, True) for text in texts] for clip_id, texts in clips.items()})
+    if metric == "meteor":
+        return SentenceMeteor(clips)
+    return SentenceBleu4(clips) if metric == "bleu4" else SentenceRougeL(clips)
+
+
+def _marked(tokens: str, ended: bool) -> str:
+    return f"{tokens} {END_MARKER}" if ended else tokens

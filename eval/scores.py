@@ -11,6 +11,7 @@ from reelcap.eval.cider import CiderD
 from reelcap.eval.meteor import METEOR_VERSION, MeteorUnavailable, corpus_meteor
 from reelcap.eval.rouge import corpus_rouge_l
 from reelcap.eval.tokenize import is_mostly_cjk, is_scored_by_character, tokenize
+from reelcap.eval.translation_bleu import corpus_sacrebleu
 
 
 @dataclass(frozen=True)
@@ -26,24 +27,26 @@ class Scores:
     meteor: float | None
     signature: str
     notes: tuple[str, ...] = ()
+    sacrebleu: float | None = None
+    sacrebleu_signature: str | None = None
 
     def as_dict(self) -> dict[str, float | str | None]:
         """The object that `--json` prints."""
-        return {name: value for name, value in asdict(self).items() if name != "notes"}
+        left_out = {"notes"} if self.sacrebleu is not None else {"notes", "sacrebleu", "sacrebleu_signature"}
+        return {name: value for name, value in asdict(self).items() if name not in left_out}
 
 
 def score_captions(
-    predictions: Mapping[str, str], references: Mapping[str, Sequence[str]], *, lang: str = "en", meteor: bool = True
+    predictions: Mapping[str, str],
+    references: Mapping[str, Sequence[str]],
+    *,
+    lang: str = "en",
+    meteor: bool = True,
+    sacrebleu: bool = False,
 ) -> Scores:
     """Score raw captions. Only the clips in `predictions` count, for CIDEr-D's document frequencies too."""
     ids = list(predictions)
-    if not ids:
-        raise ReelcapError("There are no predictions to score.")
-    if unreferenced := [clip_id for clip_id in ids if not references.get(clip_id)]:
-        raise ReelcapError(
-            f"{len(unreferenced)} of {len(ids)} predicted clips have no reference captions in language {lang!r}, "
-            f"starting with {unreferenced[0]!r}."
-        )
+    check_references(ids, references, lang)
     sentences = [tokenize(predictions[clip_id], lang) for clip_id in ids]
     clip_references = [[tokenize(caption, lang) for caption in references[clip_id]] for clip_id in ids]
     notes = _notes_on_input(sentences, clip_references, lang)
@@ -56,6 +59,10 @@ def score_captions(
             meteor_score = 100 * corpus_meteor(sentences, clip_references, lang)
         except MeteorUnavailable as reason:
             notes.append(f"METEOR is unavailable: {reason}")
+    sacrebleu_score = sacrebleu_signature = None
+    if sacrebleu:
+        raw_references = [references[clip_id] for clip_id in ids]
+        sacrebleu_score, sacrebleu_signature = corpus_sacrebleu(list(predictions.values()), raw_references, lang)
 
     return Scores(
         cider=100 * float(cider),
@@ -67,7 +74,19 @@ def score_captions(
         meteor=meteor_score,
         signature=_signature(lang, with_meteor=meteor_score is not None),
         notes=tuple(notes),
+        sacrebleu=sacrebleu_score,
+        sacrebleu_signature=sacrebleu_signature,
     )
+
+
+def check_references(ids: Sequence[str], references: Mapping[str, Sequence[str]], lang: str) -> None:
+    if not ids:
+        raise ReelcapError("There are no predictions to score.")
+    if unreferenced := [clip_id for clip_id in ids if not references.get(clip_id)]:
+        raise ReelcapError(
+            f"{len(unreferenced)} of {len(ids)} predicted clips have no reference captions in language {lang!r}, "
+            f"starting with {unreferenced[0]!r}."
+        )
 
 
 def _notes_on_input(sentences: list[str], references: list[list[str]], lang: str) -> list[str]:

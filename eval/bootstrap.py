@@ -1,0 +1,114 @@
+"""How far one system's score lies above another's, with a paired bootstrap interval."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from reelcap.errors import ReelcapError
+from reelcap.eval.bleu import bleu_from_statistics, bleu_statistics
+from reelcap.eval.cider import CiderD
+from reelcap.eval.rouge import sentence_rouge_l
+from reelcap.eval.scores import check_references
+from reelcap.eval.tokenize import tokenize
+from reelcap.eval.translation_bleu import ResampledSacrebleu
+
+PAIRED_METRICS = ("cider", "bleu4", "rouge_l", "sacrebleu")
+
+# Drawing this many resamples at a time bounds the memory on a large test set.
+_RESAMPLES_AT_ONCE = 200
+
+
+class Difference(NamedTuple):
+    """In points, as scores are multiplied by 100. `low` and `high` bound the 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+class _Metric(NamedTuple):
+    statistics: Callable[[Sequence[str]], np.ndarray]  # raw sentences to [items, counts], which add up over items
+    score: Callable[[np.ndarray], np.ndarray]  # sums [..., counts] to points [...]
+
+
+def paired_interval(
+    metric: str,
+    runs: Sequence[Mapping[str, str]],
+    baseline_runs: Sequence[Mapping[str, str]],
+    references: Mapping[str, Sequence[str]],
+    lang: str,
+    *,
+    resamples: int = 2000,
+    seed: int = 0,
+) -> Difference:
+    """The mean score of `runs` less that of `baseline_runs`. A run is one seed's raw predictions by id.
+
+    A resample draws the same items for every run, and then each system's runs independently of the other's.
+    """
+    if resamples < 1:
+        raise ReelcapError(f"A bootstrap needs at least one resample, not {resamples}.")
+    ids = _shared_ids(runs, baseline_runs)
+    check_references(ids, references, lang)
+    scorer = _prepare(metric, {item: references[item] for item in ids}, lang)
+    statistics = np.stack([scorer.statistics([run[item] for item in ids]) for run in [*runs, *baseline_runs]])
+    scores = scorer.score(statistics.sum(axis=1))
+    mean = scores[: len(runs)].mean() - scores[len(runs) :].mean()
+
+    rng = np.random.default_rng(seed)
+    resampled = scorer.score(_resampled_sums(statistics, resamples, rng))
+    system, baseline = (_resampled_means(part, rng) for part in np.split(resampled, [len(runs)]))
+    low, high = np.percentile(system - baseline, [2.5, 97.5])
+    return Difference(float(mean), float(low), float(high))
+
+
+def _shared_ids(runs: Sequence[Mapping[str, str]], baseline_runs: Sequence[Mapping[str, str]]) -> list[str]:
+    if not runs or not baseline_runs:
+        raise ReelcapError("A comparison needs at least one run of each system.")
+    for run in [*runs, *baseline_runs]:
+        if unpaired := run.keys() ^ runs[0].keys():
+            raise ReelcapError(
+                f"Paired runs must predict the same items, but only some have {min(unpaired)!r}. "
+                "Evaluate them all on the same split."
+            )
+    return sorted(runs[0])
+
+
+def _prepare(metric: str, references: Mapping[str, Sequence[str]], lang: str) -> _Metric:
+    if metric not in PAIRED_METRICS:
+        raise ReelcapError(f"There is no paired interval for {metric!r}. Choose from {', '.join(PAIRED_METRICS)}.")
+    if metric == "sacrebleu":
+        bleu = ResampledSacrebleu(list(references.values()), lang)
+        return _Metric(bleu.statistics, bleu.score)
+
+    def tokens(sentences: Sequence[str]) -> list[str]:
+        return [tokenize(sentence, lang) for sentence in sentences]
+
+    def mean_points(sums: np.ndarray) -> np.ndarray:
+        return 100 * sums[..., 0] / len(ids)
+
+    ids, tokenised = list(references), [tokens(texts) for texts in references.values()]
+    if metric == "bleu4":
+        return _Metric(
+            lambda sentences: bleu_statistics(tokens(sentences), tokenised),
+            lambda sums: 100 * bleu_from_statistics(sums)[..., -1],
+        )
+    if metric == "rouge_l":
+        return _Metric(lambda sentences: sentence_rouge_l(tokens(sentences), tokenised)[:, None], mean_points)
+    cider = CiderD(dict(zip(ids, tokenised, strict=True)))
+    return _Metric(lambda sentences: cider.score(ids, tokens(sentences))[:, None], mean_points)
+
+
+def _resampled_sums(statistics: np.ndarray, resamples: int, rng: np.random.Generator) -> np.ndarray:
+    """[runs, items, counts] to [runs, resamples, counts]."""
+    items, sums = statistics.shape[1], []
+    for done in range(0, resamples, _RESAMPLES_AT_ONCE):
+        draws = rng.integers(items, size=(min(_RESAMPLES_AT_ONCE, resamples - done), items))
+        times_drawn = np.array([np.bincount(draw, minlength=items) for draw in draws], np.float64)
+        sums.append(times_drawn @ statistics)
+    return np.concatenate(sums, axis=1)
+
+
+def _resampled_means(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """[runs, resamples] to [resamples]."""
+    return np.take_along_axis(scores, rng.integers(len(scores), size=scores.shape), axis=0).mean(axis=0)
