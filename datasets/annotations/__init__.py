@@ -1,15 +1,15 @@
 """Read annotation files of any supported format into clips.
 
-A format is a module whose reader yields `Entry` objects, and one branch in `_read_file` or `_read_json`.
+A format is a module whose reader yields `Entry` objects, and one branch in `_Sources.add` or `_read_json`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from reelcap.datasets.annotations import msrvtt, native, tabbed, table
+from reelcap.datasets.annotations import flickr8k, msrvtt, native, parallel, splits, tabbed, table
 from reelcap.datasets.annotations.entries import Entry, merge_entries
-from reelcap.datasets.annotations.files import parse_json, read_document, read_lines
+from reelcap.datasets.annotations.files import TextFile, parse_json, plain_name, read_document, read_lines
 from reelcap.datasets.clips import Clip, canonical_lang
 from reelcap.errors import ReelcapError
 
@@ -19,34 +19,66 @@ __all__ = ["read_annotations"]
 def read_annotations(paths: Sequence[Path], *, lang: str = "en") -> list[Clip]:
     """Return the clips of all the files, merged by id, in order of first appearance.
 
-    `lang` is the language of captions that name none. Clips without a split are left without one.
+    `lang` is the language of captions that name none. Clips without a split are left without one, or dropped if
+    split lists are among the files.
     """
-    lang = canonical_lang(lang)
-    entries: list[Entry] = []
+    sources = _Sources(canonical_lang(lang))
     for path in dict.fromkeys(map(Path, paths)):
-        before = len(entries)
-        entries.extend(_read_file(path, lang))
-        if len(entries) == before:
+        sources.add(path)
+    return merge_entries(sources.join())
+
+
+class _Sources:
+    """The files of one call. Some mean something only beside others, so they wait for `join`."""
+
+    def __init__(self, lang: str) -> None:
+        self.lang = lang
+        self.entries: dict[Path, list[Entry]] = {}
+        self.flickr8k = flickr8k.CaptionReader()
+        self.sentence_files: list[TextFile] = []
+        self.name_lists: list[TextFile] = []
+
+    def add(self, path: Path) -> None:
+        suffix = plain_name(path).suffix
+        if suffix in (".json", ".jsonl", ".ndjson"):
+            self._keep(path, _read_json(path, self.lang))
+            return
+        file = TextFile(path, list(read_lines(path)))
+        head = file.lines[: table.HEADER_WITHIN_LINES]
+        if header := table.find_header(path, head):
+            self._keep(path, table.read_table(path, header, file.lines[header.line :], self.lang))
+        elif suffix == ".csv" and any(map(str.strip, head)):
+            raise ReelcapError(f"{path}: no header row with the columns media and caption; add one above the data")
+        elif flickr8k.is_flickr8k(file):
+            self._keep(path, self.flickr8k.read(file))
+        elif parallel.is_sentences(file):
+            self.sentence_files.append(file)
+        elif splits.is_name_list(file):
+            self.name_lists.append(file)
+        else:
+            self._keep(path, tabbed.read_tabbed(path, file.lines, self.lang))
+
+    def join(self) -> Iterable[Entry]:
+        groups = parallel.group_by_list(self.sentence_files, self.name_lists)
+        listed: list[Entry] = []
+        for names in self.name_lists:
+            if names.path in groups:
+                self._keep(names.path, parallel.read_parallel(names, groups[names.path]))
+            else:
+                listed += splits.read_split_list(names)
+        if listed and not self.entries:
+            raise ReelcapError(f"{self.name_lists[0].path}: it only lists clips; also pass the files with captions")
+        return splits.keep_listed(self.entries, listed) if listed else chain.from_iterable(self.entries.values())
+
+    def _keep(self, path: Path, entries: Iterable[Entry]) -> None:
+        self.entries[path] = list(entries)
+        if not self.entries[path]:
             raise ReelcapError(f"{path}: the file lists no clips")
-    return merge_entries(entries)
-
-
-def _read_file(path: Path, lang: str) -> Iterator[Entry]:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in (".jsonl", ".ndjson") and not any(line.startswith("[") for line in islice(read_lines(path), 1)):
-        return native.read_json_lines(path, read_lines(path), lang)
-    if suffix in (".json", ".jsonl", ".ndjson"):
-        return _read_json(path, lang)
-    lines = read_lines(path)
-    head = list(islice(lines, table.HEADER_WITHIN_LINES))
-    if header := table.find_header(path, head):
-        return table.read_table(path, header, chain(head[header.line :], lines), lang)
-    if suffix == ".csv" and any(map(str.strip, head)):
-        raise ReelcapError(f"{path}: no header row with the columns media and caption; add one above the data")
-    return tabbed.read_tabbed(path, chain(head, lines), lang)
 
 
 def _read_json(path: Path, lang: str) -> Iterator[Entry]:
+    if plain_name(path).suffix != ".json" and not any(line.startswith("[") for line in islice(read_lines(path), 1)):
+        return native.read_json_lines(path, read_lines(path), lang)
     text = read_document(path)
     if not text.strip() or native.is_json_lines(text):
         return native.read_json_lines(path, read_lines(path), lang)

@@ -25,6 +25,11 @@ class Entry:
     captions: Sequence[tuple[object, object]] = ()  # (language, sentence)
     pairs: Sequence[Mapping[str, object]] = ()
 
+    @property
+    def key(self) -> str:
+        """The id that merging will give it."""
+        return next(filter(None, (str(name).strip() for name in (self.id, self.media) if name is not None)), "")
+
 
 def merge_entries(entries: Iterable[Entry]) -> list[Clip]:
     """Join the entries that share an id, in order of first appearance."""

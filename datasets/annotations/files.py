@@ -5,6 +5,8 @@ import json
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,27 @@ from reelcap.errors import ReelcapError
 
 MAX_LINE_CHARS = 10_000_000
 MAX_DOCUMENT_CHARS = 500_000_000
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    lines: list[str]
+
+    def rows(self) -> Iterator[tuple[str, str]]:
+        """Yield the place and the trimmed text of each line that is not empty."""
+        for number, line in enumerate(self.lines, 1):
+            if text := line.strip():
+                yield f"{self.path}, line {number}", text
+
+    def first_rows(self) -> list[str]:
+        """Enough of the text to tell its format."""
+        return [text for _, text in islice(self.rows(), 50)]
+
+
+def plain_name(path: Path) -> Path:
+    """The file's name in lower case, without `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz"))
 
 
 def read_lines(path: Path) -> Iterator[str]:

@@ -19,7 +19,8 @@ def read_tabbed(path: Path, lines: Iterable[str], lang: str) -> Iterator[Entry]:
         if not tab:
             raise ReelcapError(
                 f"{place}: expected an id, a tab and a caption; "
-                "a table needs a header row with media and caption, and JSON a name that ends in .json or .jsonl"
+                "a table needs a header row with media and caption, a split list one name a line, "
+                "and JSON a name that ends in .json or .jsonl"
             )
         if "\t" in caption.strip():
             raise ReelcapError(f"{place}: more than two columns; name them in a header row, such as media and caption")

@@ -1,0 +1,52 @@
+"""Flickr8k's `IMAGE.jpg#N caption` lines, and the `IMAGE.jpg#SET#N caption` lines of its Chinese sets."""
+
+import re
+from collections.abc import Iterator
+
+from reelcap.datasets.annotations.entries import Entry
+from reelcap.datasets.annotations.files import TextFile
+from reelcap.errors import ReelcapError
+
+# One image of the original is named `….jpg.1`.
+_LINE = re.compile(r'([^\s"]+\.jpe?g(?:\.\d)?)#(?:(enc|zh[bcgm])#)?(\d{1,9})(?:\s+(.*))?', re.IGNORECASE)
+_TRANSLATED_SETS = ("zhb", "zhg", "zhm")  # caption N translates English caption N; zhc was written from the image
+
+
+def is_flickr8k(file: TextFile) -> bool:
+    return any(map(_LINE.fullmatch, file.first_rows()))
+
+
+class CaptionReader:
+    """Reads the files of one call, so that it can pair a translation with its source in another file."""
+
+    def __init__(self) -> None:
+        self._captions: dict[tuple[str, str, int], tuple[str, str]] = {}  # (image, language, N): (caption, place)
+        self._chinese_sets: dict[str, tuple[str, str]] = {}  # image: (set, place)
+
+    def read(self, file: TextFile) -> Iterator[Entry]:
+        for place, text in file.rows():
+            found = _LINE.fullmatch(text)
+            if not found:
+                raise ReelcapError(f"{place}: expected IMAGE.jpg#N or IMAGE.jpg#zhg#N (or zhb, zhc, zhm) and a caption")
+            image, caption_set, number, caption = found[1], (found[2] or "enc").lower(), int(found[3]), found[4] or ""
+            lang = caption_set[:2]
+            if lang == "zh":
+                self._refuse_second_set(image, caption_set, place)
+            if earlier := self._captions.get((image, lang, number)):
+                raise ReelcapError(f"{place}: caption {number} of {image} was already given in {earlier[1]}")
+            self._captions[image, lang, number] = caption, place
+            yield Entry(place, image, captions=((lang, caption),), pairs=self._pairs(image, number))
+
+    def _refuse_second_set(self, image: str, caption_set: str, place: str) -> None:
+        first_set, first_place = self._chinese_sets.setdefault(image, (caption_set, place))
+        if caption_set != first_set:
+            raise ReelcapError(
+                f"{place}: {image} has {caption_set} captions here and {first_set} captions in {first_place}; "
+                "pass one Chinese set at a time, since mixing them would leak test references"
+            )
+
+    def _pairs(self, image: str, number: int) -> list[dict[str, str]]:
+        english, chinese = (self._captions.get((image, lang, number)) for lang in ("en", "zh"))
+        if english and chinese and self._chinese_sets[image][0] in _TRANSLATED_SETS:
+            return [{"en": english[0], "zh": chinese[0]}]
+        return []
