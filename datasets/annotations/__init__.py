@@ -7,7 +7,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from reelcap.datasets.annotations import flickr8k, msrvtt, native, parallel, splits, tabbed, table
+from reelcap.datasets.annotations import (
+    coco,
+    flickr8k,
+    karpathy,
+    msrvtt,
+    msvd,
+    native,
+    parallel,
+    splits,
+    tabbed,
+    table,
+    vatex,
+)
 from reelcap.datasets.annotations.entries import Entry, merge_entries
 from reelcap.datasets.annotations.files import TextFile, parse_json, plain_name, read_document, read_lines
 from reelcap.datasets.clips import Clip, canonical_lang
@@ -37,6 +49,7 @@ class _Sources:
         self.flickr8k = flickr8k.CaptionReader()
         self.sentence_files: list[TextFile] = []
         self.name_lists: list[TextFile] = []
+        self.id_maps: list[TextFile] = []
 
     def add(self, path: Path) -> None:
         suffix = plain_name(path).suffix
@@ -47,10 +60,18 @@ class _Sources:
         head = file.lines[: table.HEADER_WITHIN_LINES]
         if header := table.find_header(path, head):
             self._keep(path, table.read_table(path, header, file.lines[header.line :], self.lang))
+        elif header := table.find_header(path, head, msvd.CORPUS_COLUMNS):
+            self._keep(path, msvd.read_corpus(file, header, self.lang))
+        elif header := table.find_header(path, head, msvd.CHINESE_COLUMNS):
+            self._keep(path, msvd.read_chinese(file, header))
         elif suffix == ".csv" and any(map(str.strip, head)):
             raise ReelcapError(f"{path}: no header row with the columns media and caption; add one above the data")
         elif flickr8k.is_flickr8k(file):
             self._keep(path, self.flickr8k.read(file))
+        elif msvd.is_id_map(file):
+            self.id_maps.append(file)
+        elif msvd.is_descriptions(file):
+            self._keep(path, msvd.read_descriptions(file))
         elif parallel.is_sentences(file):
             self.sentence_files.append(file)
         elif splits.is_name_list(file):
@@ -66,8 +87,10 @@ class _Sources:
                 self._keep(names.path, parallel.read_parallel(names, groups[names.path]))
             else:
                 listed += splits.read_split_list(names)
-        if listed and not self.entries:
-            raise ReelcapError(f"{self.name_lists[0].path}: it only lists clips; also pass the files with captions")
+        if not self.entries and (lists := self.name_lists + self.id_maps):
+            raise ReelcapError(f"{lists[0].path}: it only lists clips; also pass the files with captions")
+        if self.id_maps:
+            msvd.apply_id_maps(self.id_maps, chain(listed, *self.entries.values()))
         return splits.keep_listed(self.entries, listed) if listed else chain.from_iterable(self.entries.values())
 
     def _keep(self, path: Path, entries: Iterable[Entry]) -> None:
@@ -85,4 +108,10 @@ def _read_json(path: Path, lang: str) -> Iterator[Entry]:
     document = parse_json(text, path)
     if msrvtt.is_msrvtt(document):
         return msrvtt.read_msrvtt(path, document, lang)
+    if karpathy.is_karpathy(document):
+        return karpathy.read_karpathy(path, document, lang)
+    if coco.is_coco(document):
+        return coco.read_coco(path, document, lang)
+    if vatex.is_vatex(document):
+        return vatex.read_vatex(path, document)
     return native.read_json_array(path, document if isinstance(document, list) else [document], lang)

@@ -68,6 +68,17 @@ def parse_json(text: str, path: Path, line: int | None = None) -> Any:
         raise ReelcapError(f"{place}: not valid JSON ({error})") from None
 
 
+def json_objects(where: Path | str, members: object, name: str, keys: set[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each object of the list called `name` with its place, after checking that it has the keys."""
+    if not isinstance(members, list):
+        raise ReelcapError(f"{where}: it needs a list named {name!r}")
+    prefix = f"{where}, {name} item"
+    for number, member in enumerate(members, 1):
+        if not isinstance(member, dict) or not keys <= member.keys():
+            raise ReelcapError(f"{prefix} {number}: expected an object with {' and '.join(sorted(keys))}")
+        yield f"{prefix} {number}", member
+
+
 def _read_pieces(path: Path) -> Iterator[str]:
     """Yield lines, an overlong one in pieces, so that a limit applies before it is all in memory."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open

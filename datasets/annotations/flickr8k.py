@@ -13,7 +13,8 @@ _TRANSLATED_SETS = ("zhb", "zhg", "zhm")  # caption N translates English caption
 
 
 def is_flickr8k(file: TextFile) -> bool:
-    return any(map(_LINE.fullmatch, file.first_rows()))
+    """A key without a caption does not tell: one of Multi30k's image lists is written that way."""
+    return any(found and found[4] for found in map(_LINE.fullmatch, file.first_rows()))
 
 
 class CaptionReader:

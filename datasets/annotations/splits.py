@@ -38,6 +38,14 @@ def read_split_list(file: TextFile) -> Iterator[Entry]:
 def keep_listed(entries: Mapping[Path, Sequence[Entry]], listed: Sequence[Entry]) -> list[Entry]:
     """Give the captioned clips their listed split, and drop those that end up without one."""
     with_split = {entry.key for group in (listed, *entries.values()) for entry in group if entry.split}
+    unlisted = {
+        entry.key.lower(): entry for group in entries.values() for entry in group if entry.key not in with_split
+    }
+    for entry in listed:
+        if other := unlisted.get(entry.key.lower()):
+            raise ReelcapError(
+                f"{entry.place}: {entry.key!r} differs in letter case from {other.key!r} in {other.place}"
+            )
     kept: list[Entry] = []
     for path, group in entries.items():
         if not any(entry.key in with_split for entry in group):

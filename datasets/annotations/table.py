@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,29 +23,38 @@ class Header:
     delimiter: str
     names: list[str]  # of every column, used or not
     spaced: bool  # whether a space follows its delimiters
+    synonyms: Mapping[str, str]  # from a name as written to one of `names`
 
 
-def find_header(path: Path, lines: Sequence[str]) -> Header | None:
+def find_header(path: Path, lines: Sequence[str], synonyms: Mapping[str, str] = _SYNONYMS) -> Header | None:
     """Return the first row that names a caption column and a media or id column. Rows above it are titles."""
     for number, line in enumerate(lines, 1):
         for delimiter in ",;\t":
-            names = _column_names(_loose_cells(line, delimiter))
+            names = _column_names(loose_cells(line, delimiter), synonyms)
             if "caption" not in names or ("media" not in names and "id" not in names):
                 continue
             for name in _COLUMNS:
                 if names.count(name) > 1:
                     raise ReelcapError(f"{path}, line {number}: two columns are named {name}; keep one")
             for above, title in enumerate(lines[: number - 1], 1):
-                cells = dict(zip(names, _loose_cells(title, delimiter), strict=False))
+                cells = dict(zip(names, loose_cells(title, delimiter), strict=False))
                 if cells.get("caption") and re.fullmatch(_FILE_NAME, cells.get("media", "")):
                     raise ReelcapError(f"{path}, line {above}: data above the header; move line {number} to the top")
-            return Header(number, delimiter, names, f"{delimiter} " in line)
+            return Header(number, delimiter, names, f"{delimiter} " in line, synonyms)
     return None
 
 
 def read_table(path: Path, header: Header, lines: Iterable[str], lang: str) -> Iterator[Entry]:
     """Read `lines`, the ones below the header."""
-    rows = [row for row in _rows(path, header, lines) if _column_names(row.cells) != header.names]
+    for place, cells in named_cells(path, header, lines):
+        caption = (cells.get("lang", "").strip() or lang, cells["caption"])
+        yield Entry(place, cells.get("id"), cells.get("media"), cells.get("split"), (caption,))
+
+
+def named_cells(path: Path, header: Header, lines: Iterable[str]) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield the place of each row below the header, and its cells by column name."""
+    below = read_rows(path, lines, header.delimiter, header.line + 1)
+    rows = [row for row in below if _column_names(row.cells, header.synonyms) != header.names]
     # Empty cells past the last column are harmless only if every row has them; else a stray delimiter made them.
     width = max(len(header.names), min((len(row.cells) for row in rows), default=0))
     for row in rows:
@@ -59,19 +68,22 @@ def read_table(path: Path, header: Header, lines: Iterable[str], lang: str) -> I
             raise ReelcapError(
                 f"{row.place}: the row ends before its caption; separate cells with {header.delimiter!r}"
             )
-        caption = (cells.get("lang", "").strip() or lang, _LINE_BREAK.sub(" ", cells["caption"]))
-        yield Entry(row.place, cells.get("id"), cells.get("media"), cells.get("split"), (caption,))
+        yield row.place, cells | {"caption": join_lines(cells["caption"])}
+
+
+def join_lines(cell: str) -> str:
+    return _LINE_BREAK.sub(" ", cell)
 
 
 @dataclass(slots=True)
-class _Row:
+class Row:
     place: str
     text: str  # as written
     cells: list[str]
 
 
-def _rows(path: Path, header: Header, lines: Iterable[str]) -> Iterator[_Row]:
-    """Yield the rows that are not empty."""
+def read_rows(path: Path, lines: Iterable[str], delimiter: str, number: int) -> Iterator[Row]:
+    """Yield the rows that are not empty. `number` is that of the first line."""
     consumed: list[str] = []
 
     def recorded() -> Iterator[str]:
@@ -80,14 +92,13 @@ def _rows(path: Path, header: Header, lines: Iterable[str]) -> Iterator[_Row]:
             yield line
 
     # Two stray quotes pair up and hide the rows between them in one cell.
-    hidden_row = re.compile(rf"\n[^\s{header.delimiter}]+\.[A-Za-z]\w{{2,3}} *{header.delimiter}")
-    number = header.line + 1
+    hidden_row = re.compile(rf"\n[^\s{delimiter}]+\.[A-Za-z]\w{{2,3}} *{delimiter}")
     try:
-        for cells in csv.reader(recorded(), delimiter=header.delimiter, skipinitialspace=True, strict=True):
+        for cells in csv.reader(recorded(), delimiter=delimiter, skipinitialspace=True, strict=True):
             if len(consumed) > 1 and any(map(hidden_row.search, cells)):
                 raise csv.Error("the cell runs on into the next row")
             if any(map(str.strip, cells)):
-                yield _Row(f"{path}, line {number}", "".join(consumed), cells)
+                yield Row(f"{path}, line {number}", "".join(consumed), cells)
             number += len(consumed)
             consumed.clear()
     except csv.Error as error:
@@ -97,7 +108,7 @@ def _rows(path: Path, header: Header, lines: Iterable[str]) -> Iterator[_Row]:
         ) from None
 
 
-def _is_shifted(row: _Row, header: Header) -> bool:
+def _is_shifted(row: Row, header: Header) -> bool:
     """Spot `a.mp4,a dog, running` under three columns: only the delimiter in prose has a space after it."""
     column, gap = header.names.index("caption"), f"{header.delimiter} "
     if header.spaced or len(row.cells) <= column + 1 or header.names[column + 1] == "split":  # a split checks itself
@@ -106,13 +117,14 @@ def _is_shifted(row: _Row, header: Header) -> bool:
     return bool(following.strip()) and caption + gap + following in row.text and gap + caption not in row.text
 
 
-def _loose_cells(line: str, delimiter: str) -> list[str]:
+def loose_cells(line: str, delimiter: str) -> list[str]:
+    """The cells of one line, whatever the state of its quotes."""
     try:
         return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error:
         return []
 
 
-def _column_names(cells: list[str]) -> list[str]:
+def _column_names(cells: list[str], synonyms: Mapping[str, str]) -> list[str]:
     names = [cell.strip().lower() for cell in cells]
-    return [_SYNONYMS.get(name, name) for name in names]
+    return [synonyms.get(name, name) for name in names]

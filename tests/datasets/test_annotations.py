@@ -184,7 +184,7 @@ MISTAKES = [
     ("a.json", "[" * 100_000, "not valid JSON"),
     ("a.json", '[{"id": "a"},\n', "line 2: not valid JSON .it ends too early"),
     ("a.json", '[{"id": "a"}, {"caption": "x"}]', "item 2: it names no clip"),
-    ("a.json", '{"images": [], "annotations": []}', "it names no clip"),
+    ("a.json", '{"images": [], "annotations": []}', "lists no clips"),
     ("a.json", '{"videos": []}', "needs a list named 'sentences'"),
     ("a.json", '{"videos": [], "sentences": [{"video_id": "v"}]}', "sentences item 1: expected an object with caption"),
     ("a.csv.gz", gzip.compress(CSV.encode())[:-12], "cut short"),

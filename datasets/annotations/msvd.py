@@ -1,0 +1,84 @@
+"""MSVD: the corpus CSV, `AllVideoDescriptions.txt`, the map to `vidN` ids, and MSVD-CN's Chinese captions."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from reelcap.datasets.annotations.entries import Entry
+from reelcap.datasets.annotations.files import TextFile
+from reelcap.datasets.annotations.languages import language_tag
+from reelcap.datasets.annotations.table import Header, named_cells
+from reelcap.errors import ReelcapError
+
+CORPUS_COLUMNS = {"videoid": "id", "description": "caption", "language": "lang"}
+CHINESE_COLUMNS = {"id": "row", "video_id": "id", "sentence": "caption"}
+
+_CLIP = r"[\w-]{11}_\d+_\d+"  # the YouTube id, and the start and end in seconds
+_DESCRIPTION = re.compile(rf"({_CLIP})(?: +(.*))?")
+_MAPPING = re.compile(rf"({_CLIP})\s+(vid\d+)", re.IGNORECASE)
+_NUMBERED_FILE = re.compile(r"(vid\d+)(?:\.\w+)?")
+
+
+def read_corpus(file: TextFile, header: Header, lang: str) -> Iterator[Entry]:
+    """Keep the rows in English and in `lang`. The corpus has dozens of languages, most with a few rows."""
+    if not {"start", "end", "lang"} <= set(header.names):
+        raise ReelcapError(
+            f"{file.path}, line {header.line}: MSVD's table also needs the columns Start, End and Language; "
+            "in a table of your own, name the columns media and caption"
+        )
+    for place, cells in named_cells(file.path, header, file.lines[header.line :]):
+        tag = language_tag(cells.get("lang", ""))
+        if not cells["caption"].strip() or tag not in ("", "en", lang):
+            continue
+        clip = "_".join(cells.get(column, "").strip() for column in ("id", "start", "end"))
+        if not re.fullmatch(_CLIP, clip):
+            raise ReelcapError(
+                f"{place}: {clip[:60]!r} is not a YouTube id with a start and end in whole seconds; "
+                "spreadsheets damage ids that start with '-', so use the file as it was downloaded"
+            )
+        if not tag:
+            raise ReelcapError(f"{place}: the Language cell is empty")
+        yield Entry(place, clip, captions=((tag, cells["caption"]),))
+
+
+def read_chinese(file: TextFile, header: Header) -> Iterator[Entry]:
+    for place, cells in named_cells(file.path, header, file.lines[header.line :]):
+        found = _NUMBERED_FILE.fullmatch(cells.get("id", "").strip().lower())
+        if not found:
+            raise ReelcapError(
+                f"{place}: expected a video_id such as vid1.mp4, as in MSVD-CN; "
+                "in a table of your own, name the columns media and caption"
+            )
+        yield Entry(place, found[1], captions=(("zh", cells["caption"]),))
+
+
+def is_descriptions(file: TextFile) -> bool:
+    return any(found and found[2] and "\t" not in found[2] for found in map(_DESCRIPTION.fullmatch, file.first_rows()))
+
+
+def read_descriptions(file: TextFile) -> Iterator[Entry]:
+    for place, text in file.rows():
+        if found := _DESCRIPTION.fullmatch(text):
+            yield Entry(place, found[1], captions=(("en", found[2]),))
+        elif not text.startswith("#"):
+            raise ReelcapError(f"{place}: expected YOUTUBEID_START_END, a space and a caption")
+
+
+def is_id_map(file: TextFile) -> bool:
+    return any(map(_MAPPING.fullmatch, file.first_rows()))
+
+
+def apply_id_maps(files: Sequence[TextFile], entries: Iterable[Entry]) -> None:
+    """Give a clip its `vidN` as id and its YouTube name as media, whichever of the two an entry calls it."""
+    names: dict[str, tuple[str, str]] = {}
+    for place, text in (row for file in files for row in file.rows()):
+        found = _MAPPING.fullmatch(text)
+        if not found:
+            raise ReelcapError(f"{place}: expected YOUTUBEID_START_END, a space and vidN")
+        both = found[2].lower(), found[1]
+        for name in both:
+            if names.setdefault(name, both) != both:
+                raise ReelcapError(f"{place}: {name} is mapped twice")
+    for entry in entries:
+        if entry.key in names:
+            entry.id, media = names[entry.key]
+            entry.media = entry.media or media
