@@ -17,7 +17,7 @@ from reelcap.datasets.tokenizer import Tokenizer
 from reelcap.datasets.writer import ShardWriter
 from reelcap.errors import ReelcapError
 from reelcap.files import Document, sha256_of, staged_file
-from reelcap.settings import ENCODER_WEIGHTS, VisualSpec
+from reelcap.settings import VisualSpec
 
 
 class BuildPlan(Document):
@@ -59,8 +59,11 @@ def train_tokenizers(clips: Sequence[Clip], vocab_size: int | None) -> dict[str,
 
 def claim_folder(
     out: Path, clips: Sequence[Clip], visual: VisualSpec, clips_per_shard: int, vocab_size: int | None
-) -> None:
-    """Record the plan in `out`, or refuse if building would overwrite something else."""
+) -> VisualSpec:
+    """Record the plan in `out`, or refuse if building would overwrite something else.
+
+    It returns `visual` as the folder first wrote it, so that building again keeps the fingerprint.
+    """
     plan = BuildPlan(
         visual=visual,
         annotations_sha256=_digest([asdict(clip) for clip in clips]),
@@ -69,19 +72,22 @@ def claim_folder(
     )
     if (out / BuildPlan.FILE).exists():
         before = BuildPlan.load(out)
+        flags = before.visual.describe()
         causes = {
-            "visual": before.visual.describe(),
+            "visual": "other weights of that encoder" if flags == visual.describe() else flags,
             "annotations_sha256": "other annotations",
             "clips_per_shard": f"--clips-per-shard {before.clips_per_shard}",
             "vocab_size": "another --vocab-size",
         }
         if changed := [cause for field, cause in causes.items() if getattr(before, field) != getattr(plan, field)]:
             raise ReelcapError(f"{out} was built with {' and '.join(changed)}: choose another --out, or delete it")
-        return
-    for pattern in (Manifest.FILE, ENCODER_WEIGHTS, "*.tar", tokenizer_file("*"), "index", "captions", "receipts"):
+        return before.visual
+    patterns = (Manifest.FILE, *visual.weight_files(), "*.tar", tokenizer_file("*"), "index", "captions", "receipts")
+    for pattern in patterns:
         if clash := next(out.glob(pattern), None):
             raise ReelcapError(f"{out} already holds {clash.name}, which is not from this build: choose another --out")
     plan.save(out)
+    return visual
 
 
 def write_shards(

@@ -1,9 +1,14 @@
 """What video and images share: the limit on pixels, the moments to sample, and resizing."""
 
+from collections.abc import Callable
+
 from PIL import Image
 
 MAX_PIXELS = 150_000_000
 TOO_MANY_PIXELS = f"the picture has more than {MAX_PIXELS:,} pixels"
+
+# From a picture and its pixel aspect ratio to a network's square.
+Fit = Callable[[Image.Image, float], Image.Image]
 
 
 class UnusableMedia(Exception):
@@ -20,20 +25,46 @@ def span_centres(start: int, end: int, count: int) -> list[int]:
     return [start + (2 * span + 1) * (end - start) // (2 * count) for span in range(count)]
 
 
+def window_around(centre: int, total: int, length: int) -> list[int]:
+    """Return `length` consecutive frame numbers, moved inwards at the ends. With too few, each frame is repeated."""
+    if total < length:
+        return span_centres(0, total, length)
+    first = min(max(centre - length // 2, 0), total - length)
+    return list(range(first, first + length))
+
+
 def fit_square(picture: Image.Image, size: int, shorter_side: int, pixel_aspect: float = 1.0) -> Image.Image:
     """Resize to `shorter_side` and crop the central `size` × `size`, in RGB, with transparent parts white."""
+    picture = _opaque(picture)
+    # Resampling only the part that is kept gives the same pixels, and a thin strip cannot grow huge.
+    box = _central_box(picture, size, *_scaled(picture, shorter_side, pixel_aspect))
+    return picture.resize((size, size), Image.Resampling.BICUBIC, box)
+
+
+def fit_window_frame(picture: Image.Image, size: int, resize: tuple[int, ...], pixel_aspect: float) -> Image.Image:
+    """As torchvision's video models were trained: to a height and width or a shorter side, with no antialiasing."""
+    width, height = resize[::-1] if len(resize) == 2 else _scaled(picture, resize[0], pixel_aspect)
+    box = _central_box(picture, size, width, height)
+    return _opaque(picture).transform((size, size), Image.Transform.EXTENT, box, Image.Resampling.BILINEAR)
+
+
+def _opaque(picture: Image.Image) -> Image.Image:
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    if picture.mode != "RGB":
-        picture = picture.convert("RGB")
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def _scaled(picture: Image.Image, shorter_side: int, pixel_aspect: float) -> list[int]:
     shown = (picture.width * pixel_aspect, picture.height)
-    width, height = (max(shorter_side, int(side * shorter_side / min(shown))) for side in shown)
+    return [max(shorter_side, int(side * shorter_side / min(shown))) for side in shown]
+
+
+def _central_box(picture: Image.Image, size: int, width: int, height: int) -> tuple[float, float, float, float]:
+    """The part of `picture` that is the central square once it is resized to `width` × `height`."""
     left, top = round((width - size) / 2), round((height - size) / 2)
-    # Resampling only the part that is kept gives the same pixels, and a thin strip cannot grow huge.
-    box = (
+    return (
         left * picture.width / width,
         top * picture.height / height,
         (left + size) * picture.width / width,
         (top + size) * picture.height / height,
     )
-    return picture.resize((size, size), Image.Resampling.BICUBIC, box)

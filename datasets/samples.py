@@ -9,15 +9,17 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from reelcap.datasets.media import load_frames
+from reelcap.datasets.media import load_frames, load_windows
 from reelcap.settings import VisualSpec
 
-FRAMES = "frames"
+FRAMES, WINDOWS = "frames", "windows"
 JPEG_QUALITY = 92
 
 Streams = dict[str, np.ndarray]
-# From uint8 frames [N, size, size, 3] to named features [N, width].
-Extractor = Callable[[np.ndarray], Streams]
+# What the networks see of a clip, as uint8: FRAMES [F, size, size, 3] and, for motion, WINDOWS [F, T, size, size, 3].
+Pixels = dict[str, np.ndarray]
+# For each kind of pixels, the network from N of them to named features [N, ..., width]. Empty to store frames.
+Extractors = Mapping[str, Callable[[np.ndarray], Streams]]
 
 
 @dataclass(frozen=True)
@@ -25,19 +27,27 @@ class Sample:
     id: str
     captions: dict[str, list[str]]
     pairs: list[dict[str, str]]
-    streams: Streams  # features [F, width] by name, or FRAMES [F, size, size, 3]
+    streams: Streams  # features [F, ..., width] by name, or FRAMES [F, size, size, 3]
 
 
-def sample_frames(path: Path, visual: VisualSpec) -> np.ndarray:
-    return load_frames(path, count=visual.frames, size=visual.encoder.size, crop_fraction=visual.encoder.crop_fraction)
+def sample_pixels(path: Path, visual: VisualSpec) -> Pixels:
+    count, encoder, motion = visual.frames, visual.encoder, visual.motion
+    pixels = {FRAMES: load_frames(path, count=count, size=encoder.size, crop_fraction=encoder.crop_fraction)}
+    if motion:
+        pixels[WINDOWS] = load_windows(path, count=count, length=motion.window, size=motion.size, resize=motion.resize)
+    return pixels
 
 
-def visual_members(clips: Sequence[np.ndarray], extract: Extractor | None) -> list[dict[str, bytes]]:
-    """The members that store each clip's frames or, given an extractor, their features."""
-    if extract is None:
-        return [{f"frame{at:04d}.jpg": _jpeg(frame) for at, frame in enumerate(frames)} for frames in clips]
-    ends = np.cumsum([len(frames) for frames in clips])[:-1]
-    streams = {name: np.split(rows, ends) for name, rows in extract(np.concatenate(clips)).items()}
+def visual_members(clips: Sequence[Pixels], extractors: Extractors) -> list[dict[str, bytes]]:
+    """The members that store each clip's frames or, given extractors, its features."""
+    if not extractors:
+        return [{f"frame{at:04d}.jpg": _jpeg(frame) for at, frame in enumerate(clip[FRAMES])} for clip in clips]
+    ends = np.cumsum([len(clip[FRAMES]) for clip in clips])[:-1]
+    streams = {
+        name: np.split(rows, ends)
+        for kind, extract in extractors.items()
+        for name, rows in extract(np.concatenate([clip[kind] for clip in clips])).items()
+    }
     return [{f"{name}.npy": _npy(parts[at]) for name, parts in streams.items()} for at in range(len(clips))]
 
 

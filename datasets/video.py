@@ -1,9 +1,11 @@
 """Sample a video by its timestamps, through PyAV. Times are in ticks of the video stream's time base."""
 
 import struct
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from fractions import Fraction
+from functools import lru_cache
 from itertools import chain, dropwhile
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +15,7 @@ from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from reelcap.datasets.pictures import MAX_PIXELS, UnusableMedia, check_pixels, span_centres
+from reelcap.datasets.pictures import MAX_PIXELS, Fit, UnusableMedia, check_pixels, span_centres, window_around
 
 # Only containers that hold their own data. Playlists (HLS, DASH, concat, SDP) name other files and hosts.
 _CONTAINERS = "mov,matroska,avi,flv,mpegts,mpeg,asf,ogg,mxf,nut,dv,rm,ivf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
@@ -34,24 +36,41 @@ class _Timed(NamedTuple):
     frame: av.VideoFrame
 
 
-def sample_video(path: Path, count: int) -> Iterator[tuple[Image.Image, float]]:
-    """Yield the upright pictures shown at the centres of `count` equal spans, each with its pixel aspect ratio."""
-    with closing(_Video(path)) as video:
+class _Viewer:
+    """Shows a video's frames as a player would, going by its first."""
+
+    def __init__(self, video: "_Video") -> None:
         first = next(video.decode(), None)
         if first is None:
             raise UnusableMedia("cannot decode: no frames")
-        turns = _turns(first.frame)
+        self.start, self.turns = first.time, _turns(first.frame)
         aspect = float(video.stream.sample_aspect_ratio or 1)
-        if Image.Transpose.TRANSPOSE in turns:
-            aspect = 1 / aspect
-        reformatter = VideoReformatter()
-        for frame in video.sample(first.time, count):
-            has_alpha = frame.format.has_palette or any(part.is_alpha for part in frame.format.components)
-            pixels = reformatter.reformat(frame, format="rgba" if has_alpha else "rgb24", threads=1).to_ndarray()
-            picture = Image.fromarray(pixels)
-            for turn in turns:
-                picture = picture.transpose(turn)
-            yield picture, aspect
+        self.aspect = 1 / aspect if Image.Transpose.TRANSPOSE in self.turns else aspect
+        self.reformatter = VideoReformatter()
+
+    def upright(self, frame: av.VideoFrame) -> Image.Image:
+        has_alpha = frame.format.has_palette or any(part.is_alpha for part in frame.format.components)
+        pixels = self.reformatter.reformat(frame, format="rgba" if has_alpha else "rgb24", threads=1).to_ndarray()
+        picture = Image.fromarray(pixels)
+        for turn in self.turns:
+            picture = picture.transpose(turn)
+        return picture
+
+
+def sample_video(path: Path, count: int) -> Iterator[tuple[Image.Image, float]]:
+    """Yield the upright pictures shown at the centres of `count` equal spans, each with its pixel aspect ratio."""
+    with closing(_Video(path)) as video:
+        viewer = _Viewer(video)
+        for frame in video.sample(viewer.start, count):
+            yield viewer.upright(frame), viewer.aspect
+
+
+def video_windows(path: Path, count: int, length: int, fit: Fit) -> list[list[Image.Image]]:
+    """Return `length` consecutive pictures around each one that `sample_video` yields."""
+    with closing(_Video(path)) as video:
+        viewer = _Viewer(video)
+        square = lru_cache(length)(lambda frame: fit(viewer.upright(frame), viewer.aspect))  # windows overlap
+        return [list(map(square, window)) for window in video.windows(viewer.start, count, length)]
 
 
 def _turns(frame: av.VideoFrame) -> list[Image.Transpose]:
@@ -111,6 +130,32 @@ class _Video:
             if upcoming is None:
                 self._require(start, shown.time, last)
             yield shown.frame
+
+    def windows(self, start: int, count: int, length: int) -> Iterator[list[av.VideoFrame]]:
+        """Yield `length` consecutive frames around each one that `sample` yields."""
+        last, end = self._find_end(start)
+        frames: Iterator[_Timed] = iter(())
+        recent: deque[_Timed] = deque(maxlen=length)
+        upcoming, middle = None, length // 2
+        for target in span_centres(start, end, count):
+            lead = max(start, target - length * self.frame_ticks)
+            jump = not recent or (upcoming is not None and self._is_far(upcoming.time, lead))
+            while True:
+                if jump:
+                    frames = self._decode_from_before(lead, start)
+                    upcoming = next(frames)
+                    if recent and upcoming.time <= recent[-1].time:
+                        self.may_seek = False  # it gained nothing
+                    recent.clear()
+                while upcoming and (len(recent) < length or recent[middle + 1].time <= target):
+                    recent.append(upcoming)
+                    upcoming = next(frames, None)
+                if not jump or lead == start or (len(recent) == length and recent[middle].time <= target):
+                    break
+                lead = max(start, target - 4 * (target - lead))  # frames are sparse here, so it landed too late
+            if upcoming is None:
+                self._require(start, recent[-1].time, last)
+            yield [recent[at].frame for at in window_around(0, len(recent), length)]
 
     def _open(self) -> None:
         address = f"file:{self.path.absolute()}"

@@ -7,18 +7,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
 from webdataset.writer import TarWriter
 
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.manifest import Shard, ShardIndex, Skipped, captions_file, index_file, tar_file
 from reelcap.datasets.media import MediaError, locate_media
 from reelcap.datasets.prefetch import prefetch
-from reelcap.datasets.samples import Extractor, sample_frames, visual_members
+from reelcap.datasets.samples import FRAMES, Extractors, Pixels, sample_pixels, visual_members
 from reelcap.files import sha256_of, staged_file
 from reelcap.settings import VisualSpec
 
 DECODE_THREADS = min(8, os.cpu_count() or 1)
+
+
+def clips_ahead(visual: VisualSpec) -> int:
+    """How many decoded clips may wait for the encoder. Windows make a clip many times larger."""
+    return DECODE_THREADS * (1 if visual.motion else 4)
 
 
 def write_shard(out: Path, name: str, samples: Iterable[tuple[Clip, dict[str, bytes]]]) -> Shard:
@@ -52,10 +56,10 @@ def write_shard(out: Path, name: str, samples: Iterable[tuple[Clip, dict[str, by
 
 class ShardWriter:
     def __init__(
-        self, media: Path, out: Path, visual: VisualSpec, extract: Extractor | None, batch_frames: int = 16
+        self, media: Path, out: Path, visual: VisualSpec, extractors: Extractors, batch_frames: int = 16
     ) -> None:
         self.media, self.out, self.visual = media, out, visual
-        self.extract, self.batch_frames = extract, batch_frames
+        self.extractors, self.batch_frames = extractors, batch_frames
 
     def write(self, name: str, clips: Sequence[Clip], advance: Callable[[int], None]) -> tuple[Shard, list[Skipped]]:
         """Write the clips that can be read. The same input gives the same bytes."""
@@ -66,30 +70,30 @@ class ShardWriter:
         self, clips: Sequence[Clip], skipped: list[Skipped], advance: Callable[[int], None]
     ) -> Iterator[tuple[Clip, dict[str, bytes]]]:
         for batch in self._batches(clips, skipped, advance):
-            stored = visual_members([frames for _, frames in batch], self.extract)
+            stored = visual_members([pixels for _, pixels in batch], self.extractors)
             yield from zip((clip for clip, _ in batch), stored, strict=True)
             advance(len(batch))
 
     def _batches(
         self, clips: Sequence[Clip], skipped: list[Skipped], advance: Callable[[int], None]
-    ) -> Iterator[list[tuple[Clip, np.ndarray]]]:
+    ) -> Iterator[list[tuple[Clip, Pixels]]]:
         """Decoded clips, in groups of about `batch_frames` frames. Clips that fail are added to `skipped`."""
-        batch: list[tuple[Clip, np.ndarray]] = []
-        decoded = prefetch(self._decode, clips, threads=DECODE_THREADS, ahead=4 * DECODE_THREADS)
-        for clip, frames in zip(clips, decoded, strict=True):
-            if isinstance(frames, MediaError):
-                skipped.append(Skipped(id=clip.id, media=clip.media, split=str(clip.split), reason=frames.reason))
+        batch: list[tuple[Clip, Pixels]] = []
+        decoded = prefetch(self._decode, clips, threads=DECODE_THREADS, ahead=clips_ahead(self.visual))
+        for clip, pixels in zip(clips, decoded, strict=True):
+            if isinstance(pixels, MediaError):
+                skipped.append(Skipped(id=clip.id, media=clip.media, split=str(clip.split), reason=pixels.reason))
                 advance(1)
                 continue
-            batch.append((clip, frames))
-            if sum(len(frames) for _, frames in batch) >= self.batch_frames:
+            batch.append((clip, pixels))
+            if sum(len(pixels[FRAMES]) for _, pixels in batch) >= self.batch_frames:
                 yield batch
                 batch = []
         if batch:
             yield batch
 
-    def _decode(self, clip: Clip) -> np.ndarray | MediaError:
+    def _decode(self, clip: Clip) -> Pixels | MediaError:
         try:
-            return sample_frames(locate_media(self.media, clip.media), self.visual)
+            return sample_pixels(locate_media(self.media, clip.media), self.visual)
         except MediaError as error:
             return error

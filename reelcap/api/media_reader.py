@@ -1,28 +1,41 @@
 """From raw files to a model's input, by the same route as a shard's samples."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from reelcap.datasets.prefetch import prefetch
-from reelcap.datasets.samples import Streams, decode_streams, sample_frames, visual_members
-from reelcap.datasets.writer import DECODE_THREADS
-from reelcap.models.encoders import FrameEncoder
+from reelcap.datasets.samples import FRAMES, WINDOWS, Extractors, Streams, decode_streams, sample_pixels, visual_members
+from reelcap.datasets.writer import DECODE_THREADS, clips_ahead
+from reelcap.models.encoders import FrameEncoder, MotionEncoder
 from reelcap.models.weights import load_weights
-from reelcap.settings import ENCODER_WEIGHTS, VisualSpec
+from reelcap.settings import ENCODER_WEIGHTS, MOTION_WEIGHTS, VisualSpec
+
+Encoders = dict[str, FrameEncoder | MotionEncoder]  # by the name of their file of weights
+
+_READS = {ENCODER_WEIGHTS: FRAMES, MOTION_WEIGHTS: WINDOWS}
+
+
+def as_extractors(encoders: Encoders, device: torch.device) -> Extractors:
+    return {_READS[file]: encoder.for_extraction(device).extract for file, encoder in encoders.items()}
 
 
 class MediaReader:
     """Gives a file's streams as shards built with `visual` store them. `folder` holds `visual.weight_files()`."""
 
     def __init__(self, visual: VisualSpec, folder: Path, device: torch.device) -> None:
-        self.visual, self._extract = visual, None
+        encoders: Encoders = {}
         if visual.store == "features":
-            encoder = FrameEncoder(visual.encoder)
-            load_weights(encoder, folder / ENCODER_WEIGHTS)
-            self._extract = encoder.for_extraction(device).extract
+            encoders[ENCODER_WEIGHTS] = FrameEncoder(visual.encoder)
+        if visual.motion:
+            encoders[MOTION_WEIGHTS] = MotionEncoder(visual.motion)
+        for file, encoder in encoders.items():
+            load_weights(encoder, folder / file)
+        self.visual, self._extractors = visual, as_extractors(encoders, device)
 
     def read(self, paths: Iterable[Path]) -> Iterator[Streams]:
-        for frames in prefetch(lambda path: sample_frames(path, self.visual), paths, threads=DECODE_THREADS, ahead=16):
-            yield decode_streams(visual_members([frames], self._extract)[0])
+        decode = partial(sample_pixels, visual=self.visual)
+        for pixels in prefetch(decode, paths, threads=DECODE_THREADS, ahead=clips_ahead(self.visual)):
+            yield decode_streams(visual_members([pixels], self._extractors)[0])

@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import get_args
 
+from reelcap.api.media_reader import Encoders, as_extractors
 from reelcap.api.paths import as_paths
 from reelcap.datasets.annotations import read_annotations
 from reelcap.datasets.build import check_media_folder, claim_folder, train_tokenizers, write_shards
@@ -16,12 +17,12 @@ from reelcap.datasets.writer import ShardWriter
 from reelcap.errors import ReelcapError
 from reelcap.eval.tokenize import is_mostly_cjk
 from reelcap.files import exclusive, staged_file
-from reelcap.models.encoders import TINY, pretrained_encoder
+from reelcap.models.encoders import TINY, pretrained_encoder, pretrained_motion
 from reelcap.models.precision import best_device
-from reelcap.settings import ENCODER_WEIGHTS, Store, VisualSpec
+from reelcap.settings import ENCODER_WEIGHTS, MOTION_WEIGHTS, Store, VisualSpec
 from reelcap.terminal import ProgressBar, make_console
 
-MAX_FRAMES, MAX_VOCABULARY = 512, 1_000_000
+MAX_FRAMES, MAX_GRID, MAX_VOCABULARY = 512, 64, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ def build_shards(
     frames: int = 8,
     store: Store | None = None,
     grid: int = 0,
+    motion: str | None = None,
+    encoder_weights: str | PathLike[str] | None = None,
+    motion_weights: str | PathLike[str] | None = None,
     lang: str = "en",
     vocab_size: int | None = None,
     clips_per_shard: int = 128,
@@ -48,26 +52,37 @@ def build_shards(
 ) -> ShardSummary:
     """Decode annotated media into WebDataset shards. Calling it again resumes, or repairs the folder.
 
+    `encoder` is `tiny`, a timm model, or a transformers model's hub name or folder. `grid` adds the stream `regions`,
+    and `motion`, a torchvision video model, the stream `motion`. The two files of weights replace the published ones.
     `store` defaults to features for a pretrained encoder, and to frames for `tiny`. `lang` is the language of captions
     that name none.
     """
     media, out = Path(media), Path(out)
     store = store or ("frames" if encoder == TINY.name else "features")
     _check_options(encoder, frames, store, clips_per_shard, vocab_size)
+    encoder_file, motion_file = (None if file is None else Path(file) for file in (encoder_weights, motion_weights))
+    _check_streams(encoder, store, grid, motion, encoder_file, motion_file)
     clips = assign_splits(read_annotations(as_paths(annotations), lang=canonical_lang(lang)))
     _check_language(clips)
     check_media_folder(media, clips)
     tokenizers = train_tokenizers(clips, vocab_size)
-    network, spec, weights = (None, TINY, None) if encoder == TINY.name else pretrained_encoder(encoder, grid)
-    visual = VisualSpec(encoder=spec, frames=frames, store=store)
+    visual = VisualSpec(encoder=TINY, frames=frames, store=store)
+    encoders: Encoders = {}
+    weights: dict[str, bytes] = {}
+    if encoder != TINY.name:
+        encoders[ENCODER_WEIGHTS], spec, weights[ENCODER_WEIGHTS] = pretrained_encoder(encoder, grid, encoder_file)
+        visual = visual.model_copy(update={"encoder": spec})
+    if motion is not None:
+        encoders[MOTION_WEIGHTS], motion_spec, weights[MOTION_WEIGHTS] = pretrained_motion(motion, motion_file)
+        visual = visual.model_copy(update={"motion": motion_spec})
     device = best_device()
-    extract = network.for_extraction(device).extract if network and store == "features" else None
-    writer = ShardWriter(media, out, visual, extract, batch_frames=256 if device.type == "cuda" else 8)
+    extractors = as_extractors(encoders, device) if store == "features" else {}
     with exclusive(out):
-        claim_folder(out, clips, visual, clips_per_shard, vocab_size)
-        if weights:
-            with staged_file(out / ENCODER_WEIGHTS) as scratch:
-                scratch.write_bytes(weights)
+        visual = claim_folder(out, clips, visual, clips_per_shard, vocab_size)
+        for file, content in weights.items():
+            with staged_file(out / file) as scratch:
+                scratch.write_bytes(content)
+        writer = ShardWriter(media, out, visual, extractors, batch_frames=256 if device.type == "cuda" else 8)
         with ProgressBar(make_console(quiet), "clips", len(clips)) as bar:
             return _summarise(write_shards(clips, writer, tokenizers, clips_per_shard, bar.advance))
 
@@ -90,6 +105,19 @@ def _check_options(encoder: str, frames: int, store: str, clips_per_shard: int, 
         raise ReelcapError(f"--vocab-size is between 1 and {MAX_VOCABULARY}, not {vocab_size}")
     if clips_per_shard < 1:
         raise ReelcapError(f"--clips-per-shard is at least 1, not {clips_per_shard}")
+
+
+def _check_streams(
+    encoder: str, store: str, grid: int, motion: str | None, encoder_file: Path | None, motion_file: Path | None
+) -> None:
+    if not 0 <= grid <= MAX_GRID:
+        raise ReelcapError(f"--grid is between 1 and {MAX_GRID}, or 0 for no regions, not {grid}")
+    if encoder == TINY.name and (grid or encoder_file or motion is not None):
+        raise ReelcapError("--grid, --motion and --encoder-weights need a pretrained --encoder, such as resnet50")
+    if motion is not None and store == "frames":
+        raise ReelcapError("--motion reads frames that --store frames does not keep: use --store features")
+    if motion_file and motion is None:
+        raise ReelcapError(f"--motion-weights needs --motion, to name the model that {motion_file} is for")
 
 
 def _check_language(clips: Sequence[Clip]) -> None:

@@ -9,9 +9,11 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+import torch
 from PIL import Image
+from torchvision.transforms._presets import VideoClassification
 
-from reelcap.datasets.media import MediaError, load_frames
+from reelcap.datasets.media import MediaError, load_frames, load_windows
 
 SIDE = 64
 B_FRAMES = {"x264-params": "keyint=24:bframes=3:b-adapt=0:scenecut=0"}
@@ -301,3 +303,39 @@ def test_msvd_clips_match_decoding_everything(tmp_path):
         for frame, full in zip(load_frames(path, count=8, size=SIDE), decode_everything(path, 8), strict=True):
             Image.fromarray(full).save(tmp_path / "frame.bmp")
             assert np.array_equal(frame, load_frames(tmp_path / "frame.bmp", count=1, size=SIDE)[0])
+
+
+def window_numbers(path, count):
+    return [numbers(window) for window in load_windows(path, count=count, length=16, size=SIDE, resize=(SIDE,))]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.flv", "a.ts", "sparse.mp4", "sparse.mkv", "a.gif"])
+def test_a_window_is_the_consecutive_frames_around_a_sampled_one(tmp_path, name):
+    path, total = tmp_path / name, 60 if name == "a.gif" else 300
+    if name == "a.gif":
+        first, *rest = (Image.fromarray(numbered(number)) for number in range(total))
+        first.save(path, save_all=True, append_images=rest)
+    else:
+        times = [number + 20 * max(0, number - 200) for number in range(total)] if "sparse" in name else None
+        write_video(path, total, options=OPEN_GOP if name == "a.mkv" else B_FRAMES, times=times)
+    for count in (1, 4, 40):
+        centres = numbers(load_frames(path, count=count, size=SIDE))
+        firsts = [min(max(centre - 8, 0), total - 16) for centre in centres]
+        assert window_numbers(path, count) == [list(range(first, first + 16)) for first in firsts]
+
+
+@pytest.mark.parametrize("length", [1, 4, 16])
+def test_a_short_clip_fills_a_window_by_repeating_frames(tmp_path, length):
+    expected = np.repeat(range(length), 16 // length).tolist()
+    assert window_numbers(write_video(tmp_path / "a.mp4", length), 3) == [expected] * 3
+
+
+@pytest.mark.parametrize("resize", [(32, 43), (32,)])
+@pytest.mark.parametrize("shape", [(90, 160), (25, 20)])
+def test_a_window_is_resized_as_torchvision_does_it(tmp_path, resize, shape):
+    noise = np.random.default_rng(0).integers(0, 256, (*shape, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(tmp_path / "a.png")
+    (window,) = load_windows(tmp_path / "a.png", count=5, length=16, size=28, resize=resize)
+    stock = VideoClassification(crop_size=(28, 28), resize_size=resize, mean=(0,) * 3, std=(1 / 255,) * 3)
+    expected = stock(torch.from_numpy(noise).permute(2, 0, 1).repeat(16, 1, 1, 1)).permute(1, 2, 3, 0)
+    np.testing.assert_allclose(window, expected, atol=1.01)

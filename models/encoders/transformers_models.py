@@ -1,0 +1,140 @@
+"""Frame encoders from Hugging Face transformers, which is imported late. A model's own code is never run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from reelcap.errors import ReelcapError
+from reelcap.models.encoders.regions import pool_regions
+from reelcap.models.encoders.sources import explained
+
+_NOT_ARCHITECTURE = ("transformers_version", "torch_dtype", "dtype", "label2id", "return_dict", "torchscript")
+_NAMES_CODE = ("_", "auto_map", "attn_implementation", "experts_implementation")  # a kernel may be a hub repository
+_OTHER_MODEL = "choose an image classifier or backbone, such as facebook/dinov2-small"
+
+
+class TransformersBackbone(nn.Module):
+    """A vision model's pooled features and, if it has a classifier, its class probabilities."""
+
+    def __init__(self, config: dict[str, Any], grid: int, model: Any = None) -> None:
+        super().__init__()
+        if model is None:
+            kind, settings = _architecture(config)
+            model = kind(settings)
+        # A tanh layer on the class token is untrained or absent in most checkpoints.
+        if hasattr(getattr(model.base_model, "pooler", None), "dense"):
+            model.base_model.pooler = None
+        self.model, self.grid = model.eval(), grid
+
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        # A classifier does not return what its trunk made.
+        seen: list[Any] = []
+        with self.model.base_model.register_forward_hook(lambda module, inputs, output: seen.append(output)):
+            logits = self.model(pixel_values=pixels).get("logits")
+        cells, pooled = seen[0].last_hidden_state, seen[0].get("pooler_output")
+        if pooled is None:
+            pooled = cells[:, 0] if cells.ndim == 3 else pool_regions(cells, 1)
+        streams = {"appearance": pooled.flatten(1)}
+        if logits is not None and logits.shape[1] > 1:
+            streams["classes"] = logits.float().softmax(1)
+        if self.grid:
+            extra = 2 + getattr(self.model.config, "num_register_tokens", 0)  # class and distillation tokens
+            streams["regions"] = pool_regions(cells, self.grid, extra_tokens=extra)
+        return streams
+
+
+def load_transformers(name: str, grid: int) -> tuple[nn.Module, dict[str, Any]]:
+    """The backbone of a hub model or a local folder, and the fields of its spec that transformers knows."""
+    import transformers
+
+    is_local = Path(name).is_dir()
+    remedy = "name a hub model that can be reached, or a folder with its config, image processor and weights"
+    with _quiet(), explained(f"cannot get encoder {name}", remedy):
+        config = _vision_config(name)
+        kind, settings = _architecture(config)
+        if kind.main_input_name != "pixel_values" or settings.is_encoder_decoder:
+            raise ReelcapError(f"{name} is a {settings.model_type} model, not an image encoder: {_OTHER_MODEL}")
+        preprocessing = _preprocessing(transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False))
+        model, report = kind.from_pretrained(name, config=settings, dtype=torch.float32, output_loading_info=True)
+    backbone = TransformersBackbone(config, grid, model)
+    if missing := set(report["missing_keys"]) & model.state_dict().keys():
+        raise ReelcapError(f"the weights of encoder {name} lack {min(missing)}: {_OTHER_MODEL}")
+    # A folder is known by its last name, so that it can move.
+    name = Path(name).resolve().name if is_local else name
+    return backbone, {"name": name, "library": "transformers", "config": config, **preprocessing}
+
+
+def _vision_config(name: str) -> dict[str, Any]:
+    """The published config, less what does not shape the network. Of a model such as CLIP, the image tower's."""
+    import transformers
+
+    config, _ = transformers.PreTrainedConfig.get_config_dict(name)
+    if "model_type" not in config:
+        raise ValueError("it has no config.json that names a model_type")
+    if config["model_type"] not in transformers.CONFIG_MAPPING:
+        raise ReelcapError(f"transformers has no {config['model_type']} model, and {name}'s own code is never run")
+    if "vision_config" in config:
+        tower = transformers.AutoConfig.for_model(**config).vision_config
+        config = tower.to_diff_dict() | {"model_type": tower.model_type}
+    if labels := config.pop("id2label", None):
+        config["num_labels"] = len(labels)
+    return {key: value for key, value in config.items() if key not in _NOT_ARCHITECTURE and not key.startswith("_")}
+
+
+def _architecture(config: dict[str, Any]) -> tuple[Any, Any]:
+    """The model's class, with its classifier if it was saved with one, and its config object."""
+    import transformers
+
+    config = {key: value for key, value in config.items() if not key.startswith(_NAMES_CODE)}
+    settings = transformers.AutoConfig.for_model(**config)
+    for saved in settings.architectures or ():
+        if "ForImageClassification" in saved and hasattr(transformers, saved):
+            return getattr(transformers, saved), settings
+    if type(settings) not in transformers.MODEL_MAPPING:
+        raise ReelcapError(f"transformers cannot run a {settings.model_type} model alone: {_OTHER_MODEL}")
+    kind = transformers.MODEL_MAPPING[type(settings)]
+    return kind[0] if isinstance(kind, tuple) else kind, settings
+
+
+def _preprocessing(processor: Any) -> dict[str, Any]:
+    """Processors name their steps in many ways, so the size and the scaling are measured on plain pictures."""
+    pictures = [Image.new("RGB", (512, 512), colour) for colour in ("black", "white", "red")]
+    pixels = processor(pictures, return_tensors="pt")["pixel_values"].double()
+    size = pixels.shape[-1]
+    if pixels.shape[1:] != (3, size, size):
+        raise ReelcapError(f"this encoder does not take one square RGB picture: {_OTHER_MODEL}")
+    black, white, red = pixels[:, :, size // 2, size // 2]
+    if not torch.allclose(red, torch.cat([white[:1], black[1:]])):
+        raise ReelcapError(f"this encoder does not take its colours in RGB order: {_OTHER_MODEL}")
+    fraction = 1.0
+    if getattr(processor, "crop_pct", None):
+        fraction = processor.crop_pct if size < 384 else 1.0  # ConvNeXt's processor crops only small pictures
+    elif getattr(processor, "do_center_crop", False):
+        fraction = size / (processor.size.get("shortest_edge") or processor.size.get("height") or size)
+    return {
+        "size": size,
+        "crop_fraction": min(1.0, fraction),
+        "mean": [round(level, 4) + 0.0 for level in (black / (black - white)).tolist()],
+        "std": [round(level, 4) for level in (1 / (white - black)).tolist()],
+    }
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Its report of unused weights would alarm: a text tower or a pretraining head is left out on purpose."""
+    from transformers.utils import logging
+
+    level, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if has_bars:
+            logging.enable_progress_bar()
