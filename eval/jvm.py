@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 # Its input closes when this process ends in any way, and it then kills its process group.
-_GUARD = ("/bin/sh", "-c", "read line; kill -9 0")
+_GUARD = ("/bin/sh", "-c", "trap '' HUP; read line; kill -9 0")
 
 
 class JvmFailure(Exception):

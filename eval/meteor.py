@@ -13,7 +13,7 @@ METEOR_VERSION = "1.5"
 
 _JAVA_OPTIONS = ("-Xmx2G", "-XX:+UseSerialGC", "-XX:-UsePerfData")
 _JAVA_LOCALE = ("-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US")
-_METEOR_OPTIONS = ("-", "-", "-stdio", "-l", "en", "-norm")
+_METEOR_OPTIONS = ("-", "-", "-stdio", "-l", "en")
 _SEPARATOR = "|||"
 
 
@@ -29,7 +29,7 @@ def corpus_meteor(
     `timeout` is the most seconds to wait for any one answer. The first includes loading the paraphrase table.
     """
     try:
-        with closing(Jvm(meteor_command(lang), timeout, timeout)) as jvm:
+        with closing(Jvm([*meteor_command(lang), "-norm"], timeout, timeout)) as jvm:
             return ask_scores(jvm, sentences, references)[-1]
     except JvmFailure as failure:
         raise MeteorUnavailable(str(failure)) from failure

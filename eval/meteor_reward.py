@@ -12,6 +12,7 @@ import numpy as np
 from reelcap.errors import ReelcapError
 from reelcap.eval.jvm import Jvm, JvmFailure
 from reelcap.eval.meteor import MeteorUnavailable, ask_scores, meteor_command
+from reelcap.eval.meteor_text import normalize_for_meteor
 
 ATTEMPTS = 3
 CACHE_SIZE = 100_000
@@ -24,16 +25,18 @@ class SentenceMeteor:
 
     def __init__(self, references: Mapping[str, Sequence[str]]) -> None:
         # The best reference decides, so a repeated one adds nothing.
-        self._references = {clip_id: tuple(dict.fromkeys(texts)) for clip_id, texts in references.items()}
+        self._references = {
+            clip_id: tuple(dict.fromkeys(map(normalize_for_meteor, texts))) for clip_id, texts in references.items()
+        }
         self._cache: OrderedDict[tuple[str, str], float] = OrderedDict()
 
     def score(self, ids: Sequence[str], sentences: Sequence[str]) -> np.ndarray:
-        pairs = list(zip(ids, sentences, strict=True))
+        pairs = list(zip(ids, map(normalize_for_meteor, sentences), strict=True))
         server = process_server(os.getpid())
         with server.lock:
-            if new := [pair for pair in dict.fromkeys(pairs) if pair not in self._cache]:
-                scores = server.score([text for _, text in new], [self._references[clip_id] for clip_id, _ in new])
-                self._cache.update(zip(new, scores, strict=True))
+            new = [pair for pair in dict.fromkeys(pairs) if pair not in self._cache]
+            scores = server.score([text for _, text in new], [self._references[clip_id] for clip_id, _ in new])
+            self._cache.update(zip(new, scores, strict=True))
             result = np.array([self._cache[pair] for pair in pairs])
             for pair in pairs:
                 self._cache.move_to_end(pair)
@@ -43,7 +46,7 @@ class SentenceMeteor:
 
 
 class MeteorServer:
-    """Starts its JVM at the first request."""
+    """Scores normalised text. The first request starts the JVM, and an empty one does not wait for it to load."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -52,8 +55,8 @@ class MeteorServer:
     def score(self, sentences: Sequence[str], references: Sequence[Sequence[str]]) -> list[float]:
         for _ in range(ATTEMPTS):
             try:
-                self.jvm = self.jvm or Jvm(meteor_command("en"), STARTUP_TIMEOUT, ANSWER_TIMEOUT)
-                return ask_scores(self.jvm, sentences, references)[:-1]
+                self.jvm = self.jvm or Jvm([*meteor_command("en"), "-lower"], STARTUP_TIMEOUT, ANSWER_TIMEOUT)
+                return ask_scores(self.jvm, sentences, references)[:-1] if sentences else []
             except (JvmFailure, MeteorUnavailable) as failure:
                 reason = failure
                 self.stop()

@@ -81,21 +81,22 @@ class MetricRewards:
         if unknown := set(ids) - self._captioned - self._uncaptioned:
             raise ReelcapError(f"Clip {min(unknown)!r} has no reference captions to score against.")
         distinct: dict[tuple[str, str, bool], int] = {}
-        rows = [distinct.setdefault(sample, len(distinct)) for sample in zip(ids, sentences, ended, strict=True)]
-        marked, whole = [], []
-        for row, (clip_id, sentence, has_end) in enumerate(distinct):
+        first_rows = [distinct.setdefault(key, row) for row, key in enumerate(zip(ids, sentences, ended, strict=True))]
+        marked, whole = {}, {}
+        for (clip_id, sentence, has_end), row in distinct.items():
             if clip_id in self._captioned:
                 tokens = tokenize(sentence, self._lang)
-                marked.append((row, clip_id, _marked(tokens, has_end)))
+                marked[row] = _marked(tokens, has_end)
                 if has_end and tokens and tokens.rpartition(" ")[2] not in self._dangling:
-                    whole.append((row, clip_id, tokens))
+                    whole[row] = tokens
 
-        rewards = np.zeros((len(distinct), len(self.metrics)), np.float32)
+        rewards = np.zeros((len(ids), len(self.metrics)), np.float32)
         for column, metric in enumerate(self.metrics):
-            if samples := marked if metric == "cider" else whole:
-                scored, clip_ids, texts = zip(*samples, strict=True)
-                rewards[scored, column] = self._scorers[metric].score(clip_ids, texts)
-        return rewards[rows]
+            samples = marked if metric == "cider" else whole
+            # Even without samples, so that any first call loads the compiled code and starts the JVM.
+            scores = self._scorers[metric].score([ids[row] for row in samples], list(samples.values()))
+            rewards[list(samples), column] = scores
+        return rewards[first_rows]
 
 
 def check_metrics(metrics: Sequence[str], lang: str) -> None:

@@ -5,6 +5,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.rouge.rouge import Rouge
 
 from reelcap.eval.bleu import corpus_bleu, sentence_bleu
+from reelcap.eval.overlap import SentenceBleu4, SentenceRougeL
 from reelcap.eval.rouge import corpus_rouge_l, sentence_rouge_l
 
 # Words that contain one another, and one that the two metrics split differently.
@@ -25,6 +26,7 @@ def test_bleu_equals_pycocoevalcap(clips):
     corpus, each = Bleu(4).compute_score(*theirs, verbose=0)
     np.testing.assert_allclose(corpus_bleu(*ours), corpus, rtol=1e-9)
     np.testing.assert_allclose(sentence_bleu(*ours), np.transpose(each), rtol=1e-9)
+    np.testing.assert_allclose(SentenceBleu4(theirs[0]).score(list(theirs[0]), ours[0]), each[3], rtol=1e-9)
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
@@ -35,3 +37,4 @@ def test_rouge_l_equals_pycocoevalcap(clips):
     corpus, each = Rouge().compute_score(*theirs)
     np.testing.assert_allclose(corpus_rouge_l(*ours), corpus, rtol=1e-9)
     np.testing.assert_allclose(sentence_rouge_l(*ours), each, rtol=1e-9)
+    np.testing.assert_allclose(SentenceRougeL(theirs[0]).score(list(theirs[0]), ours[0]), each, rtol=1e-9)
