@@ -11,7 +11,8 @@ from reelcap.eval.tokenize import primary_language
 
 METEOR_VERSION = "1.5"
 
-_JAVA_OPTIONS = ("-Xmx2G", "-XX:+UseSerialGC", "-XX:-UsePerfData")
+# One collector thread, one compiler, and room for the paraphrase table from the start keep the use of CPU down.
+_JAVA_OPTIONS = ("-Xmx2G", "-Xms768m", "-Xmn64m", "-XX:+UseSerialGC", "-XX:-TieredCompilation", "-XX:-UsePerfData")
 _JAVA_LOCALE = ("-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US")
 _METEOR_OPTIONS = ("-", "-", "-stdio", "-l", "en")
 _SEPARATOR = "|||"

@@ -1,6 +1,6 @@
 """What METEOR's `-norm` does to lower-case English.
 
-The jar repeats it for every reference of every request, which takes about half of its time.
+The jar repeats it for every reference of every request, which takes a quarter of its time.
 """
 
 import re
