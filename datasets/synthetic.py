@@ -4,6 +4,7 @@ A path is as likely in one direction as in the other, so no single frame tells t
 """
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -69,13 +70,17 @@ class Scene:
         return picture
 
     def render(self, path: Path) -> None:
-        with staged_file(path) as scratch, scratch.open("wb") as file, av.open(file, "w", "mp4") as container:
-            container.metadata["comment"] = "synthetic clip rendered by reelcap"
-            stream = container.add_stream("h264", RATE, options={"preset": "ultrafast", "crf": "18", "threads": "1"})
-            stream.width = stream.height = SIZE
-            for number in range(FRAMES):
-                container.mux(stream.encode(av.VideoFrame.from_image(self.frame(number))))
-            container.mux(stream.encode())
+        write_video(path, map(self.frame, range(FRAMES)))
+
+
+def write_video(path: Path, frames: Iterable[Image.Image]) -> None:
+    with staged_file(path) as scratch, scratch.open("wb") as file, av.open(file, "w", "mp4") as container:
+        container.metadata["comment"] = "synthetic clip rendered by reelcap"
+        stream = container.add_stream("h264", RATE, options={"preset": "ultrafast", "crf": "18", "threads": "1"})
+        stream.width = stream.height = SIZE
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_image(frame)))
+        container.mux(stream.encode())
 
 
 def write_synthetic_set(folder: Path, counts: dict[str, int], seed: int = 0) -> dict[str, Scene]:

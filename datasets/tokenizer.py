@@ -1,10 +1,10 @@
-"""SentencePiece tokenizers over lower-case captions without punctuation."""
+"""SentencePiece tokenizers, and what is done to text before they see it."""
 
 import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,6 +13,7 @@ import sentencepiece
 from reelcap.errors import ReelcapError
 
 Unit = Literal["subword", "word", "character"]
+Style = Literal["plain", "verbatim", "unspaced", "chinese_words"]
 PAD, UNKNOWN, START, END = range(4)
 SPECIAL_COUNT = 4
 MAX_VOCABULARY = 16_000
@@ -20,6 +21,8 @@ MIN_MERGES = 500
 # The unigram model would spell out even a common word that is part of no other.
 _MODEL_TYPES = {"subword": "bpe", "word": "word", "character": "char"}
 _SIGN = re.compile(r"[^\w\s]|_")
+_WIDE = "[\u3005-\u9fff\uf900-\ufaff\U00020000-\U000323af]"  # kana and ideographs
+_SPACE_BESIDE_WIDE = re.compile(f"(?<={_WIDE}) | (?={_WIDE})")
 
 
 def normalise(caption: str) -> str:
@@ -36,21 +39,48 @@ def normalise(caption: str) -> str:
     return " ".join(_SIGN.sub(keep_or_drop, text).split())
 
 
+def unspaced(text: str) -> str:
+    """Without spaces beside Chinese and Japanese characters."""
+    return _SPACE_BESIDE_WIDE.sub("", " ".join(text.split()))
+
+
+def chinese_words(text: str) -> str:
+    """With spaces between jieba's words, whether or not it had any."""
+    import rjieba  # loads its dictionary
+
+    return " ".join(" ".join(rjieba.cut(unspaced(text))).split())
+
+
+_PREPARE: dict[Style, Callable[[str], str]] = {
+    "plain": normalise,
+    "verbatim": lambda text: " ".join(unicodedata.normalize("NFC", text).replace("\u2581", " ").split()),
+    "unspaced": lambda text: unspaced(normalise(text)),
+    "chinese_words": lambda text: chinese_words(normalise(text)),
+}
+
+
 class Tokenizer:
-    def __init__(self, model: bytes) -> None:
-        self.model = model
+    def __init__(self, model: bytes, style: Style = "plain") -> None:
+        self.model, self.style = model, style
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
 
     @classmethod
     def train(
-        cls, captions: Iterable[str], unit: Unit = "subword", *, size: int | None = None, min_count: int = 4
+        cls,
+        captions: Iterable[str],
+        unit: Unit = "subword",
+        *,
+        size: int | None = None,
+        min_count: int = 4,
+        most: int = MAX_VOCABULARY,
+        style: Style = "plain",
     ) -> Self:
-        """Without `size`, the vocabulary has room for the words that occur at least `min_count` times."""
-        sentences = [sentence for caption in captions if (sentence := normalise(caption))]
+        """Without `size`, the vocabulary has room for the words that occur `min_count` times, `most` at most."""
+        sentences = [sentence for caption in captions if (sentence := _PREPARE[style](caption))]
         if not sentences:
             raise ReelcapError("the training captions hold no words")
         words = Counter(word for sentence in sentences for word in sentence.split())
-        frequent = min(MAX_VOCABULARY, sum(count >= min_count for count in words.values()))
+        frequent = min(most, sum(count >= min_count for count in words.values()))
         if unit == "word" and not frequent:
             raise ReelcapError(f"no word occurs {min_count} times in the training captions: lower data.min_count")
         # Spelling a word needs every character, and the mark for a space.
@@ -66,7 +96,7 @@ class Tokenizer:
             hard_vocab_limit=False,
             character_coverage=1.0,
             normalization_rule_name="identity",
-            split_by_unicode_script=False,
+            split_by_unicode_script=style == "verbatim",
             max_sentence_length=1 << 20,
             pad_id=PAD,
             unk_id=UNKNOWN,
@@ -75,12 +105,12 @@ class Tokenizer:
             num_threads=1,  # the result depends on the number of threads
             minloglevel=2,
         )
-        return cls(model.getvalue())
+        return cls(model.getvalue(), style)
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Path, style: Style = "plain") -> Self:
         try:
-            tokenizer = cls(path.read_bytes())
+            tokenizer = cls(path.read_bytes(), style)
         except (OSError, RuntimeError):
             tokenizer = None
         if tokenizer is None or not tokenizer.model:
@@ -95,7 +125,17 @@ class Tokenizer:
 
     def encode(self, caption: str, max_tokens: int) -> list[int]:
         """The caption's ids and the end mark. A caption cut at `max_tokens` has no end mark, as it does not end."""
-        return [*self._pieces.encode(normalise(caption)), END][:max_tokens]
+        return self.encode_runs([caption], max_tokens)
+
+    def encode_runs(self, runs: Sequence[str], max_tokens: int) -> list[int]:
+        """The same for a sentence with gaps: an unknown token stands between each two runs of text."""
+        tokens = [token for run in runs for token in (*self._pieces.encode(_PREPARE[self.style](run)), UNKNOWN)]
+        return [*tokens[:-1], END][:max_tokens]
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return " ".join(self._pieces.decode(list(tokens)).split())
+        text = " ".join(self._pieces.decode(list(tokens)).split())
+        return unspaced(text) if self.style == "chinese_words" else text
+
+    def piece(self, token: int) -> str:
+        """One token as text, without the space before it."""
+        return self._pieces.id_to_piece(token).removeprefix("\u2581")

@@ -12,11 +12,19 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from reelcap.models.interface import Captioner, Memory, ModelConfig, Sentences, State, TokenLoss, Visuals, Vocabulary
-from reelcap.models.layers import LSTM, AdditiveAttention, BiLSTM, Cell, Dropout, SplitLSTM, dropout_mask
+from reelcap.models.layers import (
+    LSTM,
+    AdditiveAttention,
+    BiLSTM,
+    Cell,
+    Dropout,
+    SplitLSTM,
+    dropout_mask,
+    log_mask,
+    masked_mean,
+)
 from reelcap.models.packing import Packing
 from reelcap.models.words import WordLayer, pick
-
-STREAMS = ("appearance", "motion")
 
 
 class DCRLConfig(ModelConfig):
@@ -24,6 +32,8 @@ class DCRLConfig(ModelConfig):
     encoder_width: PositiveInt = 1024  # of each direction
     attention_width: PositiveInt = 1024
     tie_embeddings: bool = False
+    self_learning: bool = True
+    context: bool = True
     context_weight: float = Field(0.8, ge=0)  # λ1
     self_learning_weight: float = Field(0.8, ge=0)  # λ2
     rl_context_weight: float = Field(0.1, ge=0)  # λ
@@ -36,47 +46,51 @@ class DCRL(Captioner):
     def __init__(self, config: DCRLConfig, vocabulary: Vocabulary, widths: Mapping[str, int]) -> None:
         super().__init__(config, vocabulary, widths)
         self.config = config
-        self.streams = [name for name in STREAMS if name in widths]
         width, item_width = config.width, 2 * config.encoder_width
         self.dropout = Dropout(config.dropout)
-        self.encoder = BiLSTM(sum(widths[name] for name in self.streams), config.encoder_width)
+        self.encoder = BiLSTM(widths["features"], config.encoder_width)
         self.attention = AdditiveAttention(item_width, width, config.attention_width)
         self.words = WordLayer(vocabulary, width, config.tie_embeddings)  # W_e, and the W_p of all three outputs
         self.first_cell = nn.Linear(item_width, 2 * width)
         self.local = SplitLSTM(width, item_width, width)  # LSTM2
-        self.context = LSTM(width, width)  # LSTM3
-        self.self_learning = SplitLSTM(item_width, width, width)  # LSTM4
+        if config.context:
+            self.context = LSTM(width, width)  # LSTM3
+        if config.self_learning:
+            self.self_learning = SplitLSTM(item_width, width, width)  # LSTM4
 
     def encode(self, visuals: Visuals) -> Memory:
-        features = torch.cat([visuals.streams[name] for name in self.streams], 2)
-        items = self.encoder(self.dropout(features), visuals.mask)
+        items = self.encoder(self.dropout(visuals.streams["features"]), visuals.mask)
         items = self.dropout(F.layer_norm(items, items.shape[2:]))  # as loud as the words that they join
-        mean = (items * visuals.mask[:, :, None]).sum(1) / visuals.mask.sum(1, keepdim=True)
-        first = self.first_cell(mean).float()
-        return {"keys": self.attention.keys(items), "items": items, "mask": visuals.mask, "first": first}
+        first = self.first_cell(masked_mean(items, visuals.mask)).float()
+        return {"keys": self.attention.keys(items), "items": items, "prior": log_mask(visuals.mask), "first": first}
 
     def start(self, memory: Memory, clips: Tensor) -> State:
         hidden, content = memory["first"].index_select(0, clips).chunk(2, 1)
-        return {
+        state = {
             "clip": clips,
-            **dict.fromkeys(("local_hidden", "self_hidden"), hidden.tanh()),
-            **dict.fromkeys(("local_content", "self_content"), content),
-            "expected": self.words.embed(torch.full_like(clips, self.vocabulary.start)),  # W_e pˢ
+            "local_hidden": hidden.tanh(),
+            "local_content": content,
             "keep_input": dropout_mask(hidden.shape, self.config.dropout, self.training, clips.device),
             "keep_output": dropout_mask(hidden.shape, self.config.dropout, self.training, clips.device),
         }
+        if self.config.self_learning:
+            expected = self.words.embed(torch.full_like(clips, self.vocabulary.start))  # W_e pˢ
+            state |= {"self_hidden": state["local_hidden"], "self_content": content, "expected": expected}
+        return state
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
         keep_input, keep_output = state["keep_input"], state["keep_output"]
         context = self.attention(state["local_hidden"], *_frames(memory, state["clip"]))
         local = Cell(state["local_hidden"], state["local_content"])
         local = self.local(self.local.ahead(self.words.embed(tokens) * keep_input), context, local)
+        log_probs = self.words(local.hidden * keep_output)
+        state = state | {"local_hidden": local.hidden, "local_content": local.content}
+        if not self.config.self_learning:
+            return log_probs, state
         own = Cell(state["self_hidden"], state["self_content"])
         own = self.self_learning(self.self_learning.ahead(context), state["expected"] * keep_input, own)
         own_log_probs = self.words(own.hidden * keep_output)
-        return self._mix(self.words(local.hidden * keep_output), own_log_probs), state | {
-            "local_hidden": local.hidden,
-            "local_content": local.content,
+        return self._mix(log_probs, own_log_probs), state | {
             "self_hidden": own.hidden,
             "self_content": own.content,
             "expected": self.words.expect(own_log_probs),
@@ -85,22 +99,26 @@ class DCRL(Captioner):
     def score(self, memory: Memory, state: State, sentences: Sentences) -> Tensor:
         packing = Packing(sentences, self.vocabulary.start)
         hidden, contexts = self._run_local(memory, state, packing)
-        own = self._run_self_learning(contexts, state, packing)
-        return packing.pad(self._mix(self._log_probs(hidden, state, packing), own))
+        log_probs = self._log_probs(hidden, state, packing)
+        if self.config.self_learning:
+            log_probs = self._mix(log_probs, self._run_self_learning(contexts, state, packing))
+        return packing.pad(log_probs)
 
     def cross_entropy(self, memory: Memory, state: State, references: Sentences) -> dict[str, TokenLoss]:
         """L = Lˡ + λ1 Lᵍ + λ2 Lˢ."""
         packing = Packing(references, self.vocabulary.start)
         hidden, contexts = self._run_local(memory, state, packing)
-        outputs = {
-            "local": (1.0, self._log_probs(hidden, state, packing)),
-            "context": (self.config.context_weight, self._run_context(hidden, state, packing)),
-            "self_learning": (self.config.self_learning_weight, self._run_self_learning(contexts, state, packing)),
-        }
+        config, outputs = self.config, {"local": (1.0, self._log_probs(hidden, state, packing))}
+        if config.context:
+            outputs["context"] = config.context_weight, self._run_context(hidden, state, packing)
+        if config.self_learning:
+            outputs["self_learning"] = config.self_learning_weight, self._run_self_learning(contexts, state, packing)
         return {name: TokenLoss(weight, -packing.pad(values)) for name, (weight, values) in outputs.items()}
 
     def beside_reward(self, memory: Memory, clips: Tensor, references: Sentences) -> dict[str, TokenLoss]:
         """The λ Lᵍ of L = Lʳ + λ Lᵍ."""
+        if not self.config.context:
+            return {}
         state, packing = self.start(memory, clips), Packing(references, self.vocabulary.start)
         hidden, _ = self._run_local(memory, state, packing)
         values = -packing.pad(self._run_context(hidden, state, packing))
@@ -151,4 +169,4 @@ class DCRL(Captioner):
 
 
 def _frames(memory: Memory, clips: Tensor) -> list[Tensor]:
-    return [memory[name].index_select(0, clips) for name in ("keys", "items", "mask")]
+    return [memory[name].index_select(0, clips) for name in ("keys", "items", "prior")]

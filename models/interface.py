@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from reelcap.settings import Settings
 
-# What a model keeps of a batch of clips: tensors with one row for each clip.
+# What a model keeps of a batch: tensors with one row for each clip or, in translation, each source sentence.
 Memory = dict[str, Tensor]
 # The decoder's state: tensors with one row for each sentence.
 State = dict[str, Tensor]
@@ -23,12 +23,7 @@ class Vocabulary:
     start: int
     end: int
     banned: tuple[int, ...]  # tokens that have probability zero in training and in decoding alike
-
-
-@dataclass(frozen=True)
-class Visuals:
-    streams: dict[str, Tensor]  # [clips, frames, ...] by name
-    mask: Tensor  # [clips, frames], true for real frames, which come first
+    source_size: int = 0  # of the language that is translated from
 
 
 @dataclass(frozen=True)
@@ -52,14 +47,53 @@ class Sentences:
         return [row[:length] for row, length in zip(self.tokens.tolist(), self.lengths.tolist(), strict=True)]
 
 
+@dataclass(frozen=True)
+class Source:
+    """The sentences to translate."""
+
+    sentences: Sentences
+    clips: Tensor  # [rows], the clip of the batch that each goes with
+    identities: Tensor  # [rows], equal for sentences of one clip on any worker; negative for a row that only fills in
+
+
+@dataclass(frozen=True)
+class Visuals:
+    """A model's input. It is given the stream `features`, and `classes` if the encoder has a classifier."""
+
+    streams: dict[str, Tensor]  # [clips, frames, ...] by name
+    mask: Tensor  # [clips, frames], true for real frames, which come first
+    source: Source | None = None
+
+
 class TokenLoss(NamedTuple):
     weight: float
     values: Tensor  # [rows, time], zero at padding
 
 
+class RowLoss(NamedTuple):
+    weight: float
+    values: Tensor  # one for each row of the memory
+
+
 class ModelConfig(Settings):
+    translates: ClassVar[bool] = False
+
     name: str
     dropout: float = Field(0.3, ge=0, lt=1)
+    regions: bool = True
+
+    @property
+    def looks(self) -> bool:
+        """Whether the model reads pictures at all."""
+        return True
+
+    @property
+    def tag_count(self) -> int:
+        """How many words the model detects in a clip, after a stage of its own."""
+        return 0
+
+    def check_streams(self, widths: Mapping[str, int]) -> None:
+        """Raise ReelcapError if the data lacks a stream that the model needs."""
 
 
 class Captioner(nn.Module, ABC):
@@ -70,6 +104,7 @@ class Captioner(nn.Module, ABC):
     """
 
     Config: ClassVar[type[ModelConfig]]
+    detector: nn.Module  # from Visuals to a logit for each tag, in a model whose config has a tag_count
 
     def __init__(self, config: ModelConfig, vocabulary: Vocabulary, widths: Mapping[str, int]) -> None:
         """`widths` gives the width of each stream of features that the data has."""
@@ -99,6 +134,10 @@ class Captioner(nn.Module, ABC):
     def cross_entropy(self, memory: Memory, state: State, references: Sentences) -> dict[str, TokenLoss]:
         """The named losses of the cross-entropy stage."""
         return {"words": TokenLoss(1.0, -self.score(memory, state, references))}
+
+    def beside_cross_entropy(self, memory: Memory) -> dict[str, RowLoss]:
+        """Losses of the cross-entropy stage that read no reference. Every worker calls this at the same time."""
+        return {}
 
     def beside_reward(self, memory: Memory, clips: Tensor, references: Sentences) -> dict[str, TokenLoss]:
         """Losses on reference captions that go on during the self-critical stage."""

@@ -22,6 +22,24 @@ class Dropout(nn.Dropout):
         return values * dropout_mask(values.shape, self.p, True, values.device) if self.training and self.p else values
 
 
+def masked_mean(items: Tensor, mask: Tensor) -> Tensor:
+    """[rows, items, width] to [rows, width]."""
+    return (items * mask[:, :, None]).sum(1) / mask.sum(1, keepdim=True)
+
+
+def log_mask(mask: Tensor) -> Tensor:
+    """0 for real items and −∞ for padding."""
+    return mask.float().log()
+
+
+def positions(items: Tensor) -> Tensor:
+    """Sinusoids [items, width] to add to [rows, items, width]."""
+    count, width = items.shape[1:]
+    rates = 1e4 ** (-torch.arange(0, width, 2, device=items.device) / width)
+    angles = torch.arange(count, device=items.device)[:, None] * rates
+    return torch.stack([angles.sin(), angles.cos()], 2).flatten(1)[:, :width]
+
+
 class Cell(NamedTuple):
     hidden: Tensor
     content: Tensor
@@ -45,6 +63,22 @@ class SplitLSTM(nn.Module):
 
     def forward(self, ahead: Tensor, step_input: Tensor, cell: Cell) -> Cell:
         return cell.update(ahead + self.recurrent(torch.cat([step_input, cell.hidden], 1)))
+
+
+class SplitGRU(nn.Module):
+    """A GRU cell that stands in for a SplitLSTM. It leaves the cell's content alone."""
+
+    def __init__(self, ahead_width: int, step_width: int, width: int) -> None:
+        super().__init__()
+        self.ahead = nn.Linear(ahead_width, 3 * width)
+        self.step_input = nn.Linear(step_width, 3 * width, bias=False)
+        self.recurrent = nn.Linear(width, 3 * width)
+
+    def forward(self, ahead: Tensor, step_input: Tensor, cell: Cell) -> Cell:
+        reset, keep, candidate = (ahead + self.step_input(step_input)).float().chunk(3, 1)
+        own_reset, own_keep, own_candidate = self.recurrent(cell.hidden).float().chunk(3, 1)
+        candidate = (candidate + (reset + own_reset).sigmoid() * own_candidate).tanh()
+        return Cell(candidate.lerp(cell.hidden, (keep + own_keep).sigmoid()), cell.content)
 
 
 class LSTM(nn.Module):
@@ -93,8 +127,11 @@ class AdditiveAttention(nn.Module):
         self.query = nn.Linear(query_width, width, bias=False)
         self.energy = nn.Linear(width, 1, bias=False)
 
-    def forward(self, query: Tensor, keys: Tensor, items: Tensor, mask: Tensor) -> Tensor:
-        """query [rows, Q], keys and items [rows, items, ...], mask [rows, items]; returns the context [rows, D]."""
+    def forward(self, query: Tensor, keys: Tensor, items: Tensor, prior: Tensor) -> Tensor:
+        """query [rows, Q], keys and items [rows, items, ...]; returns the context [rows, D].
+
+        `prior` [rows, items] is added to the logits. It is `log_mask(mask)` where no item is favoured.
+        """
         energies = self.energy((keys + self.query(query)[:, None]).tanh()).squeeze(2)
-        weights = energies.float().masked_fill(~mask, -torch.inf).softmax(1)
+        weights = (energies + prior).softmax(1)
         return (weights[:, None].to(items.dtype) @ items).squeeze(1)

@@ -1,6 +1,7 @@
 """Everything that has weights: the frame encoder when the shards hold frames, feature scaling, and the captioner."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Self
 
 import torch
@@ -35,9 +36,13 @@ class Standardiser(nn.Module):
 class Network(nn.Module):
     def __init__(self, config: ModelConfig, vocabulary: Vocabulary, visual: VisualSpec) -> None:
         super().__init__()
-        widths = visual.encoder.streams
-        self.encoder = FrameEncoder(visual.encoder) if visual.store == "frames" else None
-        self.standardise = Standardiser(widths["appearance"])
+        stored, self.looks = visual.streams, config.looks
+        self.joined = ["regions" if config.regions and "regions" in stored else "appearance"]
+        self.joined += ["motion"] * ("motion" in stored)
+        widths = {"features": sum(stored[name] for name in self.joined)}
+        widths |= {"classes": stored["classes"]} if "classes" in stored else {}
+        self.encoder = FrameEncoder(visual.encoder) if visual.store == "frames" and self.looks else None
+        self.standardise = Standardiser(widths["features"])
         self.captioner = model_class(config.name)(config, vocabulary, widths)
 
     @property
@@ -45,13 +50,19 @@ class Network(nn.Module):
         return self.standardise.mean.device
 
     def encode(self, visuals: Visuals) -> Memory:
-        streams = self._features(visuals)
-        streams["appearance"] = self.standardise(streams["appearance"])
-        return self.captioner.encode(Visuals(streams, visuals.mask))
+        return self.captioner.encode(self.prepare(visuals))
+
+    def prepare(self, stored: Visuals) -> Visuals:
+        """From what shards hold to what a captioner reads."""
+        if not self.looks:
+            return stored
+        items = self._items(stored)
+        return replace(items, streams=items.streams | {"features": self.standardise(items.streams["features"])})
 
     @torch.no_grad()
     def fit_standardiser(self, batches: Iterable[Visuals]) -> None:
-        self.standardise.fit(torch.cat([self._features(batch)["appearance"][batch.mask] for batch in batches]))
+        if self.looks:
+            self.standardise.fit(torch.cat([of.streams["features"][of.mask] for of in map(self._items, batches)]))
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -59,11 +70,22 @@ class Network(nn.Module):
             self.encoder.eval()
         return self
 
-    def _features(self, visuals: Visuals) -> dict[str, Tensor]:
+    def _items(self, stored: Visuals) -> Visuals:
+        """Appearance joined with motion. In a grid each region is an item, and shares its frame's other streams."""
+        streams, mask = self._streams(stored), stored.mask
+        if "regions" in self.joined:
+            regions = streams.pop("regions")
+            streams = {name: stream.repeat_interleave(regions.shape[2], 1) for name, stream in streams.items()}
+            streams["regions"], mask = regions.flatten(1, 2), mask.repeat_interleave(regions.shape[2], 1)
+        features = torch.cat([streams[name] for name in self.joined], 2)
+        classes = {"classes": streams["classes"]} if "classes" in streams else {}
+        return Visuals({"features": features, **classes}, mask, stored.source)
+
+    def _streams(self, visuals: Visuals) -> dict[str, Tensor]:
         if self.encoder is None:
             return {name: features.float() for name, features in visuals.streams.items()}
         (frames,) = visuals.streams.values()
         return {
-            name: rows.new_zeros(*visuals.mask.shape, rows.shape[1]).index_put((visuals.mask,), rows).float()
+            name: rows.new_zeros(*visuals.mask.shape, *rows.shape[1:]).index_put((visuals.mask,), rows).float()
             for name, rows in self.encoder(frames[visuals.mask]).items()
         }

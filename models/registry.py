@@ -33,4 +33,7 @@ def _as_own_config(value: Any) -> Any:
 # A field that is validated by the Config class of the model that its `name` selects.
 AnyModelConfig = Annotated[SerializeAsAny[ModelConfig], BeforeValidator(_as_own_config)]
 
+register("cta", "reelcap.models.cta:CTA")
 register("dcrl", "reelcap.models.dcrl:DCRL")
+register("nic", "reelcap.models.nic:NIC")
+register("xlsnet", "reelcap.models.xlsnet:XLSNet")

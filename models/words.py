@@ -20,9 +20,9 @@ class WordLayer(nn.Module):
 
     ban: Tensor
 
-    def __init__(self, vocabulary: Vocabulary, width: int, tied: bool) -> None:
+    def __init__(self, vocabulary: Vocabulary, width: int, tied: bool, gain: float = OUTPUT_GAIN) -> None:
         super().__init__()
-        self.scale = width**0.5
+        self.scale, self.gain = width**0.5, gain
         self.embedding = nn.Parameter(torch.randn(vocabulary.size, width) / self.scale)
         self.projection = None if tied else nn.Parameter(torch.randn(vocabulary.size, width) / self.scale)
         self.bias = nn.Parameter(torch.zeros(vocabulary.size))
@@ -39,11 +39,11 @@ class WordLayer(nn.Module):
 
     def forward(self, hidden: Tensor) -> Tensor:
         """fp32 log-probabilities of the next word."""
-        return F.linear(OUTPUT_GAIN * hidden, *self._output()).log_softmax(-1, dtype=torch.float32)
+        return F.linear(self.gain * hidden, *self._output()).log_softmax(-1, dtype=torch.float32)
 
     def log_probs_of(self, hidden: Tensor, tokens: Tensor) -> Tensor:
         """`pick(self(hidden), tokens)`, in a third of the time and memory."""
-        return _PickedLogProbs.apply(OUTPUT_GAIN * hidden, *self._output(), tokens)
+        return _PickedLogProbs.apply(self.gain * hidden, *self._output(), tokens)
 
     def _output(self) -> tuple[Tensor, Tensor]:
         return self.embedding if self.projection is None else self.projection, self.bias + self.ban

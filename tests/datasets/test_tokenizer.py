@@ -50,3 +50,25 @@ def test_sizes_that_do_not_fit_the_corpus():
         Tokenizer.train(["a dog"], size=6)
     with pytest.raises(ReelcapError, match="no words"):
         Tokenizer.train(["..."])
+
+
+def test_a_verbatim_tokenizer_gives_back_case_and_punctuation():
+    sentence = "Ein Hund, der „Max“ heißt, läuft."
+    tokenizer = Tokenizer.train([sentence, "Zwei Hunde."], style="verbatim")
+    assert tokenizer.decode(tokenizer.encode(sentence, 99)) == sentence
+
+
+@pytest.mark.parametrize(
+    ("unit", "style", "pieces"),
+    [("word", "chinese_words", ["一个", "女孩", "在", "跑步"]), ("character", "unspaced", ["", *"一个女孩在跑步"])],
+)
+@pytest.mark.parametrize("sentence", ["一个女孩在跑步。", "一 个 女孩 在 跑 步"])
+def test_chinese_by_word_and_by_character_whatever_its_spaces(sentence, unit, style, pieces):
+    tokenizer = Tokenizer.train([sentence], unit, min_count=1, style=style)
+    tokens = tokenizer.encode(sentence, 99)
+    assert list(map(tokenizer.piece, tokens[:-1])) == pieces and tokenizer.decode(tokens) == "一个女孩在跑步"
+
+
+def test_a_capped_vocabulary_keeps_the_commonest_words():
+    tokenizer = Tokenizer.train(["b b b a a c"], "word", min_count=1, most=2)
+    assert [tokenizer.piece(token) for token in range(4, len(tokenizer))] == ["b", "a"]

@@ -44,7 +44,7 @@ def by_the_paper(model, visuals):
     def distribution(hidden):
         return torch.cat([torch.zeros(3), (3 * output @ hidden + words.bias)[3:].softmax(0)])
 
-    frames = torch.cat([visuals.streams["appearance"], visuals.streams["motion"]], 2)[0]
+    frames = visuals.streams["features"][0]
     onward, back = plain_cell(model.encoder.forwards), plain_cell(model.encoder.backwards)
     x = torch.cat([unroll(onward, frames), unroll(back, frames.flip(0)).flip(0)], 1)
     x = (x - x.mean(1, keepdim=True)) / (x.var(1, correction=0, keepdim=True) + 1e-5).sqrt()

@@ -10,7 +10,15 @@ from reelcap.models.weights import load_weights, save_weights
 from reelcap.models.words import pick
 from support import one_clip, random_visuals, tiny_model
 
-pytestmark = pytest.mark.parametrize("name", model_names())
+ABLATIONS = [
+    ("dcrl", {"self_learning": False}),
+    ("dcrl", {"self_learning": False, "context": False}),
+    ("xlsnet", {"semantics": "none", "layer_norm": False}),
+    ("cta", {"frames": "none"}),
+    ("cta", {"frames": "mean", "decoder": "gru"}),
+    ("cta", {"cross_attention": False}),
+]
+pytestmark = pytest.mark.parametrize(("name", "settings"), [(name, {}) for name in model_names()] + ABLATIONS, ids=str)
 SENTENCES = [[4, 5, 3], [6, 7, 8, 9, 10, 3], [3], [11, 4, 4, 12], [5, 3]]
 CLIPS = torch.tensor([0, 0, 1, 2, 2])
 
@@ -21,8 +29,8 @@ def start(model, visuals, clips=CLIPS):
 
 
 @pytest.mark.parametrize("dropout", [0, 0.5])
-def test_stepping_gives_the_scores_and_gradients_of_whole_sentences(name, dropout):
-    model, sentences = tiny_model(name, dropout=dropout), Sentences.pad(SENTENCES)
+def test_stepping_gives_the_scores_and_gradients_of_whole_sentences(name, settings, dropout):
+    model, sentences = tiny_model(name, dropout=dropout, **settings), Sentences.pad(SENTENCES)
     memory, state = start(model, random_visuals([4, 2, 1]))
     whole = model.score(memory, state, sentences)
     previous, stepped = torch.full_like(CLIPS, model.vocabulary.start), []
@@ -41,8 +49,8 @@ def test_stepping_gives_the_scores_and_gradients_of_whole_sentences(name, dropou
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
-def test_padding_and_neighbours_change_nothing(name):
-    model, visuals = tiny_model(name), random_visuals([4, 2, 1])
+def test_padding_and_neighbours_change_nothing(name, settings):
+    model, visuals = tiny_model(name, **settings), random_visuals([4, 2, 1])
     together = model.cross_entropy(*start(model, visuals), Sentences.pad(SENTENCES))
     for row, (clip, sentence) in enumerate(zip(CLIPS, SENTENCES, strict=True)):
         alone = model.cross_entropy(*start(model, one_clip(visuals, clip), CLIPS[:1]), Sentences.pad([sentence]))
@@ -51,8 +59,8 @@ def test_padding_and_neighbours_change_nothing(name):
             assert not loss.values[row, len(sentence) :].any()
 
 
-def test_it_overfits_a_tiny_batch(name):
-    model, visuals, clips = tiny_model(name), random_visuals([3, 3, 2]), torch.arange(3)
+def test_it_overfits_a_tiny_batch(name, settings):
+    model, visuals, clips = tiny_model(name, **settings), random_visuals([3, 3, 2]), torch.arange(3)
     wanted = [[4, 5, 6, 3], [4, 7, 3], [8, 8, 9, 10, 3]]
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
     for _ in range(80):
@@ -64,8 +72,8 @@ def test_it_overfits_a_tiny_batch(name):
     assert greedy(model, *start(model, visuals, clips), 8).lists() == wanted
 
 
-def test_it_saves_and_loads(name, tmp_path):
-    models, visuals = [tiny_model(name, seed=seed) for seed in (0, 1)], random_visuals([4, 2, 1])
+def test_it_saves_and_loads(name, settings, tmp_path):
+    models, visuals = [tiny_model(name, seed=seed, **settings) for seed in (0, 1)], random_visuals([4, 2, 1])
     save_weights(models[0], tmp_path / "weights")
     load_weights(models[1], tmp_path / "weights")
     assert torch.equal(*(model.score(*start(model, visuals), Sentences.pad(SENTENCES)) for model in models))

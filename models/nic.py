@@ -1,0 +1,50 @@
+"""NIC (Vinyals et al. 2015), the model of pivot captioning: the picture is only an LSTM's first input."""
+
+from collections.abc import Mapping
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from reelcap.models.interface import Memory, ModelConfig, State, Visuals, Vocabulary
+from reelcap.models.layers import LSTM, Cell, Dropout, masked_mean
+from reelcap.models.recurrent import RecurrentCaptioner
+from reelcap.models.words import WordLayer
+
+
+class NICConfig(ModelConfig):
+    regions: bool = False
+    width: PositiveInt = 512
+    tie_embeddings: bool = False
+    uniform_init: PositiveFloat | None = None
+
+
+class NIC(RecurrentCaptioner):
+    Config = NICConfig
+
+    def __init__(self, config: NICConfig, vocabulary: Vocabulary, widths: Mapping[str, int]) -> None:
+        super().__init__(config, vocabulary, widths)
+        self.dropout_rate, self.dropout = config.dropout, Dropout(config.dropout)
+        self.picture = nn.Linear(widths["features"], config.width)
+        self.lstm = LSTM(config.width, config.width)
+        self.words = WordLayer(vocabulary, config.width, config.tie_embeddings)
+        if config.uniform_init:
+            # The paper's SGD rate is meant for weights of this size that nothing amplifies.
+            self.words.scale = self.words.gain = 1.0
+            for weight in self.parameters():
+                nn.init.uniform_(weight, -config.uniform_init, config.uniform_init)
+
+    def encode(self, visuals: Visuals) -> Memory:
+        picture = self.picture(self.dropout(masked_mean(visuals.streams["features"], visuals.mask)))
+        zeros = torch.zeros(picture.shape, device=picture.device)
+        return Cell(zeros, zeros).update(self.lstm.ahead(picture))._asdict()
+
+    def first_state(self, memory: Memory, clips: Tensor) -> State:
+        return self.reorder(memory, clips)
+
+    def read(self, embedded: Tensor) -> Tensor:
+        return self.lstm.ahead(embedded)
+
+    def advance(self, memory: Memory, state: State, word: Tensor) -> tuple[Tensor, State]:
+        cell = self.lstm.step(word, Cell(state["hidden"], state["content"]))
+        return cell.hidden, cell._asdict()

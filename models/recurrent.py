@@ -1,0 +1,65 @@
+"""Stepping and teacher forcing for a decoder with one output, written once."""
+
+from abc import abstractmethod
+
+import torch
+from torch import Tensor
+
+from reelcap.models.interface import Captioner, Memory, Sentences, State
+from reelcap.models.layers import dropout_mask
+from reelcap.models.packing import Packing
+from reelcap.models.words import WordLayer
+
+
+class RecurrentCaptioner(Captioner):
+    """A step is `read`, `advance` and `project`. Under teacher forcing, only `advance` runs inside the time loop."""
+
+    words: WordLayer
+    dropout_rate: float
+    attended: tuple[str, ...] = ()  # the entries of the memory that `advance` looks at
+
+    @abstractmethod
+    def first_state(self, memory: Memory, clips: Tensor) -> State:
+        """The decoder's own part of `start`."""
+
+    @abstractmethod
+    def advance(self, memory: Memory, state: State, word: Tensor) -> tuple[Tensor, State]:
+        """The step's output, and the entries of the state that changed. `memory` has a row for each sentence."""
+
+    def read(self, embedded: Tensor) -> Tensor:
+        return embedded
+
+    def project(self, output: Tensor, embedded: Tensor) -> Tensor:
+        """To the width of the embedding."""
+        return output
+
+    def start(self, memory: Memory, clips: Tensor) -> State:
+        shape = 2, len(clips), self.words.embedding.shape[1]
+        keep_input, keep_output = dropout_mask(shape, self.dropout_rate, self.training, clips.device)
+        return {"clip": clips, "keep_input": keep_input, "keep_output": keep_output, **self.first_state(memory, clips)}
+
+    def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
+        embedded = self.words.embed(tokens) * state["keep_input"]
+        output, changed = self.advance(self._rows(memory, state), state, self.read(embedded))
+        return self.words(self.project(output, embedded) * state["keep_output"]), state | changed
+
+    def score(self, memory: Memory, state: State, sentences: Sentences) -> Tensor:
+        packing = Packing(sentences, self.vocabulary.start)
+        embedded = self.words.embed(packing.previous) * state["keep_input"][packing.rows]
+        running = self.reorder(state, packing.order)
+        memory, outputs = self._rows(memory, running), []
+        for word in self.read(embedded).split(packing.sizes):
+            if len(word) < len(running["clip"]):
+                memory, running = _head(memory, len(word)), _head(running, len(word))
+            output, changed = self.advance(memory, running, word)
+            running |= changed
+            outputs.append(output)
+        hidden = self.project(torch.cat(outputs), embedded) * state["keep_output"][packing.rows]
+        return packing.pad(self.words.log_probs_of(hidden, packing.targets))
+
+    def _rows(self, memory: Memory, state: State) -> Memory:
+        return {name: memory[name].index_select(0, state["clip"]) for name in self.attended}
+
+
+def _head(tensors: dict[str, Tensor], rows: int) -> dict[str, Tensor]:
+    return {name: tensor[:rows] for name, tensor in tensors.items()}

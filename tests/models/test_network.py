@@ -1,0 +1,33 @@
+"""What a captioner is given of the stored streams."""
+
+import pytest
+import torch
+
+from reelcap.models.encoders import TINY
+from reelcap.models.interface import Visuals, Vocabulary
+from reelcap.models.network import Network
+from reelcap.models.registry import model_class
+from reelcap.settings import VisualSpec
+from support import TINY_MODELS
+
+WIDTHS = {"appearance": 5, "regions": 5, "motion": 3, "classes": 2}
+
+
+@pytest.mark.parametrize("regions", [True, False])
+def test_motion_is_joined_to_each_frame_or_region_and_standardised_without_padding(regions):
+    visual = VisualSpec(encoder=TINY.model_copy(update={"streams": WIDTHS}), frames=3, store="features")
+    config = model_class("dcrl").Config(name="dcrl", regions=regions, **TINY_MODELS["dcrl"])
+    network = Network(config, Vocabulary(9, 2, 3, (0, 1, 2)), visual)
+    streams = {name: 7 + torch.randn(2, 3, width) for name, width in WIDTHS.items()} | {
+        "regions": torch.rand(2, 3, 4, 5)
+    }
+    stored = Visuals(streams, torch.tensor([[True, True, True], [True, True, False]]))
+
+    given = network.prepare(stored)
+    assert given.mask.sum(1).tolist() == ([12, 8] if regions else [3, 2])
+    item, seen = (6, streams["regions"][0, 1, 2]) if regions else (1, streams["appearance"][0, 1])
+    assert torch.equal(given.streams["features"][0, item], torch.cat([seen, streams["motion"][0, 1]]))
+    assert torch.equal(given.streams["classes"][0, item], streams["classes"][0, 1])
+
+    network.fit_standardiser([stored])
+    assert network.prepare(stored).streams["features"][given.mask].mean(0).abs().max() < 1e-4
