@@ -28,14 +28,17 @@ def read_translations(path: Path, source_lang: str, lang: str) -> dict[str, str]
 
 
 def _json_pairs(file: TextFile, langs: tuple[str, str]) -> Iterator[tuple[str, str]]:
-    for number, line in enumerate(file.lines, 1):
-        if not line.strip():
-            continue
-        item = parse_json(line, file.path, number)
+    text = "".join(file.lines)
+    if text.lstrip().startswith("["):
+        items = [(f"item {number}", item) for number, item in enumerate(parse_json(text, file.path), 1)]
+    else:
+        lines = [(number, line) for number, line in enumerate(file.lines, 1) if line.strip()]
+        items = [(f"line {number}", parse_json(line, file.path, number)) for number, line in lines]
+    for place, item in items:
         fields = {language_tag(key): value for key, value in item.items()} if isinstance(item, dict) else {}
         source, translation = map(fields.get, langs)
         if not isinstance(source, str) or not isinstance(translation, str):
-            raise ReelcapError(f"{file.path}, line {number}: expected one object with text in {' and '.join(langs)}")
+            raise ReelcapError(f"{file.path}, {place}: expected one object with text in {' and '.join(langs)}")
         yield source, translation
 
 

@@ -30,6 +30,8 @@ class CaptionReader:
             if not found:
                 raise ReelcapError(f"{place}: expected IMAGE.jpg#N or IMAGE.jpg#zhg#N (or zhb, zhc, zhm) and a caption")
             image, caption_set, number, caption = found[1], (found[2] or "enc").lower(), int(found[3]), found[4] or ""
+            if "\t" in caption:
+                raise ReelcapError(f"{place}: more than two columns; keep only the key and the caption")
             lang = caption_set[:2]
             if lang == "zh":
                 self._refuse_second_set(image, caption_set, place)

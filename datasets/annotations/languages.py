@@ -1,5 +1,7 @@
 """Tags for languages that a file names in English."""
 
+import unicodedata
+
 LANGUAGE_TAGS = {
     "arabic": "ar",
     "chinese": "zh",
@@ -27,5 +29,5 @@ LANGUAGE_TAGS = {
 
 def language_tag(name: str) -> str:
     """The tag of a known name. Anything else, such as a tag, is only trimmed and put in lower case."""
-    name = name.strip().lower()
+    name = unicodedata.normalize("NFKC", name).strip().rstrip(".").lower()
     return LANGUAGE_TAGS.get(name, name)

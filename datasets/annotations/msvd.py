@@ -12,7 +12,7 @@ from reelcap.errors import ReelcapError
 CORPUS_COLUMNS = {"videoid": "id", "description": "caption", "language": "lang"}
 CHINESE_COLUMNS = {"id": "row", "video_id": "id", "sentence": "caption"}
 
-_CLIP = r"[\w-]{11}_\d+_\d+"  # the YouTube id, and the start and end in seconds
+_CLIP = r"[A-Za-z0-9_-]{11}_[0-9]+_[0-9]+"  # the YouTube id, and the start and end in seconds
 _DESCRIPTION = re.compile(rf"({_CLIP})(?: +(.*))?")
 _MAPPING = re.compile(rf"({_CLIP})\s+(vid\d+)", re.IGNORECASE)
 _NUMBERED_FILE = re.compile(r"(vid\d+)(?:\.\w+)?")
@@ -33,7 +33,7 @@ def read_corpus(file: TextFile, header: Header, lang: str) -> Iterator[Entry]:
         if not re.fullmatch(_CLIP, clip):
             raise ReelcapError(
                 f"{place}: {clip[:60]!r} is not a YouTube id with a start and end in whole seconds; "
-                "spreadsheets damage ids that start with '-', so use the file as it was downloaded"
+                "use the file as it was downloaded, since spreadsheets rewrite numbers and ids that start with '-'"
             )
         if not tag:
             raise ReelcapError(f"{place}: the Language cell is empty")

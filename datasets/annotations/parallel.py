@@ -53,11 +53,12 @@ def read_parallel(name_list: TextFile, sentence_files: Sequence[TextFile]) -> It
         columns.append((lang, sentences))
         if not _NUMBERED.search(name.name) and translations.setdefault(lang, sentences) is not sentences:
             raise ReelcapError(f"{file.path}: a second file in {lang} for {name_list.path}; pass one")
+    where = " and ".join([str(name_list.path), *(file.path.name for file in sentence_files)])
     for row, clip in enumerate(names):
         captions = [(lang, sentences[row]) for lang, sentences in columns if sentences[row]]
         if clip or captions:
             pair = {lang: sentences[row] for lang, sentences in translations.items()}
-            yield Entry(f"{name_list.path}, line {row + 1}", _ROW_TAG.sub("", clip), None, split, captions, [pair])
+            yield Entry(f"{where}, line {row + 1}", _ROW_TAG.sub("", clip), None, split, captions, [pair])
 
 
 def _stem(path: Path) -> str:

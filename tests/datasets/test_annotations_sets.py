@@ -31,7 +31,7 @@ CORPUS = """VideoID,Start,End,WorkerID,Source,AnnotationTime,Language,Descriptio
 
 -aaaa_bbbb_,5,15,2,clean,9,German,"ein Hund, braun"
 -aaaa_bbbb_,5,15,3,unverified,9,English,
-ccccccccccc,0,9,4,unverified,9,English,a cat
+ccccccccccc,0,9,4,unverified,9,english.,a cat
 """
 MSVD_EXTRAS = {
     "cn.csv": "id,video_id,sentence\n1,vid2.mp4,猫\n2,vid1.mp4,狗\n",
@@ -156,9 +156,10 @@ MISTAKES = [
     (TOKENS | {"train.txt": '"a.jpg"\n'}, r"train\.txt, line 1: .*without quotes"),
     (TOKENS | {"train.txt": "a\n"}, r"token\.txt: none of its clips"),
     (TOKENS | {"train.txt": "a.jpg\nb.JPG\n"}, r"train\.txt, line 2: 'b.JPG' differs in letter case"),
+    ({"a.txt": "a.jpg#0\ta dog\tnotes\n"}, r"a\.txt, line 1: more than two columns"),
     (LISTS, "trainImages.txt: it only lists clips"),
     (MULTI30K | {"val.zh": "狗\n猫\n"}, r"val\.zh has 2 lines, but .*val\.txt has 3"),
-    (MULTI30K | {"val.txt": "a.jpg\n\nc.jpg\n"}, r"val\.txt, line 2: it names no clip"),
+    (MULTI30K | {"val.txt": "a.jpg\n\nc.jpg\n"}, r"val\.txt and val\.en and val\.zh, line 2: it names no clip"),
     (MULTI30K | {"val.tok.en": "a\nb\nc\n"}, r"val\.tok\.en: a second file in en"),
     (MULTI30K | {"val.id": "a\nb\nc\n"}, r"val\.en: both .* could name its clips"),
     (MULTI30K | {"train.de": "ein Hund\n"}, r"train\.de: its lines name no clips"),

@@ -21,6 +21,7 @@ CSV = '"a dog, brown",棕色的狗\n"""hi"" she says",她说你好\n'
         ("a.csv", CSV),
         ("a.csv", "My translations,\n,\nen,zh\n" + CSV),
         ("a.csv", 'a dog, brown;棕色的狗\n"""hi"" she says";她说你好\n'),
+        ("a.json", json.dumps([{"en": en, "zh": zh} for en, zh in TRANSLATIONS.items()], indent=1)),
         ("a.jsonl", "".join(json.dumps({"ZH": zh, "en": en, "id": 1}) + "\n" for en, zh in TRANSLATIONS.items())),
     ],
 )
