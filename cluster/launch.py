@@ -19,7 +19,6 @@ from reelcap.cluster.rewards import RewardPool
 from reelcap.cluster.session import is_embedded, ray_session
 from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
-from reelcap.eval.rewards import CiderReward
 from reelcap.privacy import NO_TELEMETRY
 from reelcap.training.events import Event
 from reelcap.training.loop import Trainer
@@ -61,9 +60,8 @@ def launch(run: Run) -> Generator[list[Event], None, None]:
 
 
 def _start_rewards(run: Run) -> RewardPool:
-    references = ShardFolder(run.data).captions("train", run.card.lang)
-    pool = RewardPool.start(CiderReward(references, run.card.lang), run.recipe.cluster.reward_actors)
-    pool.warm_up(next(iter(references)))
+    pool = RewardPool.start(run.rewards(), run.recipe.cluster.reward_actors)
+    pool.warm_up(next(ShardFolder(run.data).clips("train")).id)
     return pool
 
 
@@ -89,7 +87,8 @@ def _work(run: Run, threads: int, pool: RewardPool | None, mailbox: Any) -> None
     try:
         Trainer(run, get_device(), pool, lambda event: mailbox.put.remote(pickle.dumps(event))).train()
     except (ReelcapError, OSError) as error:
-        ray.get(mailbox.put.remote(pickle.dumps(ReelcapError(str(error)))))
+        cause = getattr(error, "cause", error)  # Ray wraps an error that comes from a reward actor
+        ray.get(mailbox.put.remote(pickle.dumps(ReelcapError(str(cause)))))
         raise
     # An actor serves one caller's calls in order, so every event has arrived once this returns.
     ray.get(mailbox.__ray_ready__.remote())

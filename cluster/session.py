@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,14 @@ from reelcap.privacy import NO_TELEMETRY
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 _OBJECT_STORE_BYTES = 512 << 20  # it holds the reward's references and little else, and spills to disk beyond this
+_embedded_is_open = ContextVar("embedded_is_open", default=False)
 
 
 def is_embedded() -> bool:
-    """`ray job submit` sets RAY_ADDRESS."""
-    return not ray.is_initialized() and os.environ.get("RAY_ADDRESS", "local") in ("", "local")
+    """Whether the cluster is, or will be, reelcap's own. `ray job submit` sets RAY_ADDRESS."""
+    if ray.is_initialized():
+        return _embedded_is_open.get()
+    return os.environ.get("RAY_ADDRESS", "local") in ("", "local")
 
 
 @contextmanager
@@ -79,8 +83,10 @@ def _embedded_cluster(cpus: int) -> Iterator[None]:
                     runtime_env={"env_vars": {"HOME": real_home}},
                     **_QUIET,
                 )
+            _embedded_is_open.set(True)
             yield
         finally:
+            _embedded_is_open.set(False)
             ray.shutdown()
             ray_constants.ENABLE_RAY_CLUSTER = clusters_enabled
             AuthenticationTokenLoader.instance().reset_cache()

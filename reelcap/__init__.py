@@ -8,37 +8,54 @@ from reelcap.privacy import switch_off_telemetry
 
 if TYPE_CHECKING:
     from reelcap.api.captioning import CaptionModel, caption
+    from reelcap.api.comparison import compare
+    from reelcap.api.comparison_table import Comparison, ComparisonRow
     from reelcap.api.evaluation import Evaluation, evaluate
+    from reelcap.api.pivot import translate_shards
     from reelcap.api.scoring import score
     from reelcap.api.shards import ShardSummary, build_shards, verify_shards
     from reelcap.api.training import StageResult, TrainResult, train
+    from reelcap.api.translation import TranslationModel, translate
     from reelcap.eval.scores import Scores
+    from reelcap.training.model_folder import Candidate
 
 __version__ = "0.1.0"
 __all__ = [
+    "Candidate",
     "CaptionModel",
+    "Comparison",
+    "ComparisonRow",
     "Evaluation",
     "ReelcapError",
     "Scores",
     "ShardSummary",
     "StageResult",
     "TrainResult",
+    "TranslationModel",
     "build_shards",
     "caption",
+    "compare",
     "evaluate",
     "score",
     "train",
+    "translate",
+    "translate_shards",
     "verify_shards",
 ]
 
 # Each name is imported on first use, so that a program pays only for the libraries that it needs.
 _MODULES = {
     "api.captioning": ("CaptionModel", "caption"),
+    "api.comparison": ("compare",),
+    "api.comparison_table": ("Comparison", "ComparisonRow"),
     "api.evaluation": ("Evaluation", "evaluate"),
+    "api.pivot": ("translate_shards",),
     "api.scoring": ("score",),
     "api.shards": ("ShardSummary", "build_shards", "verify_shards"),
     "api.training": ("StageResult", "TrainResult", "train"),
+    "api.translation": ("TranslationModel", "translate"),
     "eval.scores": ("Scores",),
+    "training.model_folder": ("Candidate",),
 }
 
 switch_off_telemetry()

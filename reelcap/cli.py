@@ -14,7 +14,7 @@ import reelcap
 SKIPPED_SHOWN = 20
 
 app = typer.Typer(
-    help="Train models that describe video and images.",
+    help="Train models that describe video and images, and translate with their help.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -29,6 +29,12 @@ Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on s
 Beam = Annotated[int | None, Option(help="Beam width. The default is the recipe's.")]
 Meteor = Annotated[bool, Option(help="Compute METEOR, which needs Java and takes some seconds.")]
 Lang = Annotated[str, Option(help="The language of captions that name none.")]
+Split = Annotated[str, Option(help="train, val or test.")]
+Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as xe.steps=100.")]
+References = Annotated[list[Path] | None, Option(help="Score against this annotation file, not the shards' captions.")]
+TRANSLATORS = "a reelcap translation model, a Hugging Face model, or a file of ready translations"
+Translator = Annotated[str | None, Option(help=f"Translate the captions with {TRANSLATORS}.")]
+TargetLang = Annotated[str | None, Option(help="The language to translate into. A reelcap model knows its own.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -54,12 +60,16 @@ def demo(out: Annotated[Path, Option(help="Where to put the clips, shards and ru
 
 @shards.command()
 def build(
-    annotations: Annotated[list[Path], Argument(help="JSON Lines, CSV, TSV or MSR-VTT annotation files.")],
+    annotations: Annotated[list[Path], Argument(help="JSON Lines, CSV or TSV files, or a public data set's own.")],
     media: Annotated[Path, Option(help="The folder that the annotations' media paths are relative to.")],
     out: Annotated[Path, Option(help="The shard folder to write.")],
-    encoder: Annotated[str, Option(help="A timm model, or tiny to train one from scratch.")] = "resnet50",
+    encoder: Annotated[str, Option(help="A timm or transformers model, or tiny to train one.")] = "resnet50",
     frames: Annotated[int, Option(help="Frames to sample from each video.")] = 8,
     store: Annotated[Literal["features", "frames"] | None, Option(help="Default: features; frames for tiny.")] = None,
+    grid: Annotated[int, Option(help="Also store each frame as this many regions across and down.")] = 0,
+    motion: Annotated[str | None, Option(help="A torchvision video model, for a stream of motion features.")] = None,
+    encoder_weights: Annotated[Path | None, Option(help="A local file of the encoder's weights.")] = None,
+    motion_weights: Annotated[Path | None, Option(help="A local file of the motion model's weights.")] = None,
     lang: Lang = "en",
     vocab_size: Annotated[int | None, Option(help="Tokenizer size. The default follows the captions.")] = None,
     clips_per_shard: Annotated[int, Option(help="Clips in each tar.")] = 128,
@@ -73,9 +83,30 @@ def build(
         encoder=encoder,
         frames=frames,
         store=store,
+        grid=grid,
+        motion=motion,
+        encoder_weights=encoder_weights,
+        motion_weights=motion_weights,
         lang=lang,
         vocab_size=vocab_size,
         clips_per_shard=clips_per_shard,
+    )
+    _print_summary(summary, out, as_json)
+
+
+@shards.command("translate")
+def translate_shards(
+    folder: Annotated[Path, Argument(help="A folder made by `shards build`.")],
+    translator: Annotated[str, Option(help=f"One of: {TRANSLATORS}.")],
+    out: Annotated[Path, Option(help="The shard folder to write.")],
+    lang: TargetLang = None,
+    source_lang: Annotated[str, Option(help="The language of the captions to translate.")] = "en",
+    workers: Annotated[int | None, Option(help="Translating processes. The default follows the machine.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Copy shards with their training and validation captions translated. The same command again resumes."""
+    summary = reelcap.translate_shards(
+        folder, translator=translator, lang=lang, out=out, source_lang=source_lang, workers=workers
     )
     _print_summary(summary, out, as_json)
 
@@ -88,36 +119,88 @@ def verify(folder: Path, as_json: Json = False) -> None:
 
 @app.command()
 def train(
-    recipe: Annotated[str, Argument(help="A YAML file, or a packaged recipe: dcrl, dcrl-small, dcrl-tiny.")],
+    recipe: Annotated[str, Argument(help="A YAML file, or dcrl, xlsnet, nic or cta, plain or with -small or -tiny.")],
     data: Data,
     out: Annotated[Path, Option(help="The run's folder. The best model is left in OUT/model.")],
-    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as xe.steps=100.")] = None,
+    overrides: Overrides = None,
 ) -> None:
     """Train a model. The same command again resumes."""
-    from reelcap.training.display import STAGE_TITLES
+    from reelcap.training.display import METRIC_TITLES, STAGE_TITLES
+    from reelcap.training.model_folder import main_metric
     from reelcap.training.recipe_files import parse_overrides
 
     result = reelcap.train(recipe, data=data, out=out, overrides=parse_overrides(overrides or []))
     for name, stage in result.stages.items():
         if stage.scores:
-            print(f"Best {STAGE_TITLES[name]} model: validation CIDEr {stage.scores['cider']:.1f} at step {stage.step}")
+            metric = main_metric(stage.scores)
+            score = f"{METRIC_TITLES[metric]} {stage.scores[metric]:.1f}"
+            print(f"Best {STAGE_TITLES[name]} model: validation {score} at step {stage.step}")
     print(f"The model is in {out / 'model'}. To see the run:\n{result.mlflow_ui}")
+
+
+@app.command()
+def compare(
+    variants: Annotated[str, Argument(help="A YAML file, or a packaged set such as dcrl-ablation.")],
+    data: Data,
+    out: Annotated[Path, Option(help="The folder for all the runs.")],
+    overrides: Overrides = None,
+    seeds: Annotated[int, Option(help="Runs of each variant.")] = 3,
+    recipe: Annotated[str | None, Option(help="A recipe to vary in place of the set's own.")] = None,
+    split: Split = "test",
+    references: References = None,
+    parallel: Annotated[int, Option(help="Runs that train at the same time.")] = 1,
+    meteor: Meteor = True,
+    as_json: Json = False,
+) -> None:
+    """Train a set of variants over several seeds, and print their table. What is done is skipped."""
+    from reelcap.training.recipe_files import parse_overrides
+
+    comparison = reelcap.compare(
+        variants,
+        data=data,
+        out=out,
+        seeds=seeds,
+        recipe=recipe,
+        overrides=parse_overrides(overrides or []),
+        split=split,
+        references=references,
+        parallel=parallel,
+        meteor=meteor,
+    )
+    print(json.dumps(asdict(comparison)) if as_json else comparison.markdown())
+    print(f"To see the runs:\n{comparison.mlflow_ui}", file=sys.stderr)
 
 
 @app.command()
 def evaluate(
     model: Model,
     data: Data,
-    split: Annotated[str, Option(help="train, val or test.")] = "test",
+    split: Split = "test",
     predictions: Annotated[Path | None, Option(help="Write the captions here, as COCO results.")] = None,
     beam: Beam = None,
     shuffle: Annotated[bool, Option("--shuffle", help="A control: give each clip another clip's pictures.")] = False,
+    mask_source: Annotated[
+        float | None, Option(help="A control: hide this share of the source's content words. Default: as in training.")
+    ] = None,
+    references: References = None,
+    translator: Translator = None,
+    lang: TargetLang = None,
     meteor: Meteor = True,
     as_json: Json = False,
 ) -> None:
-    """Caption a split of a shard folder and score it."""
+    """Caption or translate a split of a shard folder and score it."""
     evaluation = reelcap.evaluate(
-        model, data=data, split=split, predictions=predictions, beam=beam, shuffle=shuffle, meteor=meteor
+        model,
+        data=data,
+        split=split,
+        predictions=predictions,
+        beam=beam,
+        shuffle=shuffle,
+        mask_source=mask_source,
+        references=references,
+        translator=translator,
+        lang=lang,
+        meteor=meteor,
     )
     _print_scores(evaluation.scores, as_json)
 
@@ -140,14 +223,48 @@ def caption(
     model: Model,
     media: Annotated[list[str], Argument(help="Video or image files.")],
     beam: Beam = None,
+    best: Annotated[int | None, Option(help="Show this many captions, with each token's probability.")] = None,
+    translator: Translator = None,
+    lang: TargetLang = None,
     as_json: Json = False,
 ) -> None:
     """Describe videos or images."""
-    captions = list(zip(media, reelcap.caption(model, media, beam=beam), strict=True))
+    loaded = reelcap.CaptionModel(model, translator=translator, lang=lang)
+    if best is not None:
+        _print_candidates(list(zip(media, loaded.candidates(media, best, beam=beam), strict=True)), as_json)
+        return
+    captions = list(zip(media, loaded.caption(media, beam=beam), strict=True))
     if as_json:
         print(json.dumps([{"media": path, "caption": text} for path, text in captions]))
     else:
         print("\n".join(f"{path}\t{text}" for path, text in captions))
+
+
+@app.command()
+def translate(
+    model: Model,
+    text: Annotated[list[str], Option(help="A sentence to translate. Repeat it for more.")],
+    media: Annotated[list[str] | None, Option(help="The video or image of each sentence, or one for all.")] = None,
+    beam: Beam = None,
+    as_json: Json = False,
+) -> None:
+    """Translate sentences, with the help of their pictures."""
+    translations = reelcap.translate(model, text, media, beam=beam)
+    if as_json:
+        print(json.dumps([{"text": a, "translation": b} for a, b in zip(text, translations, strict=True)]))
+    else:
+        print("\n".join(translations))
+
+
+def _print_candidates(found: list[tuple[str, list["reelcap.Candidate"]]], as_json: bool) -> None:
+    if as_json:
+        records = [{"media": path, "caption": own[0].caption, "best": list(map(asdict, own))} for path, own in found]
+        print(json.dumps(records))
+        return
+    for path, candidates in found:
+        for candidate in candidates:
+            tokens = "  ".join(f"{token or '␣'} {chance:.2f}" for token, chance in candidate.tokens)
+            print(f"{path}\t{candidate.caption}\t{candidate.score:.3f}\t{tokens}")
 
 
 def _print_summary(summary: "reelcap.ShardSummary", folder: Path, as_json: bool) -> None:
@@ -172,6 +289,8 @@ def _print_scores(scores: "reelcap.Scores", as_json: bool) -> None:
     for name, value in (bleu | {"METEOR": scores.meteor, "ROUGE-L": scores.rouge_l, "CIDEr": scores.cider}).items():
         print(f"{name:8}{'null' if value is None else format(value, '.2f'):>7}")
     print(scores.signature)
+    if scores.sacrebleu is not None:
+        print(f"sacreBLEU {scores.sacrebleu:.2f}\n{scores.sacrebleu_signature}")
 
 
 def main() -> None:

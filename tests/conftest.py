@@ -62,6 +62,21 @@ def feature_shards(clips, timm_encoder, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def paired_clips(tmp_path_factory):
+    """Clips of two events, with English sentences and their German translations."""
+    from reelcap.datasets.synthetic_events import write_event_set
+
+    folder = tmp_path_factory.mktemp("events")
+    write_event_set(folder, {"train": 23, "val": 5, "test": 6})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def paired_shards(paired_clips, timm_encoder, tmp_path_factory):
+    return _build(paired_clips, tmp_path_factory.mktemp("pairs"), encoder=timm_encoder, grid=2)
+
+
+@pytest.fixture(scope="session")
 def process_group(tmp_path_factory):
     """One worker, this process."""
     from torch import distributed
@@ -80,4 +95,15 @@ def model_folder(feature_shards, process_group, tmp_path_factory):
 
     out = tmp_path_factory.mktemp("run")
     train_here(feature_shards, out, {"xe.steps": 60, "xe.validate_every": 60, "scst.steps": 0})
+    return out / "model"
+
+
+@pytest.fixture(scope="session")
+def text_translator(paired_shards, process_group, tmp_path_factory):
+    """A text-only model from English to German."""
+    from support import train_here
+
+    out = tmp_path_factory.mktemp("translator")
+    overrides = {"model.frames": "none", "xe.steps": 60, "xe.validate_every": 60, "scst.steps": 0}
+    train_here(paired_shards, out, overrides, recipe="cta-tiny")
     return out / "model"

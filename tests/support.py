@@ -8,19 +8,20 @@ import torch
 from mlflow import MlflowClient
 
 from reelcap.datasets.reader import ShardFolder
-from reelcap.eval.rewards import CiderReward
-from reelcap.models.interface import Visuals, Vocabulary
+from reelcap.models.interface import Sentences, Source, Visuals, Vocabulary
 from reelcap.models.registry import model_class
 from reelcap.training.loop import Trainer
 from reelcap.training.recipe_files import load_recipe
 from reelcap.training.run import plan_run, prepare_folder
 
 CPU = torch.device("cpu")
-# Overrides of dcrl-tiny for a run of seconds.
+# Overrides of a -tiny recipe for a run of seconds.
 SHORT = {
     "precision": "fp32",
     "cluster.workers": 1,
     "cluster.device": "cpu",
+    "detector.steps": 2,
+    "detector.batch_clips": 5,
     "xe.steps": 6,
     "xe.batch_clips": 5,
     "xe.warmup": 2,
@@ -29,9 +30,14 @@ SHORT = {
     "scst.batch_clips": 4,
     "scst.validate_every": 2,
 }
-WIDTHS = {"appearance": 6, "motion": 3, "classes": 4}
+WIDTHS = {"features": 9, "classes": 4}
 # The smallest useful size of every registered model.
-TINY_MODELS = {"dcrl": {"width": 16, "encoder_width": 8, "attention_width": 8}}
+TINY_MODELS = {
+    "cta": {"width": 16, "embedding_width": 12, "attention_width": 8},
+    "dcrl": {"width": 16, "encoder_width": 8, "attention_width": 8},
+    "nic": {"width": 16},
+    "xlsnet": {"width": 16, "heads": 2, "embedding_width": 12, "factor_width": 8, "tags": 5, "detector_width": 8},
+}
 
 
 def tiny_model(name="dcrl", words=9, seed=0, **settings):
@@ -39,20 +45,25 @@ def tiny_model(name="dcrl", words=9, seed=0, **settings):
     torch.manual_seed(seed)
     kind = model_class(name)
     config = kind.Config(name=name, **{"dropout": 0, **TINY_MODELS[name], **settings})
-    return kind(config, Vocabulary(4 + words, start=2, end=3, banned=(0, 1, 2)), WIDTHS)
+    return kind(config, Vocabulary(4 + words, start=2, end=3, banned=(0, 1, 2), source_size=11), WIDTHS)
 
 
 def random_visuals(lengths, seed=0):
+    """Each clip comes with a sentence to translate, which a captioner ignores."""
     generator = torch.Generator().manual_seed(seed)
     shape = len(lengths), max(lengths)
     streams = {name: torch.randn(*shape, width, generator=generator) for name, width in WIDTHS.items()}
-    return Visuals(streams, torch.arange(max(lengths)) < torch.tensor(lengths)[:, None])
+    clips = torch.arange(len(lengths))
+    words = [torch.randint(4, 11, (1 + clip % 4,), generator=generator).tolist() for clip in clips]
+    source = Source(Sentences.pad([[*sentence, 3] for sentence in words]), clips, clips)
+    return Visuals(streams, torch.arange(max(lengths)) < torch.tensor(lengths)[:, None], source)
 
 
 def one_clip(visuals, clip):
     frames = int(visuals.mask[clip].sum())
     streams = {name: stream[clip : clip + 1, :frames] for name, stream in visuals.streams.items()}
-    return Visuals(streams, visuals.mask[clip : clip + 1, :frames])
+    source = Source(Sentences.pad([visuals.source.sentences.lists()[clip]]), torch.tensor([0]), torch.tensor([0]))
+    return Visuals(streams, visuals.mask[clip : clip + 1, :frames], source)
 
 
 class InlineScorer:
@@ -63,19 +74,21 @@ class InlineScorer:
         return lambda: self.reward(ids, sentences, ended)
 
 
-def prepare(data, out, overrides=None):
-    shards = ShardFolder(data)
-    run = plan_run(load_recipe("dcrl-tiny", SHORT | (overrides or {})), shards, out)
+def plan(data, out, overrides, recipe):
+    return plan_run(load_recipe(recipe, SHORT, overrides), ShardFolder(data), out)
+
+
+def prepare(data, out, overrides=None, recipe="dcrl-tiny"):
+    run = plan(data, out, overrides, recipe)
     out.mkdir(exist_ok=True)
-    prepare_folder(run, shards)
+    prepare_folder(run, ShardFolder(data))
     return run
 
 
-def train_here(data, out, overrides=None, watch=lambda event: None, device=CPU):
+def train_here(data, out, overrides=None, watch=lambda event: None, device=CPU, recipe="dcrl-tiny"):
     """Run the loop in this process, with DeepSpeed and without Ray. Returns its events."""
-    run, events = prepare(data, out, overrides), []
-    references = ShardFolder(data).captions("train", run.card.lang)
-    scorer = InlineScorer(CiderReward(references, run.card.lang))
+    run, events = prepare(data, out, overrides, recipe), []
+    scorer = InlineScorer(run.rewards())
     Trainer(run, device, scorer, lambda event: (events.append(event), watch(event))).train()
     return events
 

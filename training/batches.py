@@ -1,45 +1,55 @@
 """From stored samples to tensors."""
 
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from reelcap.datasets.content_words import content_words
 from reelcap.datasets.order import Place, SampleOrder
 from reelcap.datasets.prefetch import prefetch
 from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.samples import Streams
-from reelcap.datasets.tokenizer import END, PAD, START, UNKNOWN, Tokenizer
+from reelcap.datasets.samples import Sample, Streams
+from reelcap.datasets.tokenizer import UNKNOWN
 from reelcap.eval.rewards import CiderReward
-from reelcap.models.interface import Sentences, Visuals, Vocabulary
+from reelcap.models.interface import Sentences, Source, Visuals
+from reelcap.training.corpus import Item, items_of
+from reelcap.training.model_folder import Model
 
 _CONSENSUS_FLOOR = 0.01  # a caption that shares nothing with the others is still drawn now and then
 
 
 @dataclass(frozen=True)
 class Batch:
+    """It has an item for each clip or, in translation, for each pair that was drawn."""
+
     ids: list[str]
     visuals: Visuals
-    captioned: Tensor  # [clips], false for a clip with no caption in the run's language
+    captioned: Tensor  # [items], false for a clip with no text in the run's languages
     references: Sentences
-    reference_clips: Tensor  # [rows], the clip that each reference describes
+    reference_clips: Tensor  # [rows], the item that each reference belongs to
     counted: Tensor  # [rows, time], the reference tokens that count in a loss
-
-
-def vocabulary_of(tokenizer: Tokenizer) -> Vocabulary:
-    return Vocabulary(len(tokenizer), START, END, banned=(PAD, UNKNOWN, START))
+    tags: Tensor | None = None  # [items, tags], for the detector's stage
 
 
 def stack_visuals(clips: Sequence[Streams], device: torch.device) -> Visuals:
+    """Clips may be without streams, for a model that does not look at them."""
     streams = {
         name: pad_sequence([torch.from_numpy(clip[name]) for clip in clips], batch_first=True).to(device)
         for name in clips[0]
     }
-    lengths = torch.tensor([len(next(iter(clip.values()))) for clip in clips])
+    lengths = torch.tensor([max(map(len, clip.values()), default=1) for clip in clips])
     return Visuals(streams, (torch.arange(int(lengths.max())) < lengths[:, None]).to(device))
+
+
+def with_source(visuals: Visuals, sentences: list[list[int]], clips: list[int], identities: list[int]) -> Visuals:
+    device = visuals.mask.device
+    source = Source(Sentences.pad(sentences, device), *torch.tensor([clips, identities], device=device))
+    return replace(visuals, source=source)
 
 
 def caption_odds(shards: ShardFolder, lang: str, power: float) -> dict[str, np.ndarray]:
@@ -53,41 +63,69 @@ def caption_odds(shards: ShardFolder, lang: str, power: float) -> dict[str, np.n
 
 @dataclass(frozen=True)
 class BatchStream:
-    """One stage's training batches. Which clips and captions a step has depends on the seed alone."""
+    """One stage's training batches. Which clips, captions and masks a step has depends on the seed alone."""
 
     shards: ShardFolder
-    tokenizer: Tokenizer
-    lang: str
-    max_tokens: int
+    model: Model
     batch_clips: int
     captions: int
     seed: tuple[int, ...]
     odds: Mapping[str, np.ndarray]
+    tagged: bool = False
 
     def batches(self, steps: range, rank: int, world: int, device: torch.device) -> Generator[Batch, None, None]:
         order = SampleOrder([shard.count for shard in self.shards.shards("train")], self.batch_clips, self.seed)
         return prefetch(lambda step: self._load(order.batch(step, rank, world), device), steps)
 
     def _load(self, places: list[Place], device: torch.device) -> Batch:
-        shards = self.shards.shards("train")
+        shards, card = self.shards.shards("train"), self.model.card
         samples = [self.shards.read(shards[place.shard], place.sample) for place in places]
-        captioned, clips, sentences = [], [], []
+        items, rows, sentences = list[Item](), list[int](), list[list[int]]()
+        sources, clips, identities = [], [], []
         for clip, (place, sample) in enumerate(zip(places, samples, strict=True)):
-            captions = sample.captions.get(self.lang, [])
-            # The first to finish an exponential race are a weighted draw without replacement.
-            times = np.random.default_rng([*self.seed, 3, *place]).exponential(size=len(captions))
-            chosen = np.argsort(times / self.odds.get(sample.id, 1.0))[: self.captions]
-            # A clip without captions keeps its place with a token that counts for nothing: ranks never branch.
-            encoded = [self.tokenizer.encode(captions[at], self.max_tokens) for at in chosen] or [[UNKNOWN]]
-            captioned.append(bool(captions))
-            clips += [clip] * len(encoded)
-            sentences += encoded
+            rng = np.random.default_rng([*self.seed, 3, *place])
+            # A clip without text keeps its place with a token that counts for nothing: ranks never branch.
+            for item in self._draw(sample, rng) or [Item(sample.id, "", [])]:
+                encoded = [self.model.tokenizer.encode(text, card.max_tokens) for text in item.references]
+                sentences += encoded or [[UNKNOWN]]
+                rows += [len(items)] * max(1, len(encoded))
+                items.append(item)
+                if card.source_lang:
+                    sources.append(self.model.encode_source(item.source, card.mask_source, rng))
+                    clips.append(clip)
+                    identities.append(place.shard << 32 | place.sample if encoded else -1)
+        visuals = stack_visuals([sample.streams if card.model.looks else {} for sample in samples], device)
         references = Sentences.pad(sentences, device)
         return Batch(
-            ids=[sample.id for sample in samples],
-            visuals=stack_visuals([sample.streams for sample in samples], device),
-            captioned=torch.tensor(captioned, device=device),
+            ids=[item.id for item in items],
+            visuals=with_source(visuals, sources, clips, identities) if sources else visuals,
+            captioned=torch.tensor([bool(item.references) for item in items], device=device),
             references=references,
-            reference_clips=torch.tensor(clips, device=device),
+            reference_clips=torch.tensor(rows, device=device),
             counted=references.mask() & (references.tokens != UNKNOWN),
+            tags=torch.from_numpy(np.stack([self._tags(sample) for sample in samples])).to(device)
+            if self.tagged
+            else None,
         )
+
+    def _draw(self, sample: Sample, rng: np.random.Generator) -> list[Item]:
+        card = self.model.card
+        items = items_of(sample, card.lang, card.source_lang)
+        if card.source_lang or not items:
+            return [items[at] for at in rng.permutation(len(items))[: self.captions]]
+        # The first to finish an exponential race are a weighted draw without replacement.
+        captions = items[0].references
+        times = rng.exponential(size=len(captions)) / self.odds.get(sample.id, 1.0)
+        return [items[0]._replace(references=[captions[at] for at in np.argsort(times)[: self.captions]])]
+
+    def _tags(self, sample: Sample) -> np.ndarray:
+        """Which tags any of the clip's captions holds."""
+        card = self.model.card
+        words = content_words([" ".join(sample.captions.get(card.lang, []))], card.lang)
+        present = np.zeros(card.model.tag_count, np.float32)
+        present[[self._tag_numbers[word] for word in words if word in self._tag_numbers]] = 1
+        return present
+
+    @cached_property
+    def _tag_numbers(self) -> dict[str, int]:
+        return {tag: number for number, tag in enumerate(self.model.card.tags)}

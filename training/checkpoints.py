@@ -25,6 +25,7 @@ class Position(Document):
 
     step: int  # finished steps, counted through all stages
     best: dict[str, Validated] = Field(default_factory=dict)  # by stage
+    reward_bests: dict[str, float] = Field(default_factory=dict)  # each metric's highest batch mean, for a mixed reward
 
 
 class Checkpoints:

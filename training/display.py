@@ -9,7 +9,14 @@ from reelcap.terminal import ProgressBar
 from reelcap.training.events import Checked, Event, Stepped
 from reelcap.training.run import Run
 
-STAGE_TITLES = {"xe": "cross-entropy", "scst": "self-critical"}
+STAGE_TITLES = {"detector": "tag detector", "xe": "cross-entropy", "scst": "self-critical"}
+METRIC_TITLES = {
+    "sacrebleu": "sacreBLEU",
+    "cider": "CIDEr",
+    "bleu4": "BLEU-4",
+    "meteor": "METEOR",
+    "rouge_l": "ROUGE-L",
+}
 SMOOTHING = 0.9
 
 
@@ -42,7 +49,5 @@ class RunDisplay:
 
     def _show_validation(self, event: Checked) -> None:
         scores = event.validated.scores
-        self.console.print(
-            f"validation at step {event.validated.step}: CIDEr {scores['cider']:.1f}  BLEU-4 {scores['bleu4']:.1f}"
-            f"  ROUGE-L {scores['rouge_l']:.1f}{'  (best so far)' * event.is_best}"
-        )
+        shown = "  ".join(f"{title} {scores[name]:.1f}" for name, title in METRIC_TITLES.items() if name in scores)
+        self.console.print(f"validation at step {event.validated.step}: {shown}{'  (best so far)' * event.is_best}")

@@ -19,8 +19,12 @@ from reelcap.training.recipe import Recipe, StageConfig
 def learning_rate(config: StageConfig, step: int) -> float:
     """The rate of a stage's step, counted from 0."""
     warmed = min(1.0, (step + 1) / max(1, config.warmup))
-    decayed = (1 + math.cos(math.pi * step / config.steps)) / 2 if config.decay == "cosine" else 1.0
-    return config.lr * warmed * decayed
+    decayed = {
+        "none": 1.0,
+        "cosine": (1 + math.cos(math.pi * step / config.steps)) / 2,
+        "steps": config.decay_factor ** (step // config.decay_every),
+    }
+    return config.lr * warmed * decayed[config.decay]
 
 
 def import_deepspeed(device: torch.device) -> Any:
@@ -74,7 +78,11 @@ class Engine:
             scale = recipe.encoder.lr_scale if name.startswith("encoder.") else 1.0
             alike[scale, config.weight_decay * (weight.ndim > 1)].append(weight)
         groups = [{"params": ws, "lr_scale": scale, "weight_decay": decay} for (scale, decay), ws in alike.items()]
-        self._optimizer = torch.optim.AdamW(groups, config.lr, betas=(0.9, config.beta2), fused=True)
+        self._optimizer = (
+            torch.optim.SGD(groups, config.lr)
+            if config.optimizer == "sgd"
+            else torch.optim.AdamW(groups, config.lr, betas=(0.9, config.beta2), fused=True)
+        )
         self._forward = _Forward(network, objective, recipe.precision)
         settings = {"train_micro_batch_size_per_gpu": 1, "gradient_clipping": config.clip_norm}
         self._engine = import_deepspeed(network.device).initialize(

@@ -15,7 +15,7 @@ from reelcap.training.checkpoints import Position
 from reelcap.training.engine import Engine
 from reelcap.training.events import Checked, Event, Stepped
 from reelcap.training.model_folder import WEIGHTS, Model, Validated
-from reelcap.training.objectives import CrossEntropy, Objective, RewardScorer, SelfCritical
+from reelcap.training.objectives import CrossEntropy, Detection, Objective, RewardScorer, SelfCritical
 from reelcap.training.run import Run
 from reelcap.training.validation import Validator
 
@@ -28,7 +28,7 @@ class Trainer:
         self.run, self.recipe, self.device, self.scorer, self.report = run, run.recipe, device, scorer, report
         self.rank, self.world = distributed.get_rank(), distributed.get_world_size()
         self.shards = ShardFolder(run.data)
-        self.validator = Validator(self.shards, run.card.lang)
+        self.validator = Validator(self.shards, run.card)
         self._since_checkpoint: list[Event] = []
 
     def train(self) -> None:
@@ -44,11 +44,8 @@ class Trainer:
         config = self.recipe.stages()[stage]
         model, engine = self._restore(stage, steps, position)
         seed = (self.recipe.seed, steps.start)
-        card = model.card
-        odds = caption_odds(self.shards, card.lang, config.consensus)
-        stream = BatchStream(
-            self.shards, model.tokenizer, card.lang, card.max_tokens, config.batch_clips, config.captions, seed, odds
-        )
+        odds = {} if model.card.source_lang else caption_odds(self.shards, model.card.lang, config.consensus)
+        stream = BatchStream(self.shards, model, config.batch_clips, config.captions, seed, odds, stage == "detector")
         remaining = range(position.step - steps.start, config.steps)
         with closing(stream.batches(remaining, self.rank, self.world, self.device)) as batches:
             for done in remaining:
@@ -77,26 +74,35 @@ class Trainer:
 
     def _restore(self, stage: str, steps: range, position: Position) -> tuple[Model, Engine]:
         """A stage after the first begins from the best weights of the one before, with a new optimiser."""
-        model = self.run.new_model()
+        model = self.run.new_model(stage)
         if position.step == steps.start > 0:
             earlier = list(self.recipe.stages())[list(self.recipe.stages()).index(stage) - 1]
             load_weights(model.network, self.run.model_folder(earlier) / WEIGHTS)
         else:
             self.run.checkpoints.load_weights(position, model.network)
         model.network.to(self.device)
-        engine = Engine(model.network, self._objective(stage, model), self.recipe.stages()[stage], self.recipe)
+        objective = self._objective(stage, model, position)
+        engine = Engine(model.network, objective, self.recipe.stages()[stage], self.recipe)
         if position.step > steps.start:
             engine.load_optimizer_state(self.run.checkpoints.optimizer_state(position))
         return model, engine
 
-    def _objective(self, stage: str, model: Model) -> Objective:
-        if stage == "xe":
-            return CrossEntropy()
+    def _objective(self, stage: str, model: Model, position: Position) -> Objective:
+        if stage != "scst":
+            return Detection() if stage == "detector" else CrossEntropy()
         assert self.scorer is not None
-        return SelfCritical(self.recipe.scst, self.scorer, model.tokenizer, model.card.max_tokens)
+        return SelfCritical(
+            self.recipe.scst, self.scorer, model.tokenizer, model.card.max_tokens, position.reward_bests
+        )
 
     def _validate(self, model: Model, stage: str, position: Position) -> None:
-        """Keep the best model of the stage, and of the run."""
+        """Keep the best model of the stage, and of the run. A detector has no captions to score: its last is kept."""
+        if stage == "detector":
+            if self.rank == 0:
+                model.save(
+                    self.run.model_folder(stage), Validated(stage=stage, step=position.step, scores={}), self.run.data
+                )
+            return
         scores, examples = self.validator(model)
         if self.rank:
             return

@@ -1,25 +1,42 @@
 """A trained model with everything that it needs to caption a raw file: safetensors, JSON and a tokenizer."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
 
+import numpy as np
 import torch
 from pydantic import BaseModel
 
-from reelcap.datasets.tokenizer import Tokenizer
+from reelcap.datasets.content_words import mask_content_words
+from reelcap.datasets.tokenizer import END, PAD, START, UNKNOWN, Style, Tokenizer
 from reelcap.errors import ReelcapError
 from reelcap.files import Document, staged_folder
 from reelcap.models.beam import DecodeConfig, beam_search
-from reelcap.models.interface import Visuals
+from reelcap.models.interface import Sentences, Visuals, Vocabulary
 from reelcap.models.network import Network
 from reelcap.models.registry import AnyModelConfig
 from reelcap.models.weights import load_weights, save_weights
-from reelcap.settings import ENCODER_WEIGHTS, VisualSpec
-from reelcap.training.batches import vocabulary_of
+from reelcap.settings import VisualSpec
 
-WEIGHTS, TOKENIZER = "model.safetensors", "tokenizer.model"
+WEIGHTS, TOKENIZER, SOURCE_TOKENIZER = "model.safetensors", "tokenizer.model", "source-tokenizer.model"
+MAX_SOURCE_TOKENS = 512
+
+
+def main_metric(scores: Mapping[str, object]) -> str:
+    """The score that models are compared by: translations have sacrebleu's."""
+    return "sacrebleu" if "sacrebleu" in scores else "cider"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One of a clip's best captions. `tokens` gives each token's probability after those before it."""
+
+    caption: str
+    score: float  # what beam search ranks by
+    tokens: list[tuple[str, float]]
 
 
 class Validated(BaseModel):
@@ -30,7 +47,8 @@ class Validated(BaseModel):
     scores: dict[str, float]
 
     def beats(self, earlier: "Validated | None") -> bool:
-        return earlier is None or not self.scores or self.scores["cider"] > earlier.scores["cider"]
+        metric = main_metric(self.scores)
+        return earlier is None or not self.scores or self.scores[metric] > earlier.scores[metric]
 
 
 class ModelCard(Document):
@@ -42,6 +60,11 @@ class ModelCard(Document):
     lang: str
     max_tokens: int
     decode: DecodeConfig
+    style: Style = "plain"
+    source_lang: str | None = None
+    source_style: Style = "plain"
+    mask_source: float = 0.0
+    tags: tuple[str, ...] = ()
     validated: Validated | None = None
 
 
@@ -49,29 +72,43 @@ class ModelCard(Document):
 class Model:
     card: ModelCard
     tokenizer: Tokenizer
+    source_tokenizer: Tokenizer | None
     network: Network
 
     @classmethod
-    def create(cls, card: ModelCard, tokenizer: Tokenizer) -> Self:
-        return cls(card, tokenizer, Network(card.model, vocabulary_of(tokenizer), card.visual))
+    def create(cls, card: ModelCard, folder: Path) -> Self:
+        """With new weights, and the tokenizers in `folder`."""
+        tokenizer = Tokenizer.load(folder / TOKENIZER, card.style)
+        source = Tokenizer.load(folder / SOURCE_TOKENIZER, card.source_style) if card.source_lang else None
+        vocabulary = Vocabulary(len(tokenizer), START, END, (PAD, UNKNOWN, START), len(source or ()))
+        return cls(card, tokenizer, source, Network(card.model, vocabulary, card.visual))
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
         if not (folder / ModelCard.FILE).exists() and (folder / "model" / ModelCard.FILE).exists():
             raise ReelcapError(f"{folder} is a run's folder; its model is {folder / 'model'}")
-        model = cls.create(ModelCard.load(folder), Tokenizer.load(folder / TOKENIZER))
+        model = cls.create(ModelCard.load(folder), folder)
         load_weights(model.network, folder / WEIGHTS)
         model.network.to(device).eval()
         return model
 
     def save(self, folder: Path, validated: Validated, shards: Path) -> None:
-        """A model trained on features takes along the encoder that made them, so that it works offline."""
+        """A model trained on features takes along the encoders that made them, so that it works offline."""
         with staged_folder(folder) as scratch:
             save_weights(self.network, scratch / WEIGHTS)
             self.tokenizer.save(scratch / TOKENIZER)
-            if self.card.visual.store == "features":
-                shutil.copyfile(shards / ENCODER_WEIGHTS, scratch / ENCODER_WEIGHTS)
+            if self.source_tokenizer:
+                self.source_tokenizer.save(scratch / SOURCE_TOKENIZER)
+            if self.card.visual.store == "features" and self.card.model.looks:
+                for name in self.card.visual.weight_files():
+                    shutil.copyfile(shards / name, scratch / name)
             self.card.model_copy(update={"validated": validated}).save(scratch)
+
+    def encode_source(self, sentence: str, mask: float, rng: np.random.Generator) -> list[int]:
+        """A sentence to translate, with the share `mask` of its content words hidden."""
+        assert self.source_tokenizer and self.card.source_lang
+        runs = mask_content_words(sentence, self.card.source_lang, mask, rng)
+        return self.source_tokenizer.encode_runs(runs, MAX_SOURCE_TOKENS)
 
     @torch.no_grad()
     def write(self, visuals: Visuals, decode: DecodeConfig | None = None) -> list[str]:
@@ -79,3 +116,17 @@ class Model:
         memory = self.network.eval().encode(visuals)
         found = beam_search(self.network.captioner, memory, decode or self.card.decode, self.card.max_tokens)
         return [self.tokenizer.decode(best.tokens) for (best,) in found]
+
+    @torch.no_grad()
+    def candidates(self, visuals: Visuals, decode: DecodeConfig, best: int) -> list[list[Candidate]]:
+        """Up to `best` sentences for each clip, best first."""
+        model, memory = self.network.captioner, self.network.eval().encode(visuals)
+        found = beam_search(model, memory, decode, self.card.max_tokens, best)
+        rows = [(clip, hypothesis) for clip, hypotheses in enumerate(found) for hypothesis in hypotheses]
+        state = model.start(memory, torch.tensor([clip for clip, _ in rows], device=self.network.device))
+        sentences = Sentences.pad([hypothesis.tokens for _, hypothesis in rows], self.network.device)
+        candidates: list[list[Candidate]] = [[] for _ in found]
+        for (clip, hypothesis), chances in zip(rows, model.score(memory, state, sentences).exp().tolist(), strict=True):
+            tokens = list(zip(map(self.tokenizer.piece, hypothesis.tokens), chances, strict=False))
+            candidates[clip].append(Candidate(self.tokenizer.decode(hypothesis.tokens), hypothesis.score, tokens))
+        return candidates

@@ -6,10 +6,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
+from torch.nn import functional as F
 
 from reelcap.datasets.tokenizer import Tokenizer
 from reelcap.eval.fluency import stops_mid_phrase
+from reelcap.eval.rewards import overall_reward
 from reelcap.models.interface import Sentences, TokenLoss
 from reelcap.models.network import Network
 from reelcap.models.sampling import greedy, sample
@@ -31,21 +33,68 @@ class Objective(Protocol):
 
 class RewardScorer(Protocol):
     def submit(self, ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool]) -> Callable[[], np.ndarray]:
-        """Start scoring and return at once. Calling the result waits for the rewards."""
+        """Start scoring and return at once. Calling the result waits for the scores [sentences, metrics]."""
+
+
+class Detection:
+    """Binary cross-entropy of the tags, summed over a clip's."""
+
+    def __call__(self, network: Network, batch: Batch) -> dict[str, Mean]:
+        assert batch.tags is not None
+        logits = network.captioner.detector(network.prepare(batch.visuals))
+        losses = F.binary_cross_entropy_with_logits(logits, batch.tags, reduction="none").sum(1)
+        return {"loss/tags": _per_item(losses, batch, 1.0)}
 
 
 class CrossEntropy:
     def __call__(self, network: Network, batch: Batch) -> dict[str, Mean]:
         model, memory = network.captioner, network.encode(batch.visuals)
         state = model.start(memory, batch.reference_clips)
-        return _per_token(model.cross_entropy(memory, state, batch.references), batch)
+        means = _per_token(model.cross_entropy(memory, state, batch.references), batch)
+        beside = model.beside_cross_entropy(memory)
+        return means | {f"loss/{name}": _per_item(loss.values, batch, loss.weight) for name, loss in beside.items()}
+
+
+class RewardMix:
+    """One reward from several metrics: Σ weight · score / best, where best is the metric's highest batch mean so far.
+
+    A single metric is left as it is. `bests` is updated in place, and belongs in the checkpoint.
+    """
+
+    def __init__(self, weights: dict[str, float], bests: dict[str, float]) -> None:
+        self.weights, self.bests = weights, bests
+
+    def observe(self, scores: np.ndarray, counted: Tensor) -> dict[str, Mean]:
+        """Raise the bests by the batch of all workers, which must all call this. Returns what to log."""
+        if len(self.weights) == 1:
+            return {}
+        own = counted.new_tensor(scores, dtype=torch.float64)[counted].sum(0)
+        summed = torch.cat([own, counted.sum()[None]])
+        distributed.all_reduce(summed)
+        for metric, mean in zip(self.weights, (summed[:-1] / summed[-1].clamp(min=1)).tolist(), strict=True):
+            self.bests[metric] = max(mean, self.bests.get(metric, 0.0))
+        return {f"reward/{metric}": Mean(total, counted.sum()) for metric, total in zip(self.weights, own, strict=True)}
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        if len(self.weights) == 1:
+            return scores.ravel()
+        bests = np.array([self.bests[metric] for metric in self.weights], np.float32)
+        return overall_reward(scores, bests, np.array(list(self.weights.values()), np.float32))
 
 
 class SelfCritical:
     """−Σ A · log p over sampled sentences, where A is the reward less a baseline that does not depend on the sample."""
 
-    def __init__(self, config: SelfCriticalConfig, scorer: RewardScorer, tokenizer: Tokenizer, max_tokens: int) -> None:
+    def __init__(
+        self,
+        config: SelfCriticalConfig,
+        scorer: RewardScorer,
+        tokenizer: Tokenizer,
+        max_tokens: int,
+        bests: dict[str, float],
+    ) -> None:
         self.config, self.scorer, self.tokenizer, self.max_tokens = config, scorer, tokenizer, max_tokens
+        self.mix = RewardMix(config.reward_weights, bests)
 
     def __call__(self, network: Network, batch: Batch) -> dict[str, Mean]:
         model, memory = network.captioner, network.encode(batch.visuals)
@@ -63,16 +112,18 @@ class SelfCritical:
         log_probs = model.score(memory, state, samples).sum(1)
         means = _per_token(model.beside_reward(memory, batch.reference_clips, batch.references), batch)
         waiting_since = time.perf_counter()
-        rewards, *greedy_rewards = (torch.tensor(wait(), device=network.device) for wait in asked)
+        scores = [wait() for wait in asked]
         means["time/reward_wait"] = Mean(time.perf_counter() - waiting_since, 1)
+        counted = batch.captioned[clips]
+        means |= self.mix.observe(scores[0], counted)
+        rewards, *greedy_rewards = (torch.tensor(self.mix(part), device=network.device) for part in scores)
 
         by_clip = rewards.view(len(batch.ids), -1)
         if greedy_rewards:
             baseline = greedy_rewards[0][:, None]
-            means["reward/greedy"] = Mean((greedy_rewards[0] * batch.captioned).sum(), batch.captioned.sum())
+            means["reward/greedy"] = _per_item(greedy_rewards[0], batch)
         else:
             baseline = (by_clip.sum(1, keepdim=True) - by_clip) / (self.config.samples - 1)
-        counted = batch.captioned[clips]
         advantages = (by_clip - baseline).flatten() * counted
         return means | {
             "loss/policy": Mean(-(advantages * log_probs).sum(), (samples.lengths * counted).sum(), 1.0),
@@ -94,6 +145,10 @@ class SelfCritical:
     def _decode(self, sentences: Sentences, end: int) -> tuple[list[str], list[bool]]:
         rows = sentences.lists()
         return [self.tokenizer.decode(row) for row in rows], [row[-1] == end for row in rows]
+
+
+def _per_item(values: Tensor, batch: Batch, weight: float = 0.0) -> Mean:
+    return Mean((values * batch.captioned).sum(), batch.captioned.sum(), weight)
 
 
 def _per_token(losses: dict[str, TokenLoss], batch: Batch) -> dict[str, Mean]:

@@ -1,43 +1,69 @@
-"""Captioning stored samples, for validation and for `evaluate`."""
+"""Writing for stored samples, in validation and in `evaluate`."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 
-from reelcap.datasets.manifest import Shard
+import numpy as np
+
 from reelcap.datasets.prefetch import prefetch
 from reelcap.datasets.reader import ShardFolder
+from reelcap.datasets.samples import Streams
 from reelcap.models.beam import DecodeConfig
 from reelcap.models.interface import Visuals
-from reelcap.training.batches import stack_visuals
+from reelcap.training.batches import stack_visuals, with_source
+from reelcap.training.corpus import StoredItem
 from reelcap.training.model_folder import Model
 
 # Frames take far more memory than features do on their way through the network.
 _FRAMES_IN_BATCH = {"features": 1024, "frames": 64}
+_MOST_IN_BATCH = 128
 
 
 def batch_size(model: Model) -> int:
-    """How many clips are captioned at once."""
-    return max(1, min(128, _FRAMES_IN_BATCH[model.card.visual.store] // model.card.visual.frames))
+    """How many sentences are written at once."""
+    visual = model.card.visual
+    frames = _FRAMES_IN_BATCH[visual.store] // visual.frames if model.card.model.looks else _MOST_IN_BATCH
+    return max(1, min(_MOST_IN_BATCH, frames))
 
 
-def stored_visuals(model: Model, shards: ShardFolder, places: Sequence[tuple[Shard, int]]) -> Iterator[Visuals]:
+def model_input(model: Model, clips: Sequence[Streams], sources: Sequence[str] = (), mask: float = 0.0) -> Visuals:
+    """A source sentence seeds its own mask, so every model is tested on the same masked text."""
+    visuals = stack_visuals(clips, model.network.device)
+    if not model.card.source_lang:
+        return visuals
+    encoded = [model.encode_source(text, mask, np.random.default_rng(zlib.crc32(text.encode()))) for text in sources]
+    return with_source(visuals, encoded, *[list(range(len(clips)))] * 2)
+
+
+def stored_inputs(
+    model: Model, shards: ShardFolder, items: Sequence[StoredItem], mask: float = 0.0
+) -> Iterator[Visuals]:
     size = batch_size(model)
 
     def load(start: int) -> Visuals:
-        clips = [shards.read(*place).streams for place in places[start : start + size]]
-        return stack_visuals(clips, model.network.device)
+        batch = items[start : start + size]
+        clips = [shards.read(*place).streams if model.card.model.looks else {} for _, place in batch]
+        return model_input(model, clips, [item.source for item, _ in batch], mask)
 
-    return prefetch(load, range(0, len(places), size))
+    return prefetch(load, range(0, len(items), size))
 
 
 def predict(
-    model: Model, shards: ShardFolder, places: Sequence[tuple[Shard, int]], decode: DecodeConfig | None = None
+    model: Model,
+    shards: ShardFolder,
+    items: Sequence[StoredItem],
+    decode: DecodeConfig | None = None,
+    mask: float | None = None,
 ) -> Iterator[str]:
-    for visuals in stored_visuals(model, shards, places):
+    """`decode` and `mask` default to those that the model was trained with."""
+    for visuals in stored_inputs(model, shards, items, model.card.mask_source if mask is None else mask):
         yield from model.write(visuals, decode)
 
 
-def captioned_split(shards: ShardFolder, split: str, lang: str) -> tuple[dict[str, list[str]], list[tuple[Shard, int]]]:
-    """The references and the places of the clips that have captions in `lang`, in the same order."""
-    captions = shards.captions(split, lang)
-    places = [place for place, found in zip(shards.places(split), captions.values(), strict=True) if found]
-    return {clip: found for clip, found in captions.items() if found}, places
+def with_other_pictures(items: Sequence[StoredItem]) -> list[StoredItem]:
+    """Each clip's items get the pictures of one other clip, by a seeded cycle through all clips."""
+    places = {(shard.name, sample): (shard, sample) for _, (shard, sample) in items}
+    keys = list(places)
+    cycle = [keys[at] for at in np.random.default_rng(0).permutation(len(keys))]
+    other = {key: places[cycle[at - 1]] for at, key in enumerate(cycle)}
+    return [StoredItem(item, other[shard.name, sample]) for item, (shard, sample) in items]

@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from reelcap.eval.rewards import METRICS
 from reelcap.models.beam import DecodeConfig
 from reelcap.models.precision import Precision
 from reelcap.models.registry import AnyModelConfig
@@ -14,9 +15,19 @@ RECIPE_VERSION = 1
 
 class DataConfig(Settings):
     lang: str | None = None
+    source_lang: str | None = None
+    mask_source: float = Field(0.0, ge=0, le=1)
     tokenizer: Literal["shards", "subword", "word", "character"] = "shards"
     min_count: PositiveInt = 4
+    max_vocabulary: PositiveInt = 16_000
     max_tokens: int = Field(32, ge=2, le=1024)
+    glove: str | None = None
+
+    @model_validator(mode="after")
+    def _vectors_have_words(self) -> Self:
+        if self.glove and self.tokenizer != "word":
+            raise ValueError("data.glove holds vectors of whole words, so it needs data.tokenizer=word")
+        return self
 
 
 class EncoderConfig(Settings):
@@ -29,14 +40,22 @@ class StageConfig(Settings):
     batch_clips: PositiveInt = 16
     captions: PositiveInt = 5
     consensus: float = Field(0.0, ge=0, le=10)
+    optimizer: Literal["adamw", "sgd"] = "adamw"
     lr: PositiveFloat
     warmup: NonNegativeInt = 0
-    decay: Literal["none", "cosine"] = "none"
+    decay: Literal["none", "cosine", "steps"] = "none"
+    decay_every: PositiveInt = 1000
+    decay_factor: float = Field(0.5, gt=0, le=1)
     weight_decay: NonNegativeFloat = 0.0
     beta2: float = Field(0.999, ge=0, lt=1)
     clip_norm: NonNegativeFloat = 5.0
     dropout: bool = True
     validate_every: PositiveInt = 500
+
+
+class DetectorConfig(StageConfig):
+    steps: NonNegativeInt = 500
+    lr: PositiveFloat = 1e-3
 
 
 class CrossEntropyConfig(StageConfig):
@@ -50,6 +69,26 @@ class SelfCriticalConfig(StageConfig):
     lr: PositiveFloat = 5e-5
     samples: PositiveInt = 5
     baseline: Literal["others", "greedy"] = "others"
+    reward: str | dict[str, float] = "cider"
+
+    @property
+    def reward_weights(self) -> dict[str, float]:
+        """The metrics that count, in the order of METRICS."""
+        if self.reward == "overall":
+            return dict.fromkeys(METRICS, 1 / len(METRICS))
+        weights = {self.reward: 1.0} if isinstance(self.reward, str) else self.reward
+        return {metric: weights[metric] for metric in METRICS if weights.get(metric)}
+
+    @model_validator(mode="after")
+    def _reward_is_known(self) -> Self:
+        weights = self.reward_weights
+        unknown = isinstance(self.reward, dict) and self.reward.keys() - METRICS
+        if unknown or not weights or min(weights.values()) < 0:
+            raise ValueError(
+                f"scst.reward is one of {', '.join(METRICS)} and overall, or positive weights for some of the first "
+                "four, such as {cider: 1, bleu4: 0.5}"
+            )
+        return self
 
     @model_validator(mode="after")
     def _has_other_samples(self) -> Self:
@@ -93,6 +132,7 @@ class Recipe(Settings):
     data: DataConfig = DataConfig()
     encoder: EncoderConfig = EncoderConfig()
     model: AnyModelConfig
+    detector: DetectorConfig = DetectorConfig()
     xe: CrossEntropyConfig = CrossEntropyConfig()
     scst: SelfCriticalConfig = SelfCriticalConfig()
     decode: DecodeConfig = DecodeConfig()
@@ -101,8 +141,9 @@ class Recipe(Settings):
     mlflow: MlflowConfig = MlflowConfig()
 
     def stages(self) -> dict[str, StageConfig]:
-        """The stages that have steps, in order."""
-        return {name: stage for name, stage in (("xe", self.xe), ("scst", self.scst)) if stage.steps}
+        """The stages that have steps, in order. Only a model that reads tags has a detector to train."""
+        stages: dict[str, StageConfig] = {"detector": self.detector} if self.model.tag_count else {}
+        return {name: stage for name, stage in (stages | {"xe": self.xe, "scst": self.scst}).items() if stage.steps}
 
     def flat(self) -> dict[str, object]:
         """Every value under its dotted key."""
@@ -115,8 +156,15 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        if not self.stages():
+        if not self.xe.steps + self.scst.steps:
             raise ValueError("xe.steps and scst.steps are both 0, which leaves nothing to train")
+        if self.model.tag_count and not self.detector.steps:
+            raise ValueError("the model reads tags, so detector.steps cannot be 0: change it, or model.semantics")
+        if not self.model.translates and (self.data.source_lang or self.data.mask_source):
+            raise ValueError(
+                f"data.source_lang and data.mask_source are for a model that translates, such as cta, "
+                f"and {self.model.name} captions"
+            )
         most = self.cluster.worker_range[1]
         for name, stage in self.stages().items():
             if stage.batch_clips < most:

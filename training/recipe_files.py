@@ -30,23 +30,23 @@ def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = argument.partition("=")
         if not equals:
             raise ReelcapError(f"{argument} is not KEY=VALUE, such as xe.steps=100")
-        overrides[key.strip()] = _parse_yaml(value, argument)
+        overrides[key.strip()] = parse_yaml(value, argument)
     return overrides
 
 
-def load_recipe(name: str, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    """`name` is a packaged recipe or a YAML file."""
+def load_recipe(name: str, *overrides: Mapping[str, Any] | None) -> Recipe:
+    """`name` is a packaged recipe or a YAML file. Later overrides win."""
     path = _PACKAGED / f"{name}.yaml" if name in packaged_recipes() else Path(name)
     if not path.is_file():
         raise ReelcapError(f"{name} is neither a file nor a packaged recipe ({', '.join(packaged_recipes())})")
-    written = _parse_yaml(path.read_bytes(), name)
+    written = parse_yaml(path.read_bytes(), name)
     if not isinstance(written, dict):
         raise ReelcapError(f"{name} is not a recipe: it should hold keys such as model and xe")
     fields: dict[str, Any] = {}
     given = list(_dotted(written))
     if repeated := [key for key, count in Counter(key for key, _ in given).items() if count > 1]:
         raise ReelcapError(f"{name}: {repeated[0]} appears twice")
-    for key, value in (*given, *_dotted(overrides or {})):
+    for key, value in (*given, *(pair for layer in overrides for pair in _dotted(layer or {}))):
         _assign(fields, key, value)
     if isinstance(fields.get("version"), int) and fields["version"] > RECIPE_VERSION:
         raise ReelcapError(f"{name} has version {fields['version']}, above {RECIPE_VERSION}: upgrade reelcap")
@@ -69,7 +69,7 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _parse_yaml(text: str | bytes, source: str) -> Any:
+def parse_yaml(text: str | bytes, source: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -81,7 +81,8 @@ def _parse_yaml(text: str | bytes, source: str) -> Any:
 
 def _dotted(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
-        if isinstance(value, Mapping):
+        # A mapping that is given for a key, such as scst.reward, replaces the old one whole.
+        if isinstance(value, Mapping) and "." not in f"{prefix}{key}":
             yield from _dotted(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
@@ -93,8 +94,8 @@ def _assign(fields: dict[str, Any], key: str, value: Any) -> None:
         return
     *groups, last = key.split(".")
     for group in groups:
-        if not isinstance(fields.get(group), dict):
-            fields[group] = {}
+        # A copy, as the mapping may be the caller's.
+        fields[group] = dict(fields[group]) if isinstance(fields.get(group), Mapping) else {}
         fields = fields[group]
     fields[last] = value
 
@@ -111,6 +112,8 @@ def _explain(problem: ErrorDetails, fields: dict[str, Any]) -> str:
         return f"{key} is missing"
     if problem["type"] == "model_type":
         return f"{key} is a group of keys, not a value; one of them is {_nearest_key(key + '.name', fields)}"
+    if key == "scst.reward":
+        return f"{key} is a name, or a number for each metric, such as {{cider: 1, bleu4: 0.5}}"
     if key == "cluster.workers":
         return f"{key} is a positive number, or [fewest, most]"
     return f"{key}={problem['input']}: {problem['msg'].replace('Input', 'it', 1)}"

@@ -1,29 +1,29 @@
 """A run's folder. Preparing it finds every mistake that can be known before a cluster starts."""
 
 from dataclasses import dataclass
-from itertools import chain, islice
 from pathlib import Path
 from typing import ClassVar
 
 import torch
 
-from reelcap.datasets.clips import canonical_lang
+from reelcap.datasets.content_words import commonest_content_words
 from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.tokenizer import END, UNKNOWN, Tokenizer
 from reelcap.errors import ReelcapError
+from reelcap.eval.rewards import MetricRewards, check_metrics
 from reelcap.files import Document
 from reelcap.models.weights import load_weights
 from reelcap.training.checkpoints import Checkpoints, Position
+from reelcap.training.corpus import stored_items, training_references
 from reelcap.training.journal import Journal
-from reelcap.training.model_folder import TOKENIZER, Model, ModelCard
-from reelcap.training.prediction import stored_visuals
+from reelcap.training.model_folder import SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard
+from reelcap.training.prediction import stored_inputs
 from reelcap.training.recipe import Recipe
+from reelcap.training.text import choose_languages, load_word_vectors, text_style, write_tokenizers
 
 # Changing these does not change what is being trained, so a run may resume with other values.
 HARMLESS_KEYS = ("cluster.", "checkpoint.", "mlflow.", "precision")
 JOURNAL = "journal.jsonl"
 _CLIPS_FOR_STATISTICS = {"features": 1024, "frames": 32}
-_CAPTIONS_FOR_STATISTICS = 5000
 
 
 class RunRecord(Document):
@@ -73,12 +73,21 @@ class Run:
             raise ReelcapError(f"{self.out} holds no checkpoint here: every node must see the same output folder")
         return position
 
-    def new_model(self) -> Model:
-        model = Model.create(self.card, Tokenizer.load(self.out / TOKENIZER))
+    def rewards(self) -> MetricRewards:
+        references = training_references(ShardFolder(self.data), self.card.lang, self.card.source_lang)
+        return MetricRewards(references, self.card.lang, list(self.recipe.scst.reward_weights))
+
+    def new_model(self, stage: str | None = None) -> Model:
+        """Only the weights that train in `stage` want gradients."""
+        model = Model.create(self.card, self.out)
         if model.network.encoder is not None:
             trainable = self.recipe.encoder.trainable
             pretrained = self.card.visual.encoder.weights_sha256 is not None
             model.network.encoder.requires_grad_(not pretrained if trainable is None else trainable)
+        if self.card.model.tag_count:
+            if stage == "detector":
+                model.network.requires_grad_(False)
+            model.network.captioner.detector.requires_grad_(stage == "detector")
         return model
 
 
@@ -90,61 +99,59 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Path) -> Run:
         shards.check_sizes(split)
     if recipe.encoder.trainable and visual.store == "features":
         raise ReelcapError(f"encoder.trainable needs shards built with --store frames; {shards.path} holds features")
-    lang = _language(recipe, shards)
+    recipe.model.check_streams(visual.streams)
+    lang, source_lang = choose_languages(recipe, shards)
+    if recipe.scst.steps:
+        check_metrics(list(recipe.scst.reward_weights), lang)
+    captions = (text for clip in shards.clips("train") for text in clip.captions.get(lang, []))
     card = ModelCard(
-        model=recipe.model, visual=visual, lang=lang, max_tokens=recipe.data.max_tokens, decode=recipe.decode
+        model=recipe.model,
+        visual=visual,
+        lang=lang,
+        max_tokens=recipe.data.max_tokens,
+        decode=recipe.decode,
+        style=text_style(recipe.data, lang, translation=bool(source_lang)),
+        source_lang=source_lang,
+        source_style=text_style(recipe.data, source_lang) if source_lang else "plain",
+        mask_source=recipe.data.mask_source,
+        tags=commonest_content_words(captions, lang, recipe.model.tag_count) if recipe.model.tag_count else (),
     )
     return Run(recipe, shards.path.absolute(), out.absolute(), card)
 
 
-def prepare_folder(run: Run, shards: ShardFolder) -> None:
-    """Make `run.out` hold a checkpoint to continue from: the last one of the same run, or the initial weights."""
-    record = RunRecord(recipe=run.recipe, data_fingerprint=shards.manifest.fingerprint())
-    encoder_weights = shards.encoder_weights()
-    if (run.out / RunRecord.FILE).exists():
-        before, position = RunRecord.load(run.out), run.checkpoints.latest()
-        changes = _changes(before, record)
-        trained = bool(position and position.step) or run.model_folder().exists()
-        if changes and trained:
+def refuse_another_run(run: Run, shards: ShardFolder) -> None:
+    """Raise if training in `run.out` would overwrite trained weights, or files that are not a run's."""
+    if not (run.out / RunRecord.FILE).exists():
+        for name in ("model", "stages", "checkpoints", TOKENIZER, SOURCE_TOKENIZER, JOURNAL):
+            if (run.out / name).exists():
+                raise ReelcapError(f"{run.out} already holds {name}, which is not from a run: choose another --out")
+        return
+    position = run.checkpoints.latest()
+    if (position and position.step) or run.model_folder().exists():
+        if changes := _changes(RunRecord.load(run.out), _record(run, shards)):
             raise ReelcapError(
                 f"{run.out} holds another run ({'; '.join(changes)}): undo that, or choose another --out"
             )
-        if trained and not position:
+        if not position:
             raise ReelcapError(f"{run.out} holds a model but no checkpoint to resume from: choose another --out")
-        if position and not changes:
-            record.model_copy(update={"mlflow_run": before.mlflow_run}).save(run.out)
-            return
-    else:
-        for name in ("model", "stages", "checkpoints", TOKENIZER, JOURNAL):
-            if (run.out / name).exists():
-                raise ReelcapError(f"{run.out} already holds {name}, which is not from a run: choose another --out")
+
+
+def prepare_folder(run: Run, shards: ShardFolder) -> None:
+    """Make `run.out` hold a checkpoint to continue from: the last one of the same run, or the initial weights."""
+    refuse_another_run(run, shards)
+    record, encoder_weights = _record(run, shards), shards.encoder_weights()
+    if run.checkpoints.latest() and not _changes(before := RunRecord.load(run.out), record):
+        record.model_copy(update={"mlflow_run": before.mlflow_run}).save(run.out)
+        return
     run.checkpoints.clear()
     run.journal.path.unlink(missing_ok=True)
     record.save(run.out)
-    _tokenizer(run, shards).save(run.out / TOKENIZER)
+    write_tokenizers(run.recipe.data, run.card, shards, run.out)
     run.checkpoints.save(Position(step=0), _initial_model(run, shards, encoder_weights).network, {})
 
 
-def untrained_share(run: Run, shards: ShardFolder) -> float:
-    """The share of the training captions' tokens that the tokenizer does not know, and the loss leaves out."""
-    tokenizer = Tokenizer.load(run.out / TOKENIZER)
-    captions = chain.from_iterable(shards.captions("train", run.card.lang).values())
-    rows = (tokenizer.encode(caption, run.card.max_tokens) for caption in islice(captions, _CAPTIONS_FOR_STATISTICS))
-    tokens = [token for row in rows for token in row if token != END]
-    return tokens.count(UNKNOWN) / max(1, len(tokens))
-
-
-def _language(recipe: Recipe, shards: ShardFolder) -> str:
-    languages = list(shards.manifest.tokenizers)
-    if not languages:
-        raise ReelcapError(f"{shards.path} has no training captions")
-    default = languages[0] if len(languages) == 1 else "en"
-    lang = canonical_lang(recipe.data.lang or default)
-    if lang not in languages:
-        raise ReelcapError(
-            f"{shards.path} has no training captions in {lang}: set data.lang to {' or '.join(languages)}"
-        )
-    return lang
+def _record(run: Run, shards: ShardFolder) -> RunRecord:
+    return RunRecord(recipe=run.recipe, data_fingerprint=shards.manifest.fingerprint())
 
 
 def _changes(before: RunRecord, now: RunRecord) -> list[str]:
@@ -154,14 +161,6 @@ def _changes(before: RunRecord, now: RunRecord) -> list[str]:
     return changes + ["the shards differ"] * (before.data_fingerprint != now.data_fingerprint)
 
 
-def _tokenizer(run: Run, shards: ShardFolder) -> Tokenizer:
-    data, lang = run.recipe.data, run.card.lang
-    if data.tokenizer == "shards":
-        return shards.tokenizer(lang)
-    captions = (caption for captions in shards.captions("train", lang).values() for caption in captions)
-    return Tokenizer.train(captions, data.tokenizer, min_count=data.min_count)
-
-
 def _initial_model(run: Run, shards: ShardFolder, encoder_weights: Path | None) -> Model:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(run.recipe.seed)
@@ -169,6 +168,10 @@ def _initial_model(run: Run, shards: ShardFolder, encoder_weights: Path | None) 
     if encoder_weights and model.network.encoder is not None:
         load_weights(model.network.encoder, encoder_weights)
     # Clips were shuffled into shards, so the first ones are a fair sample.
-    places = shards.places("train")[: _CLIPS_FOR_STATISTICS[run.card.visual.store]]
-    model.network.eval().fit_standardiser(stored_visuals(model, shards, places))
+    items = stored_items(shards, "train", run.card.lang, run.card.source_lang)
+    one_for_each_clip = list({(stored.place[0].name, stored.place[1]): stored for stored in items}.values())
+    sample = one_for_each_clip[: _CLIPS_FOR_STATISTICS[run.card.visual.store]]
+    model.network.eval().fit_standardiser(stored_inputs(model, shards, sample))
+    if run.recipe.data.glove:
+        load_word_vectors(model, Path(run.recipe.data.glove))
     return model

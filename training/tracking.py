@@ -6,8 +6,8 @@ import shlex
 import shutil
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -20,15 +20,16 @@ from reelcap import __version__
 from reelcap.datasets.manifest import Manifest
 from reelcap.errors import ReelcapError
 from reelcap.training.events import Checked, Event, Stepped
+from reelcap.training.recipe import Recipe
 from reelcap.training.run import Run, RunRecord
 
 FLUSH_SECONDS = 5
 _STEP_METRIC, _VALIDATION_METRIC = "loss/total", "val/cider"
 
 
-def tracking_uri(run: Run) -> str:
-    default = f"sqlite:///{quote(str(run.out / 'mlflow.db'))}"
-    uri = run.recipe.mlflow.uri or os.environ.get("MLFLOW_TRACKING_URI") or default
+def tracking_uri(recipe: Recipe, out: Path) -> str:
+    default = f"sqlite:///{quote(str(out / 'mlflow.db'))}"
+    uri = recipe.mlflow.uri or os.environ.get("MLFLOW_TRACKING_URI") or default
     if uri.startswith("sqlite:///") and not uri.startswith("sqlite:////"):
         return f"sqlite:///{quote(str(Path.cwd()))}/{uri.removeprefix('sqlite:///')}"
     return uri
@@ -43,22 +44,55 @@ def ui_command(uri: str) -> str:
     return "MLFLOW_DISABLE_TELEMETRY=true " + shlex.join([str(program), "ui", "--backend-store-uri", uri])
 
 
+def connect(uri: str) -> MlflowClient:
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    # By default, a dead server holds each call for minutes.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+    return MlflowClient(uri)
+
+
+@contextmanager
+def reporting_failure(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each kind of store raises its own
+        cause = str(error).strip().partition("\n")[0][:300]
+        raise ReelcapError(f"cannot log to the MLflow store {uri} (key mlflow.uri): {cause}") from None
+
+
+def reopen(client: MlflowClient, run_id: str | None) -> str | None:
+    """Mark a run as running again. Returns None if the store lacks it, or it was deleted."""
+    try:
+        if run_id is None or client.get_run(run_id).info.lifecycle_stage != "active":
+            return None
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+            return None
+        raise
+    client.update_run(run_id, status="RUNNING")
+    return run_id
+
+
+def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
+    if found := client.get_experiment_by_name(name):
+        return found.experiment_id
+    # MLflow would put a SQLite store's artifacts under whichever folder is the current one.
+    database = Path(unquote(uri.removeprefix("sqlite:///"))) if uri.startswith("sqlite:///") else None
+    return client.create_experiment(name, database.with_name("mlflow-artifacts").as_uri() if database else None)
+
+
 class Tracker:
     """Continues the folder's MLflow run if the store has it. Steps that are replayed after a resume are logged once."""
 
-    def __init__(self, run: Run, manifest: Manifest, name: str) -> None:
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
-        # By default, a dead server holds each call for minutes.
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
-        self.uri = tracking_uri(run)
-        try:
-            self._client = MlflowClient(self.uri)
-            self.run_id = self._continue(run) or self._create(run, manifest, name)
+    def __init__(self, run: Run, manifest: Manifest, name: str, parent: str | None = None) -> None:
+        self.uri = tracking_uri(run.recipe, run.out)
+        with reporting_failure(self.uri):
+            self._client = connect(self.uri)
+            self.run_id = reopen(self._client, RunRecord.load(run.out).mlflow_run) or self._create(run, manifest, name)
             self._logged = {key: self._last_step(key) for key in (_STEP_METRIC, _VALIDATION_METRIC)}
-        except Exception as error:  # each kind of store raises its own
-            cause = str(error).strip().partition("\n")[0][:300]
-            raise ReelcapError(f"cannot log to the MLflow store {self.uri} (key mlflow.uri): {cause}") from None
+            if parent:
+                self._client.set_tag(self.run_id, "mlflow.parentRunId", parent)
         self._metrics: list[Metric] = []
         self._tables: list[Checked] = []
         self._flushed_at = time.monotonic()
@@ -110,26 +144,15 @@ class Tracker:
     def _last_step(self, key: str) -> int:
         return max((metric.step for metric in self._client.get_metric_history(self.run_id, key)), default=0)
 
-    def _continue(self, run: Run) -> str | None:
-        if (run_id := RunRecord.load(run.out).mlflow_run) is None:
-            return None
-        try:
-            if self._client.get_run(run_id).info.lifecycle_stage != "active":
-                return None
-        except MlflowException as error:
-            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
-                return None
-            raise
-        self._client.update_run(run_id, status="RUNNING")
-        return run_id
-
     def _create(self, run: Run, manifest: Manifest, name: str) -> str:
         tags = {"reelcap.version": __version__, "reelcap.data": str(run.data), "reelcap.out": str(run.out)}
-        created = self._client.create_run(self._experiment(run), tags=tags, run_name=run.recipe.mlflow.run_name or name)
+        experiment = experiment_id(self._client, self.uri, run.recipe.mlflow.experiment)
+        created = self._client.create_run(experiment, tags=tags, run_name=run.recipe.mlflow.run_name or name)
         run_id = created.info.run_id
         # Parameters cannot change, so those that a resume may change are these of the first start.
         values = {key: value for key, value in run.recipe.flat().items() if not key.startswith("mlflow.")} | {
             "data.lang": run.card.lang,
+            "data.source_lang": run.card.source_lang,
             "data.fingerprint": manifest.fingerprint(),
             "data.encoder": manifest.visual.encoder.name,
             "data.frames": manifest.visual.frames,
@@ -141,12 +164,3 @@ class Tracker:
         self._client.log_text(run_id, yaml.safe_dump(recipe, sort_keys=False), "recipe.yaml")
         RunRecord.load(run.out).model_copy(update={"mlflow_run": run_id}).save(run.out)
         return run_id
-
-    def _experiment(self, run: Run) -> str:
-        name = run.recipe.mlflow.experiment
-        if found := self._client.get_experiment_by_name(name):
-            return found.experiment_id
-        # MLflow would put a SQLite store's artifacts under whichever folder is the current one.
-        database = Path(unquote(self.uri.removeprefix("sqlite:///"))) if self.uri.startswith("sqlite:///") else None
-        artifacts = database.with_name("mlflow-artifacts").as_uri() if database else None
-        return self._client.create_experiment(name, artifacts)

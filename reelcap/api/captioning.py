@@ -1,54 +1,63 @@
 """Captioning raw files. This imports neither Ray, DeepSpeed nor MLflow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from itertools import islice
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
-
-from reelcap.api.paths import as_paths
-from reelcap.datasets.prefetch import prefetch
-from reelcap.datasets.samples import Streams, decode_streams, sample_frames, visual_members
-from reelcap.datasets.writer import DECODE_THREADS
-from reelcap.models.encoders import FrameEncoder
+from reelcap.api.media_reader import MediaReader
+from reelcap.api.paths import Paths, as_paths
+from reelcap.api.serial import open_serial_translator
+from reelcap.errors import ReelcapError
+from reelcap.models.beam import MAX_BEAM
+from reelcap.models.interface import Visuals
 from reelcap.models.precision import best_device
-from reelcap.models.weights import load_weights
-from reelcap.settings import ENCODER_WEIGHTS
-from reelcap.training.batches import stack_visuals
-from reelcap.training.model_folder import Model
-from reelcap.training.prediction import batch_size
+from reelcap.training.model_folder import Candidate, Model
+from reelcap.training.prediction import batch_size, model_input
 
 
 class CaptionModel:
-    """A model folder, loaded once to caption many files."""
+    """A model folder, loaded once to caption many files. A `translator` puts its captions into `lang`."""
 
-    def __init__(self, folder: str | PathLike[str]) -> None:
+    def __init__(
+        self, folder: str | PathLike[str], *, translator: str | PathLike[str] | None = None, lang: str | None = None
+    ) -> None:
         self._model = Model.load(Path(folder), best_device())
-        self._extract = None
-        if self._model.card.visual.store == "features":
-            encoder = FrameEncoder(self._model.card.visual.encoder)
-            load_weights(encoder, Path(folder) / ENCODER_WEIGHTS)
-            self._extract = encoder.for_extraction(self._model.network.device).extract
+        card = self._model.card
+        if card.source_lang:
+            raise ReelcapError(f"{folder} translates {card.source_lang} to {card.lang}: use `reelcap translate`")
+        self._translator = open_serial_translator(translator, card.lang, lang)
+        self._reader = MediaReader(card.visual, Path(folder), self._model.network.device)
 
-    def caption(
-        self, media: str | PathLike[str] | Sequence[str | PathLike[str]], *, beam: int | None = None
-    ) -> list[str]:
+    def caption(self, media: Paths, *, beam: int | None = None) -> list[str]:
         """One caption for each video or image. `beam` defaults to the recipe's."""
-        visual, decode = self._model.card.visual, self._model.card.decode.with_beam(beam)
-        clips = prefetch(lambda path: sample_frames(path, visual), as_paths(media), threads=DECODE_THREADS, ahead=16)
-        captions: list[str] = []
-        while batch := [self._as_stored(frames) for frames in islice(clips, batch_size(self._model))]:
-            captions += self._model.write(stack_visuals(batch, self._model.network.device), decode)
-        return captions
+        decode = self._model.card.decode.with_beam(beam)
+        captions = [text for visuals in self._batches(media) for text in self._model.write(visuals, decode)]
+        return self._translator.translate(captions) if self._translator else captions
 
-    def _as_stored(self, frames: np.ndarray) -> Streams:
-        """Through a shard's own encoding, so that the model sees what it would see in training."""
-        return decode_streams(visual_members([frames], self._extract)[0])
+    def candidates(self, media: Paths, best: int, *, beam: int | None = None) -> list[list[Candidate]]:
+        """The `best` captions of each file with their tokens' probabilities. The beam is at least that wide."""
+        if not 1 <= best <= MAX_BEAM:
+            raise ReelcapError(f"--best is between 1 and {MAX_BEAM}, not {best}")
+        if self._translator:
+            raise ReelcapError("--best gives the probabilities of the model's own words, so it takes no --translator")
+        decode = self._model.card.decode.with_beam(beam)
+        decode = decode.with_beam(max(best, decode.beam))
+        return [found for visuals in self._batches(media) for found in self._model.candidates(visuals, decode, best)]
+
+    def _batches(self, media: Paths) -> Iterator[Visuals]:
+        clips = self._reader.read(as_paths(media))
+        while batch := list(islice(clips, batch_size(self._model))):
+            yield model_input(self._model, batch)
 
 
 def caption(
-    model: str | PathLike[str], media: str | PathLike[str] | Sequence[str | PathLike[str]], *, beam: int | None = None
+    model: str | PathLike[str],
+    media: Paths,
+    *,
+    beam: int | None = None,
+    translator: str | PathLike[str] | None = None,
+    lang: str | None = None,
 ) -> list[str]:
     """One caption for each video or image, from a model folder."""
-    return CaptionModel(model).caption(media, beam=beam)
+    return CaptionModel(model, translator=translator, lang=lang).caption(media, beam=beam)

@@ -1,11 +1,13 @@
 """Scoring a model on a split of a shard folder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
-
+from reelcap.api.paths import Paths, as_paths
+from reelcap.api.serial import open_serial_translator
+from reelcap.datasets.annotations import read_annotations
 from reelcap.datasets.clips import canonical_split
 from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
@@ -13,14 +15,15 @@ from reelcap.eval.predictions import write_predictions
 from reelcap.eval.scores import Scores, score_captions
 from reelcap.models.precision import best_device
 from reelcap.terminal import ProgressBar, make_console
-from reelcap.training.model_folder import Model
-from reelcap.training.prediction import captioned_split, predict
+from reelcap.training.corpus import Item, StoredItem, references_of, stored_items
+from reelcap.training.model_folder import Model, ModelCard
+from reelcap.training.prediction import predict, with_other_pictures
 
 
 @dataclass(frozen=True)
 class Evaluation:
     scores: Scores
-    captions: dict[str, str]  # by clip id
+    captions: dict[str, str]  # by clip id, or ID#N where a clip has several sentences to translate
 
 
 def evaluate(
@@ -31,31 +34,65 @@ def evaluate(
     predictions: str | PathLike[str] | None = None,
     beam: int | None = None,
     shuffle: bool = False,
+    mask_source: float | None = None,
+    references: Paths | None = None,
+    translator: str | PathLike[str] | None = None,
+    lang: str | None = None,
     meteor: bool = True,
     quiet: bool = False,
 ) -> Evaluation:
-    """Caption a split and score it. `predictions` is a file to write the captions to, as COCO results.
+    """Caption or translate a split and score it. `predictions` is a file to write the sentences to, as COCO results.
 
-    With `shuffle`, each clip is given another clip's pictures. A model that looks at them scores far lower.
+    Two controls show whether a model looks at the pictures. With `shuffle`, each clip is given another clip's.
+    `mask_source` hides that share of the content words to translate, and defaults to the share in training.
+    A `translator` puts the captions into `lang`. `references` are annotation files to use in place of the shards' text.
     """
     split, shards, loaded = canonical_split(split), ShardFolder(Path(data)), Model.load(Path(model), best_device())
-    card, stored = loaded.card, shards.manifest.visual
-    if stored != card.visual:
-        other = "other weights of that encoder" if stored.describe() == card.visual.describe() else stored.describe()
-        raise ReelcapError(f"{model} needs shards built with {card.visual.describe()}; {data} has {other}")
+    card, decode = loaded.card, loaded.card.decode.with_beam(beam)
+    _check_fit(card, shards, model)
     if predictions is not None and (Path(predictions).is_dir() or not Path(predictions).parent.is_dir()):
         raise ReelcapError(f"cannot write {predictions}: it must name a file in a folder that exists")
-    references, places = captioned_split(shards, split, card.lang)
-    if not references:
-        raise ReelcapError(f"the {split} split of {data} has no captions in {card.lang}, the model's language")
-    if shuffle:
-        cycle = np.random.default_rng(0).permutation(len(places))
-        places = [places[other] for other in np.roll(cycle, 1)[np.argsort(cycle)]]
-    captions = {}
-    with ProgressBar(make_console(quiet), "captions", len(places)) as bar:
-        for clip, text in zip(references, predict(loaded, shards, places, card.decode.with_beam(beam)), strict=True):
-            captions[clip] = text
+    if mask_source is not None and not (card.source_lang and 0 <= mask_source <= 1):
+        raise ReelcapError("--mask-source is a share from 0 to 1, for a model that translates")
+    serial = open_serial_translator(translator, card.lang, lang)
+    lang = serial.lang if serial else card.lang
+    items = scored_items(shards, split, lang, card.source_lang, as_paths(references or []))
+    written = []
+    with ProgressBar(make_console(quiet), "sentences", len(items)) as bar:
+        for text in predict(loaded, shards, with_other_pictures(items) if shuffle else items, decode, mask_source):
+            written.append(text)
             bar.advance(1)
+    wanted = references_of(items)
+    captions = dict(zip(wanted, serial.translate(written) if serial else written, strict=True))
     if predictions is not None:
         write_predictions(Path(predictions), captions)
-    return Evaluation(score_captions(captions, references, lang=card.lang, meteor=meteor), captions)
+    scores = score_captions(captions, wanted, lang=lang, meteor=meteor, sacrebleu=bool(card.source_lang))
+    return Evaluation(scores, captions)
+
+
+def scored_items(
+    shards: ShardFolder, split: str, lang: str, source_lang: str | None, references: Sequence[Path]
+) -> list[StoredItem]:
+    """What a split is scored on. Files of `references` must cover all its clips."""
+    if not references:
+        if items := stored_items(shards, split, lang, source_lang):
+            return items
+        wanted = f"pairs of {source_lang} and {lang}" if source_lang else f"captions in {lang}"
+        raise ReelcapError(f"the {split} split of {shards.path} has no {wanted} to score against")
+    if source_lang:
+        raise ReelcapError("--references are captions of clips; a translation is scored against the shards' pairs")
+    found = {clip.id: clip.captions.get(lang, []) for clip in read_annotations(references, lang=lang)}
+    ids = [clip.id for clip in shards.clips(split)]
+    if missing := [clip for clip in ids if not found.get(clip)]:
+        raise ReelcapError(
+            f"{', '.join(map(str, references))}: no captions in {lang} for {len(missing)} of the {len(ids)} {split} "
+            f"clips, such as {missing[0]}"
+        )
+    return [StoredItem(Item(clip, "", found[clip]), at) for clip, at in zip(ids, shards.places(split), strict=True)]
+
+
+def _check_fit(card: ModelCard, shards: ShardFolder, model: object) -> None:
+    stored = shards.manifest.visual
+    if card.model.looks and stored != card.visual:
+        other = "other weights of that encoder" if stored.describe() == card.visual.describe() else stored.describe()
+        raise ReelcapError(f"{model} needs shards built with {card.visual.describe()}; {shards.path} has {other}")

@@ -1,7 +1,7 @@
 """Training a model."""
 
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
@@ -13,8 +13,10 @@ from reelcap.errors import ReelcapError
 from reelcap.files import exclusive
 from reelcap.terminal import make_console
 from reelcap.training.display import RunDisplay
+from reelcap.training.events import Event
 from reelcap.training.recipe_files import load_recipe
-from reelcap.training.run import Run, RunRecord, plan_run, prepare_folder, untrained_share
+from reelcap.training.run import Run, RunRecord, plan_run, prepare_folder
+from reelcap.training.text import untrained_share
 from reelcap.training.validation import Validator
 
 # Of the training text: above the first share of unknown tokens a run warns, and above the second it is refused.
@@ -53,59 +55,78 @@ def train(
     settings = load_recipe(fspath(recipe), overrides)
     shards = ShardFolder(Path(data))
     run = plan_run(settings, shards, Path(out))
-    if not Validator(shards, run.card.lang).usable:
-        console.print(
-            f"warning: {data} has fewer than two validation clips, so the last weights are kept, not the best"
-        )
-    with exclusive(run.out):
-        prepare_folder(run, shards)
-        _check_vocabulary(run, shards, console)
+    with open_run(run, shards, console):
         # MLflow and Ray take seconds to import, which a mistake above should not wait for.
         from reelcap.training.tracking import tracking_uri, ui_command
 
-        _finish(run, shards, Path(recipe).stem, console)
+        if is_finished(run):
+            console.print(f"{run.out} has already finished its {run.total_steps} steps")
+        else:
+            _show_training(run, shards, Path(recipe).stem, console)
         stages = {
             stage: StageResult(run.model_folder(stage), best.step, best.scores)
             for stage, best in run.position().best.items()
         }
-        uri, run_id = tracking_uri(run), str(RunRecord.load(run.out).mlflow_run)
+        uri, run_id = tracking_uri(run.recipe, run.out), str(RunRecord.load(run.out).mlflow_run)
         return TrainResult(run.model_folder(), stages, uri, run_id, ui_command(uri))
 
 
-def _check_vocabulary(run: Run, shards: ShardFolder, console: Console) -> None:
-    share = untrained_share(run, shards)
-    problem = f"{share:.0%} of the training text is too rare for the tokenizer: set data.tokenizer=subword"
-    if share > UNKNOWN_LIMIT:
-        raise ReelcapError(problem)
-    if share > UNKNOWN_WARNING:
-        console.print(f"warning: {problem}")
+@contextmanager
+def open_run(run: Run, shards: ShardFolder, console: Console) -> Iterator[None]:
+    """Lock and prepare a run's folder, with warnings about its data."""
+    if not Validator(shards, run.card).usable:
+        console.print(
+            f"warning: {shards.path} has fewer than two validation clips, so the last weights are kept, not the best"
+        )
+    with exclusive(run.out):
+        prepare_folder(run, shards)
+        share = untrained_share(run.card, shards, run.out)
+        problem = f"{share:.0%} of the training text is too rare for the tokenizer: set data.tokenizer=subword"
+        if share > UNKNOWN_LIMIT:
+            raise ReelcapError(problem)
+        if share > UNKNOWN_WARNING:
+            console.print(f"warning: {problem}")
+        yield
 
 
-def _finish(run: Run, shards: ShardFolder, name: str, console: Console) -> None:
-    done = run.position().step
-    if done == run.total_steps:
-        if not run.model_folder().exists():
-            raise ReelcapError(f"{run.out} has finished, but its model was moved away; stages/ holds each stage's best")
-        console.print(f"{run.out} has already finished its {done} steps")
-        return
+def is_finished(run: Run) -> bool:
+    position = run.checkpoints.latest()
+    finished = position is not None and position.step == run.total_steps
+    if finished and not run.model_folder().exists():
+        raise ReelcapError(f"{run.out} has finished, but its model was moved away; stages/ holds each stage's best")
+    return finished
+
+
+def advance(run: Run, shards: ShardFolder, name: str, parent: str | None = None) -> Generator[list[Event], None, None]:
+    """Train an open run to its end as the MLflow run `name`, yielding the events as they arrive."""
     from reelcap.cluster.launch import launch
     from reelcap.training.tracking import Tracker
 
-    doing = f"Resuming {name} after step {done} of" if done else f"Training {name} for"
-    console.print(f"{doing} {run.total_steps} steps on {shards.manifest.counts()['train']} clips; starting the workers")
-    tracker = Tracker(run, shards.manifest, f"{name} {run.out.name}")
-    status = "FAILED"
+    tracker, status = Tracker(run, shards.manifest, name, parent), "FAILED"
     try:
-        tracker.log(run.journal.until(done))
-        with closing(RunDisplay(console, run)) as display, closing(launch(run)) as arrivals:
+        tracker.log(run.journal.until(run.position().step))
+        with closing(launch(run)) as arrivals:
             for events in arrivals:
-                display.show(events)
                 tracker.log(events)
+                yield events
         status = "FINISHED"
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, GeneratorExit):
         status = "KILLED"
-        console.print(f"Stopped. The same command resumes after step {run.position().step}.")
         raise
     finally:
         if warning := tracker.close(status):
-            console.print(f"warning: {warning}")
+            make_console().print(f"warning: {warning}")
+
+
+def _show_training(run: Run, shards: ShardFolder, name: str, console: Console) -> None:
+    done = run.position().step
+    doing = f"Resuming {name} after step {done} of" if done else f"Training {name} for"
+    console.print(f"{doing} {run.total_steps} steps on {shards.manifest.counts()['train']} clips; starting the workers")
+    arrivals = advance(run, shards, f"{name} {run.out.name}")
+    try:
+        with closing(RunDisplay(console, run)) as display, closing(arrivals):
+            for events in arrivals:
+                display.show(events)
+    except KeyboardInterrupt:
+        console.print(f"Stopped. The same command resumes after step {run.position().step}.")
+        raise

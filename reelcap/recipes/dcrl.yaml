@@ -1,4 +1,4 @@
-# DC-RL at the paper's size, for a GPU. Build the shards with --encoder resnet152 --frames 25.
+# DC-RL at the paper's size, for a GPU. Build the shards with --encoder resnet152.tv_in1k --motion r3d_18 --frames 25.
 # The paper gives no batch size or number of steps: these make about 30 and 10 passes over MSR-VTT's captions.
 version: 1
 data: {tokenizer: word, min_count: 2, max_tokens: 21}

@@ -7,24 +7,10 @@ import sys
 import pytest
 
 import reelcap
-from reelcap.cli import main
 from reelcap.datasets.reader import ShardFolder
 from support import run_command
 
 SCORES = {"cider", "bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "meteor", "signature"}
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    """Run a command in this process; return its exit status or message, and what it printed."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["reelcap", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, capsys.readouterr()
-
-    return run
 
 
 def test_evaluate_score_and_caption_agree(cli, model_folder, feature_shards, clips, tmp_path):

@@ -5,16 +5,17 @@ import pytest
 
 from reelcap.datasets.reader import ShardFolder
 from reelcap.training.batches import BatchStream, caption_odds
-from support import CPU
+from support import CPU, prepare
 
 
 @pytest.mark.parametrize(("first_odds", "drawn"), [(1, 1), (6, 1), (1e9, 2)])
-def test_references_are_drawn_by_their_odds_and_never_twice(frame_shards, first_odds, drawn):
+def test_references_are_drawn_by_their_odds_and_never_twice(frame_shards, first_odds, drawn, tmp_path):
     shards = ShardFolder(frame_shards)
-    references, tokenizer = shards.captions("train", "en"), shards.tokenizer("en")
+    model = prepare(frame_shards, tmp_path, {"data.max_tokens": 64}).new_model()
+    references, tokenizer = shards.captions("train", "en"), model.tokenizer
     odds = {clip: np.array([first_odds] + [1] * (len(captions) - 1)) for clip, captions in references.items()}
     seen = Counter()
-    for batch in BatchStream(shards, tokenizer, "en", 64, 23, drawn, (0,), odds).batches(range(40), 0, 1, CPU):
+    for batch in BatchStream(shards, model, 23, drawn, (0,), odds).batches(range(40), 0, 1, CPU):
         rows = batch.references.lists()
         for at, clip in enumerate(batch.ids):
             known = [tokenizer.encode(caption, 64) for caption in references[clip]]

@@ -54,7 +54,7 @@ def test_losses_equal_a_plain_pytorch_loop(frame_shards, tmp_path):
         for name, weight in network.named_parameters()
     ]
     optimizer, expected = torch.optim.AdamW(groups, betas=(0.9, config.beta2)), []
-    stream = BatchStream(ShardFolder(frame_shards), model.tokenizer, "en", 16, config.batch_clips, 3, (0, 0), {})
+    stream = BatchStream(ShardFolder(frame_shards), model, config.batch_clips, 3, (0, 0), {})
     for step, batch in enumerate(stream.batches(range(config.steps), 0, 1, CPU)):
         memory = network.encode(batch.visuals)
         state = network.captioner.start(memory, batch.reference_clips)
@@ -151,7 +151,7 @@ def test_mixed_media_and_languages_without_a_validation_split(clips, tmp_path, t
     assert all(map(math.isfinite, losses(events))) and max(losses(events)) < 100
     assert not any(isinstance(event, Checked) for event in events)
     assert ModelCard.load(tmp_path / "run" / "model").validated.step == 64
-    assert reelcap.caption(tmp_path / "run" / "model", tmp_path / "still.png")[0].startswith("红色 的")
+    assert reelcap.caption(tmp_path / "run" / "model", tmp_path / "still.png")[0].replace(" ", "").startswith("红色的")
 
 
 def test_a_loss_that_is_not_finite_never_reaches_a_checkpoint(frame_shards, tmp_path):

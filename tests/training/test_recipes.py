@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from reelcap.training.recipe_files import load_recipe, packaged_recipes, parse_o
 @pytest.mark.parametrize("name", packaged_recipes())
 def test_packaged_recipes_load_and_every_key_is_documented(name):
     manual = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
-    keys = {key.removeprefix("xe.").removeprefix("scst.") for key in load_recipe(name).flat()}
+    keys = {key.removeprefix("detector.").removeprefix("xe.").removeprefix("scst.") for key in load_recipe(name).flat()}
     assert not {key for key in keys if f"`{key}`" not in manual and f"`scst.{key}`" not in manual}
 
 
@@ -19,6 +20,13 @@ def test_overrides_are_typed():
     assert (recipe.cluster.workers, recipe.xe.lr, recipe.model.dropout, recipe.seed) == ((1, 2), 1e-4, 0, 3)
     assert recipe.mlflow.uri == "sqlite:///a b=c.db"
     assert recipe.xe.steps == load_recipe("dcrl-small").xe.steps
+
+
+def test_a_reward_is_replaced_whole_or_changed_by_one_weight():
+    mix = {"scst": {"reward": {"cider": 1, "bleu4": 2}}}
+    assert load_recipe("nic", mix, {"scst.reward": {"rouge_l": 3}}).scst.reward_weights == {"rouge_l": 3}
+    assert load_recipe("nic", {"scst.reward.cider": 1, "scst.reward.bleu4": 2}).scst.reward == mix["scst"]["reward"]
+    assert set(load_recipe("nic", {"scst.reward": "overall"}).scst.reward_weights.values()) == {0.25}
 
 
 def test_a_file_may_nest_or_dot_its_keys_and_come_from_windows(tmp_path):
@@ -45,6 +53,11 @@ def test_a_file_may_nest_or_dot_its_keys_and_come_from_windows(tmp_path):
         ("cluster.workers=[2,1]", "fewest, most"),
         ("cluster.workers=99", "too few for 99 workers"),
         ("scst.samples=1", "at least 2"),
+        ("scst.reward=spice", "scst.reward is one of bleu4"),
+        ("scst.reward={cider: 1, bleu: 1}", "scst.reward is one of"),
+        ("scst.reward={cider: 1, bleu4: -1}", "positive weights"),
+        ("scst.reward=[cider]", "a number for each metric"),
+        ("data.tokenizer=subword data.glove=a.txt", "needs data.tokenizer=word"),
         ("version=2", "upgrade reelcap"),
         ("xe.steps", "is not KEY=VALUE"),
         ("xe.steps=[", "not valid YAML"),
@@ -52,7 +65,7 @@ def test_a_file_may_nest_or_dot_its_keys_and_come_from_windows(tmp_path):
 )
 def test_a_bad_override_is_explained(argument, message):
     with pytest.raises(ReelcapError, match=message):
-        load_recipe("dcrl-small", parse_overrides([argument]))
+        load_recipe("dcrl-small", parse_overrides(re.split(r" (?=\S+=)", argument)))
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def make_batch(captioned=True):
 
 def objective(samples, baseline):
     config = SelfCriticalConfig(samples=samples, baseline=baseline)
-    return SelfCritical(config, InlineScorer(reward), NumberTokenizer(), MAX_TOKENS)
+    return SelfCritical(config, InlineScorer(reward), NumberTokenizer(), MAX_TOKENS, {})
 
 
 def gradient(value, network):

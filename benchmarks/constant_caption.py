@@ -1,0 +1,42 @@
+"""The baseline of one caption for every clip: the training caption that scores best on the validation split."""
+
+import argparse
+import json
+from pathlib import Path
+
+from reelcap.api.evaluation import scored_items
+from reelcap.datasets.reader import ShardFolder
+from reelcap.eval.cider import CiderD
+from reelcap.eval.scores import score_captions
+from reelcap.eval.tokenize import tokenize
+from reelcap.training.corpus import references_of
+
+SIEVE_CLIPS, FINALISTS = 64, 500
+
+
+def best_constant(shards: ShardFolder, lang: str) -> str:
+    """Every training caption is tried on a few validation clips, and the best of those on all."""
+    validation = references_of(scored_items(shards, "val", lang, None, []))
+    cider = CiderD({clip: [tokenize(text, lang) for text in texts] for clip, texts in validation.items()})
+    captions = sorted({text for texts in shards.captions("train", lang).values() for text in texts})
+    for ids, kept in ((list(validation)[:SIEVE_CLIPS], FINALISTS), (list(validation), 1)):
+        scores = {text: cider.score(ids, [tokenize(text, lang)] * len(ids)).mean() for text in captions}
+        captions = sorted(scores, key=scores.__getitem__, reverse=True)[:kept]
+    return captions[0]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shards", type=Path)
+    parser.add_argument("--lang", default="en")
+    parser.add_argument("--references", type=Path, nargs="*", default=[], help="in place of the test split's captions")
+    options = parser.parse_args()
+    shards = ShardFolder(options.shards)
+    caption = best_constant(shards, options.lang)
+    references = references_of(scored_items(shards, "test", options.lang, None, options.references))
+    scores = score_captions(dict.fromkeys(references, caption), references, lang=options.lang, meteor=False)
+    print(json.dumps({"caption": caption, **scores.as_dict()}, ensure_ascii=False))
+
+
+if __name__ == "__main__":
+    main()

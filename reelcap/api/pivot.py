@@ -1,0 +1,162 @@
+"""The pseudo-corpus route: a copy of a shard folder whose captions a machine has translated."""
+
+from contextlib import suppress
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from reelcap.api.shards import ShardSummary, _summarise, verify_shards
+from reelcap.api.translators import open_translator, translator_identity, translator_kind
+from reelcap.datasets.build import BuildPlan
+from reelcap.datasets.clips import canonical_lang
+from reelcap.datasets.manifest import Manifest, tokenizer_file
+from reelcap.datasets.reader import ShardFolder
+from reelcap.datasets.translated import source_sentences, write_translated
+from reelcap.errors import ReelcapError
+from reelcap.files import Document, exclusive, staged_file
+from reelcap.terminal import ProgressBar, make_console
+
+CHUNK_SENTENCES = 256
+CACHE = "translations"
+
+
+class TranslationPlan(Document):
+    """What a folder is being translated from, and by what. Only the same plan may write to it again."""
+
+    FILE: ClassVar[str] = "translation.json"
+    KIND: ClassVar[str] = "translated shard folder"
+
+    source_fingerprint: str
+    translator: str  # where it was at first; the identity is what counts
+    translator_identity: str
+    source_lang: str
+    lang: str
+
+
+class Chunk(BaseModel):
+    format_version: Literal[1] = 1
+    translations: dict[str, str]
+
+
+def translate_shards(
+    shards: str | PathLike[str],
+    *,
+    translator: str | PathLike[str],
+    lang: str | None,
+    out: str | PathLike[str],
+    source_lang: str = "en",
+    workers: int | None = None,
+    quiet: bool = False,
+) -> ShardSummary:
+    """Copy shards to `out`, giving the train and val clips translated captions in `lang`. Calling it again resumes.
+
+    Captions that those clips had in `lang` are replaced in the copy. Test clips are copied as they are. `lang` may be
+    None for a reelcap model, which knows its language.
+    """
+    source, out, source_lang = ShardFolder(Path(shards)), Path(out), canonical_lang(source_lang)
+    if workers is not None and workers < 1:
+        raise ReelcapError(f"--workers is at least 1, not {workers}")
+    if out.resolve().is_relative_to(source.path.resolve()):
+        raise ReelcapError(f"{source.path} is only read: choose an --out outside it")
+    sentences = source_sentences(source, source_lang)
+    for split in source.manifest.splits:
+        source.check_sizes(split)
+    # Workers have another current directory.
+    name = str(translator if translator_kind(translator) == "hub" else Path(translator).absolute())
+    plan = TranslationPlan(
+        source_fingerprint=source.manifest.fingerprint(),
+        translator=name,
+        translator_identity=translator_identity(name),
+        source_lang=source_lang,
+        lang=open_translator(name, source_lang, None).lang if lang is None else canonical_lang(lang),
+    )
+    with exclusive(out):
+        _check_folder(out, plan, source)
+        with suppress(ReelcapError):  # unfinished or damaged
+            return verify_shards(out)
+        translations = _translate(sentences, plan, out, workers, quiet)
+        with ProgressBar(make_console(quiet), "clips", sum(source.manifest.counts().values())) as bar:
+            return _summarise(write_translated(source, out, translations, source_lang, plan.lang, bar.advance))
+
+
+def _check_folder(out: Path, plan: TranslationPlan, source: ShardFolder) -> None:
+    """Refuse if translating would overwrite something else, or mix two translators' work."""
+    foreign = [BuildPlan.FILE]
+    if (out / TranslationPlan.FILE).exists():
+        before = TranslationPlan.load(out)
+        causes = {
+            "source_fingerprint": "from other shards",
+            "source_lang": f"with --source-lang {before.source_lang}",
+            "lang": f"with --lang {before.lang}",
+            "translator_identity": f"by {'another version of ' * (before.translator == plan.translator)}"
+            + before.translator,
+        }
+        if changed := [cause for field, cause in causes.items() if getattr(before, field) != getattr(plan, field)]:
+            raise ReelcapError(f"{out} was translated {' and '.join(changed)}: choose another --out, or delete it")
+    else:
+        foreign += [Manifest.FILE, "*.tar", tokenizer_file("*"), "index", "captions", CACHE]
+        foreign += source.manifest.visual.weight_files()
+    for pattern in foreign:
+        if clash := next(out.glob(pattern), None):
+            raise ReelcapError(
+                f"{out} already holds {clash.name}, which is not from this translation: choose another --out"
+            )
+
+
+def _translate(
+    sentences: list[str], plan: TranslationPlan, out: Path, workers: int | None, quiet: bool
+) -> dict[str, str]:
+    """Read the cached chunks, and translate and cache the others."""
+    translations: dict[str, str] = {}
+    missing: dict[int, list[str]] = {}
+    for number, start in enumerate(range(0, len(sentences), CHUNK_SENTENCES)):
+        chunk = sentences[start : start + CHUNK_SENTENCES]
+        if list(cached := _read_chunk(out, number)) == chunk:
+            translations |= cached
+        else:
+            missing[number] = chunk
+    if not missing:
+        return translations
+    bar = ProgressBar(make_console(quiet), "sentences", len(sentences), done=len(translations))
+
+    def finished(number: int, written: list[str]) -> None:
+        # Claimed only now, so that a translator that fails at once may be changed.
+        if not (out / TranslationPlan.FILE).exists():
+            plan.save(out)
+        found = dict(zip(missing[number], written, strict=True))
+        _write_chunk(out, number, found)
+        translations.update(found)
+        bar.advance(len(found))
+
+    load = partial(open_translator, plan.translator, plan.source_lang, plan.lang)
+    if translator_kind(plan.translator) == "ready":
+        ready = dict(zip(sentences, load().translate(sentences), strict=True))
+        for number, chunk in missing.items():
+            finished(number, [ready[sentence] for sentence in chunk])
+    else:
+        from reelcap.cluster.translation import translate_chunks
+
+        load()  # finds mistakes, and downloads, before Ray starts
+        with bar:
+            translate_chunks(load, missing, workers, finished)
+    return translations
+
+
+def _chunk_file(out: Path, number: int) -> Path:
+    return out / CACHE / f"{number:05d}.json"
+
+
+def _read_chunk(out: Path, number: int) -> dict[str, str]:
+    try:
+        return Chunk.model_validate_json(_chunk_file(out, number).read_bytes()).translations
+    except (FileNotFoundError, ValidationError):
+        return {}
+
+
+def _write_chunk(out: Path, number: int, translations: dict[str, str]) -> None:
+    (out / CACHE).mkdir(exist_ok=True)
+    with staged_file(_chunk_file(out, number)) as scratch:
+        scratch.write_text(Chunk(translations=translations).model_dump_json(indent=1), encoding="utf-8")

@@ -1,0 +1,64 @@
+"""Translating sentences, with the pictures that they describe. This imports neither Ray, DeepSpeed nor MLflow."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice, repeat
+from os import PathLike
+from pathlib import Path
+
+from reelcap.api.media_reader import MediaReader
+from reelcap.api.paths import Paths, as_paths
+from reelcap.datasets.samples import Streams
+from reelcap.datasets.tokenizer import END, normalise
+from reelcap.errors import ReelcapError
+from reelcap.models.precision import best_device
+from reelcap.training.model_folder import MAX_SOURCE_TOKENS, Model
+from reelcap.training.prediction import batch_size, model_input
+
+
+class TranslationModel:
+    """A translation model's folder, loaded once to translate many sentences."""
+
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self._folder, self._model = Path(folder), Model.load(Path(folder), best_device())
+        card = self._model.card
+        if not card.source_lang:
+            raise ReelcapError(f"{folder} captions, and does not translate: use `reelcap caption`, or train cta-small")
+        self.source_lang, self.lang, self.needs_media = card.source_lang, card.lang, card.model.looks
+        self._reader = MediaReader(card.visual, self._folder, self._model.network.device) if self.needs_media else None
+
+    def translate(
+        self, texts: str | Sequence[str], media: Paths | None = None, *, beam: int | None = None
+    ) -> list[str]:
+        """One translation for each text. `media` is a file for each, or one for all; a text-only model ignores it."""
+        texts = [texts] if isinstance(texts, str) else texts
+        decode, size = self._model.card.decode.with_beam(beam), batch_size(self._model)
+        self._check_lengths(texts)
+        clips, written = self._clips(len(texts), media), []
+        for start in range(0, len(texts), size):
+            batch = texts[start : start + size]
+            written += self._model.write(model_input(self._model, list(islice(clips, len(batch))), batch), decode)
+        return [translation if normalise(text) else "" for text, translation in zip(texts, written, strict=True)]
+
+    def _check_lengths(self, texts: Sequence[str]) -> None:
+        assert self._model.source_tokenizer
+        for text in texts:
+            if self._model.source_tokenizer.encode(text, MAX_SOURCE_TOKENS)[-1] != END:
+                raise ReelcapError(f"{text[:40]!r}... is over {MAX_SOURCE_TOKENS} tokens: give one sentence at a time")
+
+    def _clips(self, count: int, media: Paths | None) -> Iterator[Streams]:
+        if self._reader is None:
+            return repeat({})
+        paths = as_paths(media or [])
+        if len(paths) not in (1, count):
+            raise ReelcapError(
+                f"{self._folder} translates with a picture: give one --media for each --text, or one for all"
+            )
+        clips = self._reader.read(paths)
+        return repeat(next(clips)) if len(paths) == 1 else clips
+
+
+def translate(
+    model: str | PathLike[str], texts: str | Sequence[str], media: Paths | None = None, *, beam: int | None = None
+) -> list[str]:
+    """One translation for each text, from a model folder."""
+    return TranslationModel(model).translate(texts, media, beam=beam)

@@ -1,0 +1,104 @@
+"""Every registered model through the real loop, with DeepSpeed."""
+
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import reelcap
+from reelcap.models.registry import model_names
+from reelcap.training.events import Stepped
+from reelcap.training.model_folder import ModelCard
+from support import prepare, train_here
+
+pytestmark = [pytest.mark.parametrize("name", model_names()), pytest.mark.usefixtures("process_group")]
+# Five clips cannot be divided evenly between two workers.
+EXACT = {"model.dropout": 0, "checkpoint.keep": 9, "scst.steps": 2, "scst.reward": {"cider": 1, "rouge_l": 2}}
+WORKER = """
+import json, sys
+from pathlib import Path
+from torch import distributed
+import support
+from reelcap.training.loop import Trainer
+
+rank, data, root, overrides = int(sys.argv[1]), Path(sys.argv[2]), Path(sys.argv[3]), json.loads(sys.argv[4])
+distributed.init_process_group("gloo", store=distributed.FileStore(str(root / "group"), 2), rank=rank, world_size=2)
+for name in sys.argv[5:]:
+    run = support.plan(data, root / name, overrides, f"{name}-tiny")
+    Trainer(run, support.CPU, support.InlineScorer(run.rewards()), lambda event: None).train()
+"""
+
+
+@pytest.fixture(scope="module")
+def two_workers(paired_shards, tmp_path_factory):
+    root = tmp_path_factory.mktemp("two")
+    runs = {name: prepare(paired_shards, root / name, EXACT, f"{name}-tiny") for name in model_names()}
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    arguments = paired_shards, root, json.dumps(EXACT), *runs
+    workers = [
+        subprocess.Popen(
+            [sys.executable, "-c", WORKER, rank, *arguments], env=environment, cwd=Path(__file__).parents[1]
+        )
+        for rank in "01"
+    ]
+    try:
+        assert [worker.wait(300) for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
+    return runs
+
+
+def steps(events, *stages):
+    return [event.metrics for event in events if isinstance(event, Stepped) and event.stage in stages]
+
+
+def test_two_workers_equal_one(name, two_workers, paired_shards, tmp_path):
+    run = two_workers[name]
+    alone = steps(train_here(paired_shards, tmp_path, EXACT, recipe=f"{name}-tiny"), "detector", "xe")
+    shared = steps(run.journal.until(99), "detector", "xe")
+    assert len(alone) == len(shared) == run.stage_steps()["xe"].stop
+    for one, two in zip(alone, shared, strict=True):
+        losses = [key for key in one if key.startswith("loss/")]
+        assert [two[key] for key in losses] == pytest.approx([one[key] for key in losses], abs=1e-4)
+    # Adam's steps hide a wrong scale of the gradients; its moments do not.
+    moments = (
+        load_file(out / f"checkpoints/step-{len(alone):09d}/optimizer.safetensors") for out in (run.out, tmp_path)
+    )
+    torch.testing.assert_close(*moments, atol=1e-5, rtol=0.01)
+
+
+def test_the_bests_of_a_mixed_reward_are_over_both_workers(name, two_workers):
+    logged = steps(two_workers[name].journal.until(99), "scst")
+    bests = {metric: max(step[f"reward/{metric}"] for step in logged) for metric in ("cider", "rouge_l")}
+    assert two_workers[name].position().reward_bests == pytest.approx(bests) and bests["rouge_l"] > 0
+    mixed = logged[-1]["reward/cider"] / bests["cider"] + 2 * logged[-1]["reward/rouge_l"] / bests["rouge_l"]
+    assert logged[-1]["reward/mean"] == pytest.approx(mixed, rel=1e-4)
+
+
+def test_a_copied_folder_writes_for_a_raw_file_what_it_does_for_the_stored_one(
+    name, two_workers, paired_shards, paired_clips, tmp_path
+):
+    folder = shutil.copytree(two_workers[name].model_folder(), tmp_path / "model")
+    record = json.loads((paired_clips / "captions.jsonl").read_text().splitlines()[-1])
+    stored = reelcap.evaluate(folder, data=paired_shards, meteor=False).captions[record["id"]]
+    media = paired_clips / record["media"]
+    translates = ModelCard.load(folder).source_lang
+    raw = reelcap.translate(folder, record["pairs"][0]["en"], media) if translates else reelcap.caption(folder, media)
+    assert raw == [stored]
+
+
+def test_the_full_recipe_takes_steps_at_the_papers_widths(name, paired_shards, tmp_path):
+    overrides = {"xe.steps": 3, "scst.steps": 2, "scst.batch_clips": 2, "checkpoint.keep": 1, "decode.beam": 1}
+    events = train_here(paired_shards, tmp_path / "run", overrides, recipe=name)
+    assert ModelCard.load(tmp_path / "run" / "model").model.width == {"nic": 512}.get(name, 1024)
+    losses = [step["loss/total"] for step in steps(events, "xe", "scst")]
+    assert len(losses) == 5 and all(map(math.isfinite, losses)) and losses[2] < losses[0]
+    shutil.rmtree(tmp_path / "run")  # over a gigabyte

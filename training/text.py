@@ -1,0 +1,94 @@
+"""A run's languages, tokenizers and word vectors, from its recipe and the training split."""
+
+from itertools import chain, islice
+from pathlib import Path
+
+import torch
+
+from reelcap.datasets.clips import canonical_lang
+from reelcap.datasets.reader import ShardFolder
+from reelcap.datasets.tokenizer import END, UNKNOWN, Style, Tokenizer, Unit
+from reelcap.datasets.word_vectors import read_word_vectors
+from reelcap.errors import ReelcapError
+from reelcap.eval.tokenize import is_scored_by_character, primary_language
+from reelcap.models.words import WordLayer
+from reelcap.training.corpus import stored_items
+from reelcap.training.model_folder import SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard
+from reelcap.training.recipe import DataConfig, Recipe
+
+_CAPTIONS_FOR_STATISTICS = 5000
+
+
+def choose_languages(recipe: Recipe, shards: ShardFolder) -> tuple[str, str | None]:
+    """The language to write, and the one to translate from."""
+    lang, source_lang = (name and canonical_lang(name) for name in (recipe.data.lang, recipe.data.source_lang))
+    if recipe.model.translates:
+        return _language_pair(shards, lang, source_lang)
+    languages = list(shards.manifest.tokenizers)
+    if not languages:
+        raise ReelcapError(f"{shards.path} has no training captions")
+    lang = lang or (languages[0] if len(languages) == 1 else "en")
+    if lang not in languages:
+        raise ReelcapError(
+            f"{shards.path} has no training captions in {lang}: set data.lang to {' or '.join(languages)}"
+        )
+    return lang, None
+
+
+def _language_pair(shards: ShardFolder, lang: str | None, source_lang: str | None) -> tuple[str, str]:
+    """Of the directions that the pairs allow, the only one that fits, or else the only one from English."""
+    held = {tuple(pair) for clip in shards.clips("train") for pair in clip.pairs}
+    known = sorted({(source, target) for pair in held for source in pair for target in pair if source != target})
+    if not known:
+        raise ReelcapError(f"{shards.path} has no training pairs to translate: its annotations give captions alone")
+    fitting = [(source, target) for source, target in known if source_lang in (None, source) and lang in (None, target)]
+    if len(fitting) > 1:
+        fitting = [pair for pair in fitting if pair[0] == "en"]
+    if len(fitting) != 1:
+        directions = ", ".join(" to ".join(pair) for pair in known)
+        raise ReelcapError(f"set data.source_lang and data.lang to a direction that {shards.path} has: {directions}")
+    return fitting[0][1], fitting[0][0]
+
+
+def text_style(data: DataConfig, lang: str, translation: bool = False) -> Style:
+    """A translation keeps its case and punctuation, except by word, where "dog." would be a word of its own."""
+    if translation and data.tokenizer != "word":
+        return "verbatim"
+    if data.tokenizer == "word":
+        return "chinese_words" if primary_language(lang) == "zh" else "plain"
+    return "unspaced" if data.tokenizer != "shards" and is_scored_by_character(lang) else "plain"
+
+
+def write_tokenizers(data: DataConfig, card: ModelCard, shards: ShardFolder, out: Path) -> None:
+    if data.tokenizer == "shards" and not card.source_lang:
+        shards.tokenizer(card.lang).save(out / TOKENIZER)
+        return
+    unit: Unit = "subword" if data.tokenizer == "shards" else data.tokenizer
+    items = [item for item, _ in stored_items(shards, "train", card.lang, card.source_lang)]
+    sides = {TOKENIZER: ([text for item in items for text in item.references], card.style)}
+    if card.source_lang:
+        sides[SOURCE_TOKENIZER] = [item.source for item in items], card.source_style
+    for name, (texts, style) in sides.items():
+        Tokenizer.train(texts, unit, min_count=data.min_count, most=data.max_vocabulary, style=style).save(out / name)
+
+
+def untrained_share(card: ModelCard, shards: ShardFolder, out: Path) -> float:
+    """The share of the training references' tokens that the tokenizer does not know, and the loss leaves out."""
+    tokenizer = Tokenizer.load(out / TOKENIZER, card.style)
+    texts = chain.from_iterable(
+        item.references for item, _ in stored_items(shards, "train", card.lang, card.source_lang)
+    )
+    rows = (tokenizer.encode(text, card.max_tokens) for text in islice(texts, _CAPTIONS_FOR_STATISTICS))
+    tokens = [token for row in rows for token in row if token != END]
+    return tokens.count(UNKNOWN) / max(1, len(tokens))
+
+
+@torch.no_grad()
+def load_word_vectors(model: Model, path: Path) -> None:
+    """Words that the file has start from its vectors, scaled as a whole to the size of the random ones."""
+    layer = next(module for module in model.network.modules() if isinstance(module, WordLayer))
+    numbers = {model.tokenizer.piece(token): token for token in range(END + 1, len(model.tokenizer))}
+    found = read_word_vectors(path, numbers, layer.embedding.shape[1])
+    vectors = torch.stack([torch.from_numpy(vector) for vector in found.values()])
+    scale = (layer.embedding.square().mean() / vectors.square().mean().clamp(min=1e-12)).sqrt()
+    layer.embedding[[numbers[word] for word in found]] = vectors * scale
