@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import AbstractContextManager, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
@@ -105,9 +106,10 @@ def translate_shards(
     as_json: Json = False,
 ) -> None:
     """Copy shards with their training and validation captions translated. The same command again resumes."""
-    summary = reelcap.translate_shards(
-        folder, translator=translator, lang=lang, out=out, source_lang=source_lang, workers=workers
-    )
+    with _notes_aside():
+        summary = reelcap.translate_shards(
+            folder, translator=translator, lang=lang, out=out, source_lang=source_lang, workers=workers
+        )
     _print_summary(summary, out, as_json)
 
 
@@ -129,7 +131,8 @@ def train(
     from reelcap.training.model_folder import main_metric
     from reelcap.training.recipe_files import parse_overrides
 
-    result = reelcap.train(recipe, data=data, out=out, overrides=parse_overrides(overrides or []))
+    with _notes_aside():
+        result = reelcap.train(recipe, data=data, out=out, overrides=parse_overrides(overrides or []))
     for name, stage in result.stages.items():
         if stage.scores:
             metric = main_metric(stage.scores)
@@ -155,18 +158,19 @@ def compare(
     """Train a set of variants over several seeds, and print their table. What is done is skipped."""
     from reelcap.training.recipe_files import parse_overrides
 
-    comparison = reelcap.compare(
-        variants,
-        data=data,
-        out=out,
-        seeds=seeds,
-        recipe=recipe,
-        overrides=parse_overrides(overrides or []),
-        split=split,
-        references=references,
-        parallel=parallel,
-        meteor=meteor,
-    )
+    with _notes_aside():
+        comparison = reelcap.compare(
+            variants,
+            data=data,
+            out=out,
+            seeds=seeds,
+            recipe=recipe,
+            overrides=parse_overrides(overrides or []),
+            split=split,
+            references=references,
+            parallel=parallel,
+            meteor=meteor,
+        )
     print(json.dumps(asdict(comparison)) if as_json else comparison.markdown())
     print(f"To see the runs:\n{comparison.mlflow_ui}", file=sys.stderr)
 
@@ -254,6 +258,11 @@ def translate(
         print(json.dumps([{"text": a, "translation": b} for a, b in zip(text, translations, strict=True)]))
     else:
         print("\n".join(translations))
+
+
+def _notes_aside() -> AbstractContextManager[object]:
+    """Ray prints its warnings on standard output, which is for results."""
+    return redirect_stdout(sys.stderr)
 
 
 def _print_candidates(found: list[tuple[str, list["reelcap.Candidate"]]], as_json: bool) -> None:

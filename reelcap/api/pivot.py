@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from reelcap.api.shards import ShardSummary, _summarise, verify_shards
+from reelcap.api.shards import ShardSummary, summarise, verify_shards
 from reelcap.api.translators import open_translator, translator_identity, translator_kind
 from reelcap.datasets.build import BuildPlan
 from reelcap.datasets.clips import canonical_lang
@@ -79,7 +79,7 @@ def translate_shards(
             return verify_shards(out)
         translations = _translate(sentences, plan, out, workers, quiet)
         with ProgressBar(make_console(quiet), "clips", sum(source.manifest.counts().values())) as bar:
-            return _summarise(write_translated(source, out, translations, source_lang, plan.lang, bar.advance))
+            return summarise(write_translated(source, out, translations, source_lang, plan.lang, bar.advance))
 
 
 def _check_folder(out: Path, plan: TranslationPlan, source: ShardFolder) -> None:

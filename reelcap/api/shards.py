@@ -84,14 +84,14 @@ def build_shards(
                 scratch.write_bytes(content)
         writer = ShardWriter(media, out, visual, extractors, batch_frames=256 if device.type == "cuda" else 8)
         with ProgressBar(make_console(quiet), "clips", len(clips)) as bar:
-            return _summarise(write_shards(clips, writer, tokenizers, clips_per_shard, bar.advance))
+            return summarise(write_shards(clips, writer, tokenizers, clips_per_shard, bar.advance))
 
 
 def verify_shards(folder: str | PathLike[str]) -> ShardSummary:
     """Hash every file of a shard folder against its manifest, and raise ReelcapError naming those that differ."""
     shards = ShardFolder(Path(folder))
     shards.verify()
-    return _summarise(shards.manifest)
+    return summarise(shards.manifest)
 
 
 def _check_options(encoder: str, frames: int, store: str, clips_per_shard: int, vocab_size: int | None) -> None:
@@ -126,6 +126,6 @@ def _check_language(clips: Sequence[Clip]) -> None:
         raise ReelcapError("the captions that count as English look Chinese or Japanese: pass --lang zh or --lang ja")
 
 
-def _summarise(manifest: Manifest) -> ShardSummary:
+def summarise(manifest: Manifest) -> ShardSummary:
     skipped = {clip.id: clip.reason for clip in manifest.skipped}
     return ShardSummary(manifest.counts(), skipped, list(manifest.tokenizers), manifest.fingerprint())

@@ -10,8 +10,8 @@ import sentencepiece
 import torch
 import transformers
 
-from reelcap import ReelcapError
-from reelcap.api import translators
+from reelcap import ReelcapError, TranslationModel
+from reelcap.api import hf_translator
 from reelcap.api.translators import open_translator, translator_identity
 
 SENTENCES = ["a dog runs", "two men play in the park", "a cat runs", "a man sings", "a dog runs", "the red ball moves"]
@@ -97,7 +97,7 @@ def test_batches_give_what_transformers_writes_for_one_sentence(
         written = written[2:] if option == "forced_bos_token_id" else written
         expected.append(" ".join(tokenizer.decode(written, skip_special_tokens=True).split()))
     assert len(set(expected)) > 1
-    monkeypatch.setattr(translators, "BATCH_SENTENCES", 2)
+    monkeypatch.setattr(hf_translator, "BATCH_SENTENCES", 2)
     translator = open_translator(tmp_path, "en", lang)
     assert translator.lang == lang.lower()
     assert translator.translate([*SENTENCES, " "]) == [*expected, ""]
@@ -182,6 +182,16 @@ def test_a_ready_file_is_looked_up_exactly_and_then_as_a_captioner_writes(tmp_pa
     with pytest.raises(ReelcapError, match="lacks 2 of 3 sentences, such as 'a cat'"):
         translator.translate(["a cat", "a dog runs", "a cat", "a cow"])
     assert "--lang" in refusal(path, None)
+
+
+def test_a_reelcap_model_knows_its_languages(text_translator, model_folder):
+    translator = open_translator(text_translator, "en", None)
+    assert translator.lang == "de"
+    assert translator.translate(SENTENCES) == TranslationModel(text_translator).translate(SENTENCES)
+    with pytest.raises(ReelcapError, match="translates en to de, not en to fr"):
+        open_translator(text_translator, "en", "fr")
+    with pytest.raises(ReelcapError, match="captions, and does not translate"):
+        open_translator(model_folder, "en", "de")
 
 
 def test_importing_needs_no_training_library():

@@ -82,7 +82,7 @@ def test_the_gradient_averaged_over_every_possible_draw_is_exact(baseline, monke
 
 @pytest.mark.parametrize("baseline", ["others", "greedy"])
 def test_the_gradient_of_real_samples_converges_to_the_exact_one(baseline):
-    network, batch, samples = Bare(), make_batch(), 40_000
+    network, batch, samples = Bare(), make_batch(), 200_000
     expected_reward = probabilities(network, batch) @ torch.tensor(REWARDS)
     exact = gradient(expected_reward, network)
     means = objective(samples, baseline)(network, batch)

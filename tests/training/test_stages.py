@@ -25,7 +25,7 @@ def changed(before, after):
 
 
 def test_the_detector_trains_first_and_alone_and_then_stays(frame_shards, tmp_path):
-    overrides = {"checkpoint.keep": 9, "detector.steps": 20, "xe.weight_decay": 0.5}
+    overrides = {"checkpoint.keep": 9, "detector.steps": 20, "detector.lr": 0.01, "xe.weight_decay": 0.5}
     events = train_here(frame_shards, tmp_path, overrides, recipe="xlsnet-tiny")
     first, detected, last = (weights(tmp_path, step) for step in (0, 20, 26))
     detector = {name for name in first if ".detector." in name}
