@@ -51,7 +51,7 @@ def translate_chunks(
         count = plan_actors(workers, len(chunks), cpus, gpus)
         threads = max(1, local_cores() // count) if embedded else 1
         remote = ray.remote(num_cpus=0 if gpus else 1, num_gpus=min(gpus, 1), max_restarts=2, max_task_retries=2)
-        actors = [remote(TranslationActor).remote(load, threads) for _ in range(count)]
+        actors: list[Any] = [remote(TranslationActor).remote(load, threads) for _ in range(count)]
         try:
             _deal(actors, chunks, finished)
         except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError):

@@ -50,7 +50,8 @@ def _table_pairs(file: TextFile, langs: tuple[str, str]) -> Iterator[tuple[str, 
         if all(names.count(lang) == 1 for lang in langs):
             rows, columns, width = rows[index + 1 :], list(map(names.index, langs)), len(names)
             break
-        if sum(name in (*langs, *LANGUAGE_TAGS.values()) for name in names) > 1:
+        # A row such as "Hi.", "Hi." is no header.
+        if len({*names} & {*langs, *LANGUAGE_TAGS.values()}) > 1 or max(map(names.count, langs)) > 1:
             raise ReelcapError(f"{place}: the header must name {' and '.join(langs)} once each, not {', '.join(names)}")
     for place, cells in rows:
         if len(cells) <= max(columns) or any(map(str.strip, cells[width:])):

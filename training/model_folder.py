@@ -113,8 +113,14 @@ class Model:
     @torch.no_grad()
     def write(self, visuals: Visuals, decode: DecodeConfig | None = None) -> list[str]:
         """One caption for each clip. It is decoded in fp32, so that a score does not depend on the hardware."""
-        memory = self.network.eval().encode(visuals)
-        found = beam_search(self.network.captioner, memory, decode or self.card.decode, self.card.max_tokens)
+        model, memory = self.network.captioner, self.network.eval().encode(visuals)
+        decode = decode or self.card.decode
+        found = beam_search(model, memory, decode, self.card.max_tokens)
+        # A long sentence whose translation was cut off is searched again, with room for it.
+        for row, length in enumerate(visuals.source.sentences.lengths.tolist() if visuals.source else []):
+            if found[row][0].tokens[-1] != END and (room := 2 * length + 16) > self.card.max_tokens:
+                own = {name: tensor[row : row + 1] for name, tensor in memory.items()}
+                (found[row],) = beam_search(model, own, decode, room)
         return [self.tokenizer.decode(best.tokens) for (best,) in found]
 
     @torch.no_grad()

@@ -54,12 +54,14 @@ class ParentRun:
         with suppress(MlflowException):
             self._log(str(child), {f"final/{split}/{name}": value for name, value in scores.items()})
 
-    def log_table(self, table: str, means: Mapping[str, Mapping[str, float]]) -> None:
+    def log_table(self, split: str, table: str, means: Mapping[str, Mapping[str, float]]) -> None:
         # A metric's name cannot hold a plus sign.
-        named = {f"{row.replace('+', ' ')}/{name}": value for row in means for name, value in means[row].items()}
+        named = {
+            f"{split}/{row.replace('+', ' ')}/{name}": value for row in means for name, value in means[row].items()
+        }
         with suppress(MlflowException):  # the caller has the table
             self._log(self.run_id, named)
-            self._client.log_text(self.run_id, table, "table.md")
+            self._client.log_text(self.run_id, table, f"{split}-table.md")
 
     def _log(self, run_id: str, values: Mapping[str, float]) -> None:
         known, now = self._client.get_run(run_id).data.metrics, int(1000 * time.time())

@@ -18,7 +18,7 @@ from reelcap.training.journal import Journal
 from reelcap.training.model_folder import SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard
 from reelcap.training.prediction import stored_inputs
 from reelcap.training.recipe import Recipe
-from reelcap.training.text import choose_languages, load_word_vectors, text_style, write_tokenizers
+from reelcap.training.text import choose_languages, load_word_vectors, source_style, text_style, write_tokenizers
 
 # Changing these does not change what is being trained, so a run may resume with other values.
 HARMLESS_KEYS = ("cluster.", "checkpoint.", "mlflow.", "precision")
@@ -103,6 +103,8 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Path) -> Run:
     lang, source_lang = choose_languages(recipe, shards)
     if recipe.scst.steps:
         check_metrics(list(recipe.scst.reward_weights), lang)
+    if recipe.data.glove and not Path(recipe.data.glove).is_file() and not (out / "checkpoints").exists():
+        raise ReelcapError(f"cannot read data.glove={recipe.data.glove}: there is no such file")
     captions = (text for clip in shards.clips("train") for text in clip.captions.get(lang, []))
     card = ModelCard(
         model=recipe.model,
@@ -112,7 +114,7 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Path) -> Run:
         decode=recipe.decode,
         style=text_style(recipe.data, lang, translation=bool(source_lang)),
         source_lang=source_lang,
-        source_style=text_style(recipe.data, source_lang) if source_lang else "plain",
+        source_style=source_style(recipe.data, source_lang) if source_lang else "plain",
         mask_source=recipe.data.mask_source,
         tags=commonest_content_words(captions, lang, recipe.model.tag_count) if recipe.model.tag_count else (),
     )

@@ -59,6 +59,11 @@ def text_style(data: DataConfig, lang: str, translation: bool = False) -> Style:
     return "unspaced" if data.tokenizer != "shards" and is_scored_by_character(lang) else "plain"
 
 
+def source_style(data: DataConfig, lang: str) -> Style:
+    """A source never has the shards' tokenizer, so its style is that of a new one."""
+    return text_style(data.model_copy(update={"tokenizer": "subword"}) if data.tokenizer == "shards" else data, lang)
+
+
 def write_tokenizers(data: DataConfig, card: ModelCard, shards: ShardFolder, out: Path) -> None:
     if data.tokenizer == "shards" and not card.source_lang:
         shards.tokenizer(card.lang).save(out / TOKENIZER)
@@ -72,15 +77,15 @@ def write_tokenizers(data: DataConfig, card: ModelCard, shards: ShardFolder, out
         Tokenizer.train(texts, unit, min_count=data.min_count, most=data.max_vocabulary, style=style).save(out / name)
 
 
-def untrained_share(card: ModelCard, shards: ShardFolder, out: Path) -> float:
-    """The share of the training references' tokens that the tokenizer does not know, and the loss leaves out."""
+def untrained_shares(card: ModelCard, shards: ShardFolder, out: Path) -> tuple[float, float]:
+    """What the loss leaves out: the shares of training tokens that are unknown, and of references that are cut."""
     tokenizer = Tokenizer.load(out / TOKENIZER, card.style)
     texts = chain.from_iterable(
         item.references for item, _ in stored_items(shards, "train", card.lang, card.source_lang)
     )
-    rows = (tokenizer.encode(text, card.max_tokens) for text in islice(texts, _CAPTIONS_FOR_STATISTICS))
+    rows = [tokenizer.encode(text, card.max_tokens) for text in islice(texts, _CAPTIONS_FOR_STATISTICS)]
     tokens = [token for row in rows for token in row if token != END]
-    return tokens.count(UNKNOWN) / max(1, len(tokens))
+    return tokens.count(UNKNOWN) / max(1, len(tokens)), sum(row[-1] != END for row in rows) / max(1, len(rows))
 
 
 @torch.no_grad()

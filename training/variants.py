@@ -53,7 +53,10 @@ class VariantSet(Settings):
         """The variant's keys win over `overrides`, and those over the set's settings."""
         variant = self.variants[name]
         base, settings = (variant.recipe, {}) if variant.recipe else (self.recipe, self.settings)
-        recipe = load_recipe(base, settings, overrides, variant.train)
+        try:
+            recipe = load_recipe(base, settings, overrides, variant.train)
+        except ReelcapError as error:
+            raise ReelcapError(f"variant {name}: {error}") from None
         if self.equal_steps and not recipe.scst.steps:
             spare = load_recipe(base, settings, overrides).scst.steps
             recipe = load_recipe(base, settings, overrides, variant.train, {"xe.steps": recipe.xe.steps + spare})
@@ -67,6 +70,8 @@ class VariantSet(Settings):
             for key, known in (("model", self.trained), ("translator", self.trained), ("against", list(self.shown))):
                 if getattr(variant, key) not in (None, *known):
                     raise ValueError(f"the {key} of {name} must be one of {', '.join(known)}")
+            if "seed" in self.settings | variant.train:
+                raise ValueError("a comparison sets each run's seed: use --seeds to say how many")
             if variant.model and (variant.train or variant.recipe):
                 raise ValueError(f"{name} uses the model of {variant.model}, so it takes neither recipe nor train")
         return self
@@ -86,7 +91,10 @@ def load_set(name: str, recipe: str | None = None) -> VariantSet:
         raise ReelcapError(f"{name} is not a set of variants: it should hold a recipe, and variants by name")
     if isinstance(fields.get("version"), int) and fields["version"] > SET_VERSION:
         raise ReelcapError(f"{name} has version {fields['version']}, above {SET_VERSION}: upgrade reelcap")
-    fields["variants"] = {key: variant or {} for key, variant in fields["variants"].items()}
+    if unquoted := [key for key in fields["variants"] if not isinstance(key, str)]:
+        raise ReelcapError(f"{name}: YAML reads a variant's name as {unquoted[0]}, not as text: put it in quotes")
+    fields["variants"] = {key: _without_empty_keys(variant or {}) for key, variant in fields["variants"].items()}
+    fields = _without_empty_keys(fields)
     for holder in (fields, *fields["variants"].values()):  # a recipe's file is found from the set's
         if isinstance(holder, dict) and holder.get("recipe") not in (None, *packaged_recipes()):
             holder["recipe"] = str(path.parent / str(holder["recipe"]))
@@ -94,6 +102,10 @@ def load_set(name: str, recipe: str | None = None) -> VariantSet:
         return VariantSet.model_validate(fields | ({"recipe": recipe, "settings": {}} if recipe else {}))
     except ValidationError as error:
         raise ReelcapError(f"set {name}: {'; '.join(map(_explain, error.errors()))}") from None
+
+
+def _without_empty_keys(fields: Any) -> Any:
+    return {key: value for key, value in fields.items() if value is not None} if isinstance(fields, dict) else fields
 
 
 def _explain(problem: Mapping[str, Any]) -> str:

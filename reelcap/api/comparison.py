@@ -1,5 +1,6 @@
 """Training a set of variants over several seeds, and comparing their scores."""
 
+import shutil
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -68,7 +69,7 @@ def compare(
         raise ReelcapError(f"--seeds is between 1 and {MAX_SEEDS}, and --parallel is at least 1")
     if "seed" in (overrides or {}):
         raise ReelcapError("a comparison sets each run's seed: use --seeds to say how many")
-    chosen, console = load_set(fspath(variants), recipe and fspath(recipe)), make_console(quiet)
+    chosen, console = load_set(fspath(variants), fspath(recipe) if recipe else None), make_console(quiet)
     shards, out, split, files = ShardFolder(Path(data)), Path(out), canonical_split(split), as_paths(references or [])
     # MLflow takes seconds to import, which a mistake above should not wait for.
     from reelcap.training.parent_run import ParentRun, shared_store
@@ -79,6 +80,8 @@ def compare(
         runs[job] = plan_run(shared_store(settings, out), shards, _folder(out, job))
         refuse_another_run(runs[job], shards)
     languages = {name: _languages(chosen, name, runs) for name in chosen.shown}
+    if len({source is None for _, source in languages.values()}) > 1:
+        raise ReelcapError("a table holds captioners or translators, not both: set `shown: false` on one kind")
     for name, other in ((name, chosen.baseline_of(name)) for name in chosen.shown):
         if other and languages[name] != languages[other]:
             raise ReelcapError(f"{name} and {other} have other languages, so they cannot be compared: set `against`")
@@ -93,9 +96,11 @@ def compare(
                 if job in runs:
                     parent.log_scores(RunRecord.load(runs[job].out).mlflow_run, split, outcomes[job.variant][-1].scores)
                 bar.advance(1)
+        for note in dict.fromkeys(note for own in outcomes.values() for outcome in own for note in outcome.notes):
+            console.print(note)
         rows = tabulate(chosen, outcomes, wanted, {name: lang for name, (lang, _) in languages.items()})
         comparison = Comparison(split, rows, parent.uri, parent.run_id, parent.ui)
-        parent.log_table(comparison.markdown(), {row.name: row.means for row in rows})
+        parent.log_table(split, comparison.markdown(), {row.name: row.means for row in rows})
         return comparison
 
 
@@ -159,7 +164,8 @@ def _score(
     model = _final_model(run)
     translator = _final_model(runs[job._replace(variant=variant.translator)]) if variant.translator else None
     read = [model / WEIGHTS, *([translator / WEIGHTS] if translator else []), *files]
-    question = {"split": split, "shuffle": variant.shuffle, "meteor": meteor, "files": list(map(sha256_of, read))}
+    question: dict[str, object] = {"split": split, "shuffle": variant.shuffle, "files": list(map(sha256_of, read))}
+    question["meteor"] = meteor and bool(shutil.which("java"))
     if (folder / _SavedOutcome.FILE).exists() and (saved := _SavedOutcome.load(folder)).question == question:
         return saved.outcome
     evaluation = evaluate(
@@ -180,6 +186,8 @@ def _score(
         validation=own.get(main_metric(own)),
         minutes=sum(step.metrics["time/step"] for step in steps) / 60 if job in runs else None,
         captions=evaluation.captions,
+        signature=evaluation.scores.sacrebleu_signature or evaluation.scores.signature,
+        notes=evaluation.scores.notes,
     )
     folder.mkdir(parents=True, exist_ok=True)
     _SavedOutcome(question=question, outcome=outcome).save(folder)

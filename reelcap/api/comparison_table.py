@@ -18,6 +18,8 @@ class Outcome:
     validation: float | None
     minutes: float | None  # in training steps
     captions: dict[str, str]
+    signature: str
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class ComparisonRow:
     validation: float | None  # the mean of `metric` on the validation split
     minutes: float | None
     metric: str  # of `difference` and `interval`
+    signature: str  # of that metric's scorer
     against: str | None
     difference: float | None
     interval: tuple[float, float] | None  # 95%, by resampling items and seeds
@@ -52,7 +55,9 @@ class Comparison:
             lines.append([row.name, *own, *(_mean(row, metric) for metric in metrics), _difference(row)])
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, ["-" * width for width in widths])
-        return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+        table = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines]
+        signatures = dict.fromkeys(f"`{row.signature}`" for row in self.rows)
+        return "\n".join([*table, "", f"The {self.split} split, scored by {', '.join(signatures)}"])
 
 
 def _mean(row: ComparisonRow, metric: str) -> str:
@@ -90,6 +95,7 @@ def tabulate(
             validation=_mean_if_known([outcome.validation for outcome in own]),
             minutes=_mean_if_known([outcome.minutes for outcome in own]),
             metric=metric,
+            signature=own[0].signature,
             against=against,
             difference=gap.mean if gap else None,
             interval=(gap.low, gap.high) if gap else None,

@@ -35,8 +35,10 @@ _LANGUAGES = {
     "uk": ("Ukrainian", "ukr_Cyrl"),
     "vi": ("Vietnamese", "vie_Latn"),
     "zh": ("Chinese", "zho_Hans"),
+    "zh-hant": ("Traditional Chinese", "zho_Hant"),
     "zh-tw": ("Traditional Chinese", "zho_Hant"),
 }
+_MARIAN_CODES = {"zho_hans": "cmn_hans", "zho_hant": "cmn_hant", "arb_arab": "ara"}
 # Asked for a script that its vocabulary lacks, T5 answers in German.
 _COMMON_LETTERS = {"ar": "ا", "hi": "क", "ja": "の", "ko": "다", "th": "า", "zh": "人"}
 
@@ -132,12 +134,18 @@ class HuggingFaceTranslator:
     def _set_marian(self, source_lang: str, lang: str) -> None:
         """Most Marian models have one pair of languages; those that write several take a mark such as >>fr<<."""
         own = [getattr(self._tokenizer, side, None) or "?" for side in ("source_lang", "target_lang")]
-        # Longer names may be those of families.
+        tags = {_base(code): _base(tag) for tag, (_, code) in _LANGUAGES.items()}
+        own = [tags.get(name, name) for name in own]
+        # Other long names may be those of families.
         if any(len(has) == 2 and has != _base(asked) for has, asked in zip(own, (source_lang, lang), strict=True)):
             raise other_languages(self.name, own, (source_lang, lang))
-        marks = (f">>{code}<<" for code in (_base(lang), _base(_language(lang)[1])))
-        known = getattr(self._tokenizer, "supported_language_codes", ())
-        self._prefix = next((f"{mark} " for mark in marks if mark in known), "")
+        marks = {mark.strip("<>").lower(): mark for mark in getattr(self._tokenizer, "supported_language_codes", ())}
+        code = _language(lang)[1].lower()
+        wanted = (lang.replace("-", "_"), _MARIAN_CODES.get(code), code, _base(lang), _base(code))
+        if mark := next((marks[name] for name in wanted if name in marks), None):
+            self._prefix = f"{mark} "
+        elif marks and own[1] != _base(lang):
+            raise ReelcapError(f"{self.name} has no language {lang}: use one of its codes, such as {min(marks)}")
 
 
 def _base(tag: str) -> str:

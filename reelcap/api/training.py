@@ -16,11 +16,12 @@ from reelcap.training.display import RunDisplay
 from reelcap.training.events import Event
 from reelcap.training.recipe_files import load_recipe
 from reelcap.training.run import Run, RunRecord, plan_run, prepare_folder
-from reelcap.training.text import untrained_share
+from reelcap.training.text import untrained_shares
 from reelcap.training.validation import Validator
 
 # Of the training text: above the first share of unknown tokens a run warns, and above the second it is refused.
 UNKNOWN_WARNING, UNKNOWN_LIMIT = 0.15, 0.5
+CUT_WARNING = 0.1  # of the training references
 
 
 @dataclass(frozen=True)
@@ -80,12 +81,14 @@ def open_run(run: Run, shards: ShardFolder, console: Console) -> Iterator[None]:
         )
     with exclusive(run.out):
         prepare_folder(run, shards)
-        share = untrained_share(run.card, shards, run.out)
+        share, cut = untrained_shares(run.card, shards, run.out)
         problem = f"{share:.0%} of the training text is too rare for the tokenizer: set data.tokenizer=subword"
         if share > UNKNOWN_LIMIT:
             raise ReelcapError(problem)
         if share > UNKNOWN_WARNING:
             console.print(f"warning: {problem}")
+        if cut > CUT_WARNING:
+            console.print(f"warning: {cut:.0%} of the training sentences are cut short: raise data.max_tokens")
         yield
 
 

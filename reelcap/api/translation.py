@@ -32,16 +32,18 @@ class TranslationModel:
         """One translation for each text. `media` is a file for each, or one for all; a text-only model ignores it."""
         texts = [texts] if isinstance(texts, str) else texts
         decode, size = self._model.card.decode.with_beam(beam), batch_size(self._model)
-        self._check_lengths(texts)
+        self._check_texts(texts)
         clips, written = self._clips(len(texts), media), []
         for start in range(0, len(texts), size):
             batch = texts[start : start + size]
             written += self._model.write(model_input(self._model, list(islice(clips, len(batch))), batch), decode)
         return [translation if normalise(text) else "" for text, translation in zip(texts, written, strict=True)]
 
-    def _check_lengths(self, texts: Sequence[str]) -> None:
+    def _check_texts(self, texts: Sequence[str]) -> None:
         assert self._model.source_tokenizer
         for text in texts:
+            if any("\ud800" <= character <= "\udfff" for character in text):  # how Python keeps undecodable bytes
+                raise ReelcapError(f"{text[:40]!r} is not UTF-8 text")
             if self._model.source_tokenizer.encode(text, MAX_SOURCE_TOKENS)[-1] != END:
                 raise ReelcapError(f"{text[:40]!r}... is over {MAX_SOURCE_TOKENS} tokens: give one sentence at a time")
 

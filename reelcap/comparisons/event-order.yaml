@@ -1,7 +1,7 @@
 # Temporal attention against averaged frames, on the synthetic clips of benchmarks/event_clips.py.
 version: 1
 recipe: cta-tiny
-settings: {model.cross_attention: false, cluster: {workers: 1, threads: 1}}
+settings: {cluster: {workers: 1, threads: 1}}
 variants:
-  averaged: {train: {model.frames: mean}}
-  temporal: {}
+  averaged: {train: {model.frames: mean, model.cross_attention: false}}
+  temporal: {train: {model.cross_attention: false}}

@@ -16,7 +16,7 @@ SETTINGS = SHORT | {"xe.steps": 20, "xe.validate_every": 20, "scst.reward": {"ci
 VARIANTS = {
     "plain": {"train": {"scst.steps": 0}},
     "plain+rl": None,
-    "blind": {"model": "plain+rl", "shuffle": True, "against": "plain+rl"},
+    "blind": {"train": None, "model": "plain+rl", "shuffle": True, "against": "plain+rl"},
 }
 
 
@@ -45,7 +45,7 @@ def test_variants_are_children_of_one_run_and_take_equal_steps(compared):
     }
     assert runs.keys() == {"set", "plain seed 0", "plain+rl seed 0"}
     assert {run.info.status for run in runs.values()} == {"FINISHED"}
-    assert "table.md" in [artifact.path for artifact in client.list_artifacts(printed["mlflow_run_id"])]
+    assert "test-table.md" in [artifact.path for artifact in client.list_artifacts(printed["mlflow_run_id"])]
     for row in printed["rows"][:2]:
         child = runs[f"{row['name']} seed 0"]
         assert child.data.tags["mlflow.parentRunId"] == printed["mlflow_run_id"] == runs["set"].info.run_id
@@ -90,6 +90,26 @@ def test_finished_runs_are_skipped_and_more_seeds_give_a_spread(
     assert "holds another run (xe.lr was" in cli(*arguments, "xe.lr=0.5")[0]
 
 
+def test_the_serial_route_is_a_row_and_a_translator_is_not(paired_shards, process_group, tmp_path):
+    text_only = {"model.frames": "none", "xe.steps": 60, "scst.steps": 0}
+    variants = {
+        "english": {"train": {"data.lang": "en"}, "shown": False},
+        "translator": {"recipe": "cta-tiny", "train": SHORT | text_only, "shown": False},
+        "serial": {"model": "english", "translator": "translator"},
+    }
+    english, translator = (tmp_path / "out" / name / "seed-0" for name in ("english", "translator"))
+    for folder, keys, recipe in ((english, {"data.lang": "en"}, "nic-tiny"), (translator, text_only, "cta-tiny")):
+        folder.parent.mkdir(parents=True)
+        train_here(paired_shards, folder, keys, recipe=recipe)
+    options = {"data": paired_shards, "out": tmp_path / "out", "seeds": 1, "meteor": False}
+    (row,) = reelcap.compare(write_set(tmp_path, settings=SHORT, variants=variants), **options).rows
+    alone = reelcap.evaluate(english / "stages/scst", data=paired_shards, translator=translator / "model", meteor=False)
+    assert row.means["rouge_l"] == alone.scores.rouge_l > 0 and row.signature == alone.scores.signature
+    variants["translator"]["shown"] = True
+    with pytest.raises(reelcap.ReelcapError, match="captioners or translators, not both"):
+        reelcap.compare(write_set(tmp_path, settings=SHORT, variants=variants), **options)
+
+
 @pytest.mark.parametrize("name", packaged_sets())
 def test_packaged_sets_resolve_and_are_documented(name):
     chosen = load_set(name)
@@ -111,9 +131,12 @@ def test_packaged_sets_resolve_and_are_documented(name):
         ({"variants": ["a"]}, "not a set of variants"),
         ({"variants": {"../a": None}}, "a name has letters"),
         ({"variants": {"a": {"xe.steps": 3}}}, "unknown key variants.a.xe.steps; use recipe, train"),
-        ({"variants": {"a": {"train": {"xe.step": 3}}}}, "did you mean xe.steps"),
+        ({"variants": {"a": {"train": {"xe.step": 3}}}}, "variant a: .*did you mean xe.steps"),
         ({"variants": {"a": None, "b": {"model": "c"}}}, "the model of b must be one of a"),
         ({"variants": {"a": None, "b": {"model": "a", "translator": "a"}}}, "text-only model"),
+        ({"variants": {"a": {"train": {"seed": 7}}}}, "use --seeds"),
+        ({"variants": {128: None}}, "put it in quotes"),
+        ({"variants": {"a": {"train": {"data.glove": "none.txt", "data.tokenizer": "word"}}}}, "no such file"),
         ({"version": 2}, "upgrade reelcap"),
     ],
 )

@@ -2,15 +2,18 @@
 
 import json
 import math
+import shutil
 
+import numpy as np
 import pytest
 import sacrebleu
 
 import reelcap
 from reelcap.datasets.reader import ShardFolder
 from reelcap.training.corpus import stored_items
+from reelcap.training.model_folder import Model, ModelCard
 from reelcap.training.prediction import with_other_pictures
-from support import train_here
+from support import CPU, train_here
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +67,16 @@ def test_a_text_only_model_needs_no_media_and_suffers_from_masking(text_translat
     assert whole == shuffled and len(set(whole.captions.values())) > 1 == len(set(masked.captions.values()))
 
 
+def test_a_translation_is_not_cut_at_the_training_limit(text_translator, tmp_path):
+    short = shutil.copytree(text_translator, tmp_path / "short")
+    ModelCard.load(short).model_copy(update={"max_tokens": 4}).save(short)
+    texts = ["A red circle and a blue square appear, one after the other.", "A green triangle and a red circle appear."]
+    whole = reelcap.translate(text_translator, texts)
+    assert reelcap.translate(short, texts) == whole and len(whole[0].split()) > 4
+    with pytest.raises(reelcap.ReelcapError, match="not UTF-8"):
+        reelcap.translate(short, "caf\udce9")
+
+
 def test_several_pairs_a_clip_in_any_direction_with_masks(paired_clips, process_group, tmp_path):
     records = [json.loads(line) for line in (paired_clips / "captions.jsonl").read_text().splitlines()]
     for number, record in enumerate(records):
@@ -76,6 +89,9 @@ def test_several_pairs_a_clip_in_any_direction_with_masks(paired_clips, process_
     written = reelcap.evaluate(tmp_path / "run/model", data=tmp_path / "shards", meteor=False).captions
     assert list(written)[:3] == ["synthetic-test-0000", "synthetic-test-0001#0", "synthetic-test-0001#1"]
     assert all(text.startswith("Hình vuông đỏ") for text in written.values())
+
+    encode = Model.load(tmp_path / "run/model", CPU).encode_source
+    assert encode("红色的方块", 1e-9, np.random.default_rng(0)) == encode("红色的方块", 0, np.random.default_rng(0))
 
     items = stored_items(ShardFolder(tmp_path / "shards"), "train", "vi", "zh")
     moves = {

@@ -17,6 +17,7 @@ from reelcap.api.translators import open_translator, translator_identity
 SENTENCES = ["a dog runs", "two men play in the park", "a cat runs", "a man sings", "a dog runs", "the red ball moves"]
 LETTERS = [*"▁abcdefghijklmnopqrstuvwxyzEFGRS:"]
 SPECIAL = ["<s>", "<pad>", "</s>", "<unk>"]
+MARKS = [">>fra<<", ">>cmn_Hans<<", ">>cmn_Hant<<"]
 # Weights this large make what is written depend on what was read.
 SIZES = {"d_model": 16, "init_std": 1.0, "max_position_embeddings": 128}
 SIZES |= {
@@ -32,7 +33,7 @@ def spelling_files(folder):
         sentence_iterator=iter(LETTERS[1:]), model_writer=model, model_type="char", minloglevel=2
     )
     (folder / "letters.spm").write_bytes(model.getvalue())
-    (folder / "letters.json").write_text(json.dumps({t: at for at, t in enumerate([*SPECIAL, *LETTERS, ">>fra<<"])}))
+    (folder / "letters.json").write_text(json.dumps({t: at for at, t in enumerate([*SPECIAL, *LETTERS, *MARKS])}))
     return str(folder / "letters.spm"), str(folder / "letters.json")
 
 
@@ -73,6 +74,8 @@ def save_model(family, folder, **marian):
     [
         ("marian", "de", "", None, None),
         ("marian", "fr", ">>fra<< ", None, None),
+        ("marian", "zh", ">>cmn_Hans<< ", None, None),
+        ("marian", "zh-TW", ">>cmn_Hant<< ", None, None),
         ("t5", "de", "to German: ", None, None),
         ("t5", "es", "translate English to Spanish: ", None, None),
         ("m2m100", "zh", "", ("en", "__zh__"), "forced_bos_token_id"),
@@ -85,7 +88,7 @@ def save_model(family, folder, **marian):
 def test_batches_give_what_transformers_writes_for_one_sentence(
     family, lang, prefix, codes, option, tmp_path, monkeypatch
 ):
-    model, tokenizer = save_model(family, tmp_path)
+    model, tokenizer = save_model(family, tmp_path, **({} if prefix else {"target_lang": "deu"}))
     options = {"num_beams": 2} if prefix == "to German: " else {}
     if codes:
         tokenizer.src_lang, options[option] = codes[0], tokenizer.convert_tokens_to_ids(codes[1])
@@ -126,6 +129,13 @@ def refusal(name, lang="de", source_lang="en"):
 def test_languages_that_a_model_cannot_write_are_refused(family, lang, cause, tmp_path):
     save_model(family, tmp_path, source_lang="en", target_lang="de")
     assert cause in refusal(tmp_path, lang)
+
+
+@pytest.mark.filterwarnings("ignore:Recommended")
+@pytest.mark.parametrize(("target", "cause"), [("zho", "translates en to zh, not en to de"), ("mul", "no language de")])
+def test_a_marian_model_with_long_language_names_is_checked_too(target, cause, tmp_path):
+    save_model("marian", tmp_path, source_lang="eng", target_lang=target)
+    assert cause in refusal(tmp_path, "de")
 
 
 def test_a_sentence_too_long_for_the_model_is_refused(tmp_path):

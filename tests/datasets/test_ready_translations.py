@@ -32,6 +32,11 @@ def test_every_form_gives_the_same_translations(tmp_path, name, text):
         assert read_translations(tmp_path / saved, "en", "zh") == TRANSLATIONS
 
 
+def test_a_sentence_that_spells_a_language_is_no_header(tmp_path):
+    (tmp_path / "a.tsv").write_text("Hi.\tHi.\nNo.\tNein.\n")
+    assert read_translations(tmp_path / "a.tsv", "en", "de") == {"Hi.": "Hi.", "No.": "Nein."}
+
+
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [

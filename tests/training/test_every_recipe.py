@@ -95,6 +95,13 @@ def test_a_copied_folder_writes_for_a_raw_file_what_it_does_for_the_stored_one(
     assert raw == [stored]
 
 
+def test_every_stage_runs_in_bf16_close_to_fp32(name, two_workers, paired_shards, tmp_path):
+    events = train_here(paired_shards, tmp_path, EXACT | {"precision": "bf16"}, recipe=f"{name}-tiny")
+    exact = steps(two_workers[name].journal.until(99), "xe")
+    assert steps(events, "xe")[0]["loss/total"] == pytest.approx(exact[0]["loss/total"], rel=0.02)
+    assert all(math.isfinite(step["loss/total"]) for step in steps(events, "scst")) and steps(events, "scst")
+
+
 def test_the_full_recipe_takes_steps_at_the_papers_widths(name, paired_shards, tmp_path):
     overrides = {"xe.steps": 3, "scst.steps": 2, "scst.batch_clips": 2, "checkpoint.keep": 1, "decode.beam": 1}
     events = train_here(paired_shards, tmp_path / "run", overrides, recipe=name)

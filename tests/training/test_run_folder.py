@@ -2,8 +2,11 @@ import pytest
 
 import reelcap
 from reelcap import ReelcapError
+from reelcap.api.training import open_run
+from reelcap.datasets.reader import ShardFolder
 from reelcap.files import exclusive
-from support import SHORT, prepare, train_here
+from reelcap.terminal import make_console
+from support import SHORT, plan, prepare, train_here
 
 
 def test_a_trained_run_refuses_changes_that_matter_and_names_them(
@@ -55,3 +58,10 @@ def test_a_vocabulary_that_misses_most_words_is_refused(clips, tmp_path):
     reelcap.build_shards(tmp_path / "a.csv", media=clips, out=tmp_path / "shards", encoder="tiny", frames=1)
     with pytest.raises(ReelcapError, match=r"% of the training text .* data.tokenizer=subword"):
         reelcap.train("dcrl-small", data=tmp_path / "shards", out=tmp_path / "run", overrides=SHORT)
+
+
+@pytest.mark.parametrize(("max_tokens", "warned"), [(3, True), (32, False)])
+def test_cutting_many_captions_is_a_warning(feature_shards, tmp_path, capsys, max_tokens, warned):
+    run = plan(feature_shards, tmp_path, {"data.max_tokens": max_tokens}, "dcrl-tiny")
+    with open_run(run, ShardFolder(feature_shards), make_console()):
+        assert ("100% of the training sentences are cut short" in capsys.readouterr().err) == warned
