@@ -1,6 +1,9 @@
 """Progress on standard error: a live bar on a terminal, and an occasional line in a log."""
 
 import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from types import TracebackType
 from typing import Self
@@ -16,10 +19,27 @@ def make_console(quiet: bool = False) -> Console:
     return Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Keep its progress bars and advice off the terminal, such as reports of weights that are left out on purpose."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
 class ProgressBar:
     def __init__(self, console: Console, title: str, total: int, done: int = 0) -> None:
         self.console, self.title, self.total, self.done = console, title, total, done
-        self._first = (time.monotonic(), done)
+        self._start, self._first = done, (time.monotonic(), done)
         self._logged_at = time.monotonic()
         columns = TextColumn(title, markup=False), BarColumn(24), TextColumn("{task.fields[status]}", markup=False)
         self._live = Progress(
@@ -39,7 +59,8 @@ class ProgressBar:
         self.done += count
         now = time.monotonic()
         started, done_before = self._first
-        if now - started < 0.5 and count > 1:  # work that was already finished says nothing about the rate
+        # Neither start-up nor work that was already finished says anything about the rate.
+        if self.done == self._start + count or (now - started < 0.5 and count > 1):
             self._first = started, done_before = now, self.done
         status = f"{self.done}/{self.total}  {detail}".rstrip()
         if done_before < self.done < self.total:

@@ -1,7 +1,5 @@
 """Frame encoders from Hugging Face transformers, which is imported late. A model's own code is never run."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +10,7 @@ from torch import Tensor, nn
 from reelcap.errors import ReelcapError
 from reelcap.models.encoders.regions import pool_regions
 from reelcap.models.encoders.sources import explained
+from reelcap.terminal import quiet_transformers
 
 _NOT_ARCHITECTURE = ("transformers_version", "torch_dtype", "dtype", "label2id", "return_dict", "torchscript")
 _NAMES_CODE = ("_", "auto_map", "attn_implementation", "experts_implementation")  # a kernel may be a hub repository
@@ -54,7 +53,7 @@ def load_transformers(name: str, grid: int) -> tuple[nn.Module, dict[str, Any]]:
 
     is_local = Path(name).is_dir()
     remedy = "name a hub model that can be reached, or a folder with its config, image processor and weights"
-    with _quiet(), explained(f"cannot get encoder {name}", remedy):
+    with quiet_transformers(), explained(f"cannot get encoder {name}", remedy):
         config = _vision_config(name)
         kind, settings = _architecture(config)
         if kind.main_input_name != "pixel_values" or settings.is_encoder_decoder:
@@ -122,19 +121,3 @@ def _preprocessing(processor: Any) -> dict[str, Any]:
         "mean": [round(level, 4) + 0.0 for level in (black / (black - white)).tolist()],
         "std": [round(level, 4) for level in (1 / (white - black)).tolist()],
     }
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Its report of unused weights would alarm: a text tower or a pretraining head is left out on purpose."""
-    from transformers.utils import logging
-
-    level, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(level)
-        if has_bars:
-            logging.enable_progress_bar()

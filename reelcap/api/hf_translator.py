@@ -2,13 +2,13 @@
 
 import os
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
 
 from reelcap.errors import ReelcapError
+from reelcap.terminal import quiet_transformers
 
 BATCH_SENTENCES = 32
 # Each language's name for T5, and its code for NLLB.
@@ -51,7 +51,7 @@ class HuggingFaceTranslator:
         self.name, self.lang = name, lang
         # Otherwise transformers asks a service on the hub to convert a model that has no safetensors.
         os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
-        with loading(name), _silence():
+        with loading(name), quiet_transformers():
             self._model, report = AutoModelForSeq2SeqLM.from_pretrained(
                 name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
             )
@@ -76,7 +76,7 @@ class HuggingFaceTranslator:
 
         self._model.to(best_device())  # only now, so that opening a translator to check it takes no GPU
         found: dict[str, str] = {}
-        with _silence():
+        with quiet_transformers():
             tokens = {s: self._tokenizer(self._prefix + s).input_ids for s in sorted(set(sentences)) if s.strip()}
             for _, group in groupby(sorted(tokens, key=lambda s: len(tokens[s])), key=lambda s: len(tokens[s])):
                 alike = list(group)
@@ -172,20 +172,3 @@ def loading(name: str) -> Iterator[None]:
             f"cannot load translator {name} ({cause}): "
             "name a sequence-to-sequence model's folder or hub name, or a file of translations"
         ) from None
-
-
-@contextmanager
-def _silence() -> Iterator[None]:
-    """Keep transformers' advice and progress bars off the terminal."""
-    from transformers.utils import logging
-
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
