@@ -13,13 +13,14 @@ class _Projections(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.linear = nn.Linear(width, 2 * width)
-        self.gain = nn.Parameter(torch.ones(2, heads, width // heads))
-        self.shift = nn.Parameter(torch.zeros(2, heads, width // heads))
+        self.groups = 2, heads, width // heads
+        self.gain = nn.Parameter(torch.ones(2 * width))  # vectors, which weight decay leaves alone
+        self.shift = nn.Parameter(torch.zeros(2 * width))
 
     def forward(self, values: Tensor) -> tuple[Tensor, ...]:
-        groups = self.linear(values).float().unflatten(-1, self.gain.shape)
-        normalised = torch.addcmul(self.shift, F.layer_norm(groups, groups.shape[-1:]), self.gain)
-        return F.celu(normalised, CELU_ALPHA).unbind(-3)
+        groups = self.linear(values).float().unflatten(-1, self.groups)
+        normalised = torch.addcmul(self.shift, F.layer_norm(groups, groups.shape[-1:]).flatten(-3), self.gain)
+        return F.celu(normalised, CELU_ALPHA).unflatten(-1, self.groups).unbind(-3)
 
 
 class XLinear(nn.Module):

@@ -35,7 +35,7 @@ def test_a_block_follows_the_formulas():
 
     def project(maps, which, values):
         linear = F.linear(values, maps.linear.weight.chunk(2)[which], maps.linear.bias.chunk(2)[which])
-        return F.celu(F.group_norm(linear, 3, maps.gain[which].flatten(), maps.shift[which].flatten()), 1.3)
+        return F.celu(F.group_norm(linear, 3, maps.gain.chunk(2)[which], maps.shift.chunk(2)[which]), 1.3)
 
     q, v1, k, v2 = (project(maps, at, u) for maps, u in ((block.query, query), (block.items, items)) for at in (0, 1))
     heads = []
