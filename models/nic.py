@@ -11,6 +11,8 @@ from reelcap.models.layers import LSTM, Cell, Dropout, masked_mean
 from reelcap.models.recurrent import RecurrentCaptioner
 from reelcap.models.words import WordLayer
 
+FORGET_BIAS = 2.0  # the cell is the picture's only store, and without this it starts by losing half at every word
+
 
 class NICConfig(ModelConfig):
     regions: bool = False
@@ -28,6 +30,10 @@ class NIC(RecurrentCaptioner):
         self.picture = nn.Linear(widths["features"], config.width)
         self.lstm = LSTM(config.width, config.width)
         self.words = WordLayer(vocabulary, config.width, config.tie_embeddings)
+        self.picture_norm = (
+            nn.Identity() if config.uniform_init else nn.LayerNorm(config.width, elementwise_affine=False)
+        )
+        nn.init.constant_(self.lstm.ahead.bias.chunk(4)[1], FORGET_BIAS)
         if config.uniform_init:
             # The paper's SGD rate is meant for weights of this size that nothing amplifies.
             self.words.scale = self.words.gain = 1.0
@@ -37,7 +43,7 @@ class NIC(RecurrentCaptioner):
     def encode(self, visuals: Visuals) -> Memory:
         picture = self.picture(self.dropout(masked_mean(visuals.streams["features"], visuals.mask)))
         zeros = torch.zeros(picture.shape, device=picture.device)
-        return Cell(zeros, zeros).update(self.lstm.ahead(picture))._asdict()
+        return Cell(zeros, zeros).update(self.lstm.ahead(self.picture_norm(picture)))._asdict()
 
     def first_state(self, memory: Memory, clips: Tensor) -> State:
         return self.reorder(memory, clips)

@@ -1,11 +1,11 @@
 # NIC for two CPU cores and some thousands of images.
 version: 1
 data: {tokenizer: word, max_tokens: 24}
-model: {name: nic, width: 256, tie_embeddings: true, dropout: 0.4}
+model: {name: nic, width: 256, tie_embeddings: true, dropout: 0.3}
 xe:
-  steps: 2500
-  batch_clips: 64
-  captions: 1
+  steps: 2200
+  batch_clips: 40
+  captions: 2
   consensus: 1
   lr: 3.0e-3
   warmup: 50
@@ -13,6 +13,6 @@ xe:
   weight_decay: 0.1
   beta2: 0.98
   validate_every: 100000
-scst: {steps: 300, batch_clips: 32, samples: 5, lr: 1.0e-4, beta2: 0.98, dropout: false, validate_every: 100000}
-decode: {beam: 3, length_penalty: 1}
+scst: {steps: 400, batch_clips: 32, samples: 5, lr: 2.0e-4, beta2: 0.98, dropout: false, validate_every: 100000}
+decode: {beam: 5, length_penalty: 0.5}
 cluster: {workers: 2}

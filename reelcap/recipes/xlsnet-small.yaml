@@ -12,7 +12,7 @@ model:
   variational_scale: 0.4
 detector: {steps: 150, batch_clips: 32, lr: 2.0e-3, warmup: 10, decay: cosine, weight_decay: 0.1}
 xe:
-  steps: 1500
+  steps: 1000
   batch_clips: 32
   captions: 2
   consensus: 1
@@ -22,6 +22,6 @@ xe:
   weight_decay: 0.1
   beta2: 0.98
   validate_every: 100000
-scst: {steps: 750, batch_clips: 32, samples: 5, lr: 1.0e-4, beta2: 0.98, dropout: false, validate_every: 100000}
+scst: {steps: 750, batch_clips: 32, samples: 5, lr: 3.0e-4, beta2: 0.98, validate_every: 100000}
 decode: {beam: 5, length_penalty: 1}
 cluster: {workers: 2}
