@@ -1,7 +1,7 @@
 # Pivot captioning's three routes to Chinese. The shards hold English captions, paired with their translations.
 version: 1
 recipe: nic-small
-settings: {xe.steps: 1400, scst.steps: 0, cluster: {workers: 1, threads: 1}}
+settings: {xe.steps: 1400, cluster: {workers: 1, threads: 1}}
 variants:
   english: {train: {data.lang: en}, shown: false}
   english-to-chinese:

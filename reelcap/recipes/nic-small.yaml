@@ -1,4 +1,4 @@
-# NIC for two CPU cores and some thousands of images.
+# NIC for two CPU cores and some thousands of images. On Flickr8k a self-critical stage lowered its validation CIDEr.
 version: 1
 data: {tokenizer: word, max_tokens: 24}
 model: {name: nic, width: 256, tie_embeddings: true, dropout: 0.3}
@@ -13,6 +13,5 @@ xe:
   weight_decay: 0.1
   beta2: 0.98
   validate_every: 100000
-scst: {steps: 400, batch_clips: 32, samples: 5, lr: 2.0e-4, beta2: 0.98, dropout: false, validate_every: 100000}
 decode: {beam: 5, length_penalty: 0.5}
 cluster: {workers: 2}
