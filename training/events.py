@@ -1,4 +1,4 @@
-"""What happens in a run, as the first worker tells the driver."""
+"""What the first worker tells the driver."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,6 @@ class Stepped:
     stage: str
     step: int  # counted through all stages, from 1
     metrics: dict[str, float]
-    digest: int = 0  # of the ids of its clips, the same for any number of workers
 
 
 @dataclass(frozen=True)
@@ -27,11 +26,4 @@ class Checked:
     examples: list[Example]
 
 
-@dataclass(frozen=True)
-class Notice:
-    """From the driver itself, such as the loss of a worker."""
-
-    text: str
-
-
-Event = Stepped | Checked | Notice
+Event = Stepped | Checked

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 from functools import partial
+from os import PathLike
+from pathlib import Path
 from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ValidationError
@@ -14,8 +16,7 @@ from reelcap.datasets.manifest import Manifest, tokenizer_file
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.translated import source_sentences, write_translated
 from reelcap.errors import ReelcapError
-from reelcap.files import Document, exclusive, write_file
-from reelcap.storage import Address, Location, locate
+from reelcap.files import Document, exclusive, staged_file
 from reelcap.terminal import ProgressBar, make_console
 
 CHUNK_SENTENCES = 256
@@ -41,11 +42,11 @@ class Chunk(BaseModel):
 
 
 def translate_shards(
-    shards: Address,
+    shards: str | PathLike[str],
     *,
-    translator: Address,
+    translator: str | PathLike[str],
     lang: str | None,
-    out: Address,
+    out: str | PathLike[str],
     source_lang: str = "en",
     workers: int | None = None,
     quiet: bool = False,
@@ -55,16 +56,16 @@ def translate_shards(
     Captions that those clips had in `lang` are replaced in the copy. Test clips are copied as they are. `lang` may be
     None for a reelcap model, which knows its language.
     """
-    source, out, source_lang = ShardFolder(locate(shards)), locate(out), canonical_lang(source_lang)
+    source, out, source_lang = ShardFolder(Path(shards)), Path(out), canonical_lang(source_lang)
     if workers is not None and workers < 1:
         raise ReelcapError(f"--workers is at least 1, not {workers}")
-    if f"{out.resolve()}/".startswith(f"{source.path.resolve()}/"):
+    if out.resolve().is_relative_to(source.path.resolve()):
         raise ReelcapError(f"{source.path} is only read: choose an --out outside it")
     sentences = source_sentences(source, source_lang)
     for split in source.manifest.splits:
         source.check_sizes(split)
     # Workers have another current directory.
-    name = str(translator if translator_kind(translator) == "hub" else locate(translator).absolute())
+    name = str(translator if translator_kind(translator) == "hub" else Path(translator).absolute())
     plan = TranslationPlan(
         source_fingerprint=source.manifest.fingerprint(),
         translator=name,
@@ -81,7 +82,7 @@ def translate_shards(
             return summarise(write_translated(source, out, translations, source_lang, plan.lang, bar.advance))
 
 
-def _check_folder(out: Location, plan: TranslationPlan, source: ShardFolder) -> None:
+def _check_folder(out: Path, plan: TranslationPlan, source: ShardFolder) -> None:
     """Refuse if translating would overwrite something else, or mix two translators' work."""
     foreign = [BuildPlan.FILE]
     if (out / TranslationPlan.FILE).exists():
@@ -99,14 +100,14 @@ def _check_folder(out: Location, plan: TranslationPlan, source: ShardFolder) -> 
         foreign += [Manifest.FILE, "*.tar", tokenizer_file("*"), "index", "captions", CACHE]
         foreign += source.manifest.visual.weight_files()
     for pattern in foreign:
-        for clash in out.glob(pattern):
+        if clash := next(out.glob(pattern), None):
             raise ReelcapError(
                 f"{out} already holds {clash.name}, which is not from this translation: choose another --out"
             )
 
 
 def _translate(
-    sentences: list[str], plan: TranslationPlan, out: Location, workers: int | None, quiet: bool
+    sentences: list[str], plan: TranslationPlan, out: Path, workers: int | None, quiet: bool
 ) -> dict[str, str]:
     """Read the cached chunks, and translate and cache the others."""
     translations: dict[str, str] = {}
@@ -136,24 +137,26 @@ def _translate(
         for number, chunk in missing.items():
             finished(number, [ready[sentence] for sentence in chunk])
     else:
-        from reelcap.cluster.fanout import fan_out
+        from reelcap.cluster.translation import translate_chunks
 
         load()  # finds mistakes, and downloads, before Ray starts
         with bar:
-            fan_out(lambda: load().translate, missing, workers, finished)
+            translate_chunks(load, missing, workers, finished)
     return translations
 
 
-def _chunk_file(out: Location, number: int) -> Location:
+def _chunk_file(out: Path, number: int) -> Path:
     return out / CACHE / f"{number:05d}.json"
 
 
-def _read_chunk(out: Location, number: int) -> dict[str, str]:
+def _read_chunk(out: Path, number: int) -> dict[str, str]:
     try:
         return Chunk.model_validate_json(_chunk_file(out, number).read_bytes()).translations
     except (FileNotFoundError, ValidationError):
         return {}
 
 
-def _write_chunk(out: Location, number: int, translations: dict[str, str]) -> None:
-    write_file(_chunk_file(out, number), Chunk(translations=translations).model_dump_json(indent=1).encode())
+def _write_chunk(out: Path, number: int, translations: dict[str, str]) -> None:
+    (out / CACHE).mkdir(exist_ok=True)
+    with staged_file(_chunk_file(out, number)) as scratch:
+        scratch.write_text(Chunk(translations=translations).model_dump_json(indent=1), encoding="utf-8")
