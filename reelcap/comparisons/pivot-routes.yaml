@@ -10,4 +10,4 @@ variants:
     shown: false
   serial: {model: english, translator: english-to-chinese}
   words: {train: {data.lang: zh, data.tokenizer: word, data.max_vocabulary: 16000}}
-  characters: {train: {data.lang: zh, data.tokenizer: character, data.max_tokens: 36}}
+  characters: {train: {data.lang: zh, data.tokenizer: character, data.max_tokens: 36}, against: words}
