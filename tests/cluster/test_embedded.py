@@ -89,7 +89,9 @@ def test_ctrl_c_then_the_same_command_ends_on_the_same_bits(frame_shards, proces
     overrides = SHORT | {"xe.steps": 150, "xe.validate_every": 150, "checkpoint.every": 5, "cluster.threads": 1}
     overrides |= {"model.dropout": 0.3}
     out, whole = tmp_path / "run", tmp_path / "whole"
-    with subprocess.Popen(command(*training(frame_shards, out, overrides)), stderr=subprocess.PIPE, text=True) as first:
+    # A shell's background job ignores Ctrl-C, and its children would too.
+    arguments = "env", "--default-signal=INT", *command(*training(frame_shards, out, overrides))
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as first:
         while first.poll() is None and not list(out.glob("checkpoints/step-*[1-9]?")):
             time.sleep(0.02)
         first.send_signal(signal.SIGINT)

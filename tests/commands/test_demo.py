@@ -12,7 +12,7 @@ from namespaces import OWN_ADDRESS, run_isolated
 from reelcap.privacy import NO_TELEMETRY
 from support import command
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(1800)
 TRACE = 'log=$1; shift; strace -f --seccomp-bpf -qq -e trace=connect,sendto,sendmsg,sendmmsg,bind -s 0 -o "$log" "$@"'
 STALE_CLUSTER = f'mkdir "$RAY_TMPDIR/ray"; printf {OWN_ADDRESS}:6379 > "$RAY_TMPDIR/ray/ray_current_cluster"; '
 OPPOSITE = {"left": "right", "right": "left", "up": "down", "down": "up"}
