@@ -25,11 +25,15 @@ _FUNCTION_WORDS = {
         这个 那个 一 一个 一些 一只 一位 一名 个 些 他 她 它 他们 她们 它们 我 你 正 正在 也 都 就 还 很 不 然后""",
 }
 _FUNCTION_SETS = {lang: frozenset(words.split()) for lang, words in _FUNCTION_WORDS.items()}
+# Japanese writes its particles and endings in hiragana, and has no spaces.
+_HIRAGANA_OR_NOT = re.compile(r"([\u3041-\u309f]+)|[^\s\u3041-\u309f]+")
 
 
 def words_of(sentence: str, lang: str) -> list[tuple[str, bool]]:
     """Each word in lower case, and whether it is a content word."""
     lang, text = re.split("[-_]", lang)[0], normalise(sentence)
+    if lang == "ja":
+        return [(run[0], not run[1]) for run in _HIRAGANA_OR_NOT.finditer(text)]
     words = (chinese_words(text) if lang == "zh" else text).split()
     return [(word, word not in _FUNCTION_SETS.get(lang, ())) for word in words]
 

@@ -36,6 +36,12 @@ def corpus_meteor(
         raise MeteorUnavailable(str(failure)) from failure
 
 
+def can_score(lang: str) -> bool:
+    with suppress(MeteorUnavailable):
+        return bool(meteor_command(lang))
+    return False
+
+
 def meteor_command(lang: str) -> list[str]:
     if primary_language(lang) != "en":
         raise MeteorUnavailable(f"it is set up for English only, and the language is {lang}")

@@ -114,5 +114,5 @@ def _explain(problem: Mapping[str, Any]) -> str:
         known = Variant.model_fields if key.startswith("variants.") else VariantSet.model_fields
         return f"unknown key {key}; use {', '.join(known)}"
     if problem["type"] == "string_pattern_mismatch":
-        return f"{key}: a name has letters, digits, - and +, and no spaces"
+        return f"{key}: a name has letters, digits, _, - and +, and no spaces"
     return f"{key}: {problem['msg']}".removeprefix(": Value error, ")

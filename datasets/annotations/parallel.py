@@ -43,7 +43,7 @@ def read_parallel(name_list: TextFile, sentence_files: Sequence[TextFile]) -> It
     columns: list[tuple[str, list[str]]] = []
     translations: dict[str, list[str]] = {}
     for file in sentence_files:
-        name, sentences = plain_name(file.path), _lines(file)
+        name, sentences = plain_name(file.path), _lines(file, len(names))
         lang = name.suffix[1:]
         if len(sentences) != len(names):
             raise ReelcapError(
@@ -65,9 +65,9 @@ def _stem(path: Path) -> str:
     return path.name.lower().partition(".")[0].removesuffix("_images")
 
 
-def _lines(file: TextFile) -> list[str]:
-    """An empty line holds its place, except at the end."""
+def _lines(file: TextFile, wanted: int = 0) -> list[str]:
+    """An empty line holds its place, except at the end, past the `wanted` lines."""
     lines = [line.strip() for line in file.lines]
-    while lines and not lines[-1]:
+    while len(lines) > wanted and not lines[-1]:
         lines.pop()
     return lines

@@ -1,6 +1,5 @@
 """Training a set of variants over several seeds, and comparing their scores."""
 
-import shutil
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -17,6 +16,7 @@ from reelcap.api.training import advance, is_finished, open_run
 from reelcap.datasets.clips import canonical_split
 from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
+from reelcap.eval.meteor import can_score
 from reelcap.files import Document, exclusive, sha256_of
 from reelcap.terminal import ProgressBar, make_console
 from reelcap.training.corpus import references_of
@@ -165,7 +165,7 @@ def _score(
     translator = _final_model(runs[job._replace(variant=variant.translator)]) if variant.translator else None
     read = [model / WEIGHTS, *([translator / WEIGHTS] if translator else []), *files]
     question: dict[str, object] = {"split": split, "shuffle": variant.shuffle, "files": list(map(sha256_of, read))}
-    question["meteor"] = meteor and bool(shutil.which("java"))
+    question["meteor"] = meteor and can_score(ModelCard.load(translator or model).lang)
     if (folder / _SavedOutcome.FILE).exists() and (saved := _SavedOutcome.load(folder)).question == question:
         return saved.outcome
     evaluation = evaluate(
@@ -189,6 +189,7 @@ def _score(
         signature=evaluation.scores.sacrebleu_signature or evaluation.scores.signature,
         notes=evaluation.scores.notes,
     )
+    question["meteor"] = evaluation.scores.meteor is not None  # so that a JVM that failed is tried again
     folder.mkdir(parents=True, exist_ok=True)
     _SavedOutcome(question=question, outcome=outcome).save(folder)
     return outcome

@@ -90,6 +90,19 @@ def test_finished_runs_are_skipped_and_more_seeds_give_a_spread(
     assert "holds another run (xe.lr was" in cli(*arguments, "xe.lr=0.5")[0]
 
 
+def test_a_meteor_that_failed_is_tried_again(feature_shards, process_group, tmp_path, monkeypatch):
+    (tmp_path / "out" / "only").mkdir(parents=True)
+    train_here(feature_shards, tmp_path / "out/only/seed-0", recipe="nic-tiny")
+    chosen, java = write_set(tmp_path, settings=SHORT, variants={"only": None}), tmp_path / "java"
+    monkeypatch.setenv("PATH", str(tmp_path))
+    failing, answering = "exit 1", "while read line; do for _ in 0 1 2 3 4 5 6; do echo 0.25; done; done"
+    for script, meteor in ((failing, None), (answering, 25), (failing, 25)):
+        java.write_text(f"#!/bin/sh\n{script}\n")
+        java.chmod(0o755)
+        (row,) = reelcap.compare(chosen, data=feature_shards, out=tmp_path / "out", seeds=1).rows
+        assert row.means.get("meteor") == meteor
+
+
 def test_the_serial_route_is_a_row_and_a_translator_is_not(paired_shards, process_group, tmp_path):
     text_only = {"model.frames": "none", "xe.steps": 60, "scst.steps": 0}
     variants = {

@@ -185,6 +185,12 @@ def test_a_mistake_is_named_with_its_file_and_cause(tmp_path, files, cause):
         read_annotations(save(tmp_path, files))
 
 
+def test_a_missing_last_sentence_keeps_its_place(tmp_path):
+    save(tmp_path, {"val.txt": "a.jpg\nb.jpg\n\n", "val.en": "a dog\na cat\n", "val.zh": "狗\n\n"})
+    clips = read_annotations(sorted(tmp_path.iterdir()))
+    assert [(clip.captions, clip.pairs) for clip in clips] == [(both(DOG), [DOG]), ({"en": ["a cat"]}, [])]
+
+
 def test_the_benchmark_keeps_the_multi30k_rows_that_have_an_image(tmp_path, monkeypatch):
     names = "".join(f"{n}.jpg\n" for n in range(1010))
     files = {"multi30k/train.txt": names, "multi30k/train.en": "a dog\n" * 1010, "multi30k/train.de": "Hund\n" * 1010}

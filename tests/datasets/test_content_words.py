@@ -24,6 +24,7 @@ def test_only_content_words_are_masked_and_just_the_share():
     assert len(halves) == 6 and {half.count("_") for half in halves} == {2}
     assert np.mean([masked("a dog", 0.3, seed).count("_") for seed in range(500)]) == pytest.approx(0.3, abs=0.06)
     assert masked("", 0.5) == "" and masked("一个女孩在跑步", 1, lang="zh") == "一个 _ 在 _"
+    assert masked("犬がボールを追う。", 1, lang="ja") == "_ が _ を _ う"
 
 
 def test_a_masked_word_is_one_token_however_many_it_had():

@@ -15,6 +15,7 @@ from reelcap.api.media_reader import MediaReader
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.writer import write_shard
 from reelcap.models.precision import best_device
+from support import train_here
 
 
 def samples(folder, split="train"):
@@ -77,6 +78,17 @@ def test_a_raw_file_equals_its_stored_sample(build, motion_shards, clips, frame_
         reader = MediaReader(ShardFolder(shards).manifest.visual, shards, best_device())
         for clip, streams in zip(stored, reader.read(clips / path.format(clip) for clip in stored), strict=True):
             torch.testing.assert_close(streams, stored[clip], atol=2e-3, rtol=1e-2)  # batches round differently
+
+
+def test_a_model_folder_carries_the_motion_network_to_raw_files(build, process_group, tmp_path):
+    build(shards := tmp_path / "shards")
+    overrides = {"xe.steps": 60, "xe.batch_clips": 3, "xe.validate_every": 60, "scst.steps": 0, "model.dropout": 0}
+    train_here(shards, tmp_path / "run", overrides)
+    stored = reelcap.evaluate(tmp_path / "run/model", data=shards, split="train", meteor=False).captions
+    shutil.rmtree(shards)
+    assert (tmp_path / "run/model/motion.safetensors").exists()
+    raw = reelcap.caption(tmp_path / "run/model", [build.media / f"{clip}.png" for clip in stored])
+    assert raw == list(stored.values()) and len(set(raw)) > 1
 
 
 def test_damaged_motion_weights_are_named_and_repaired(build, motion_shards, tmp_path):

@@ -166,6 +166,28 @@ def test_a_timm_model_from_a_file_gives_the_librarys_features(name, classes, tmp
         pretrained_encoder(name, side + 1, tmp_path / "stored")
 
 
+@pytest.mark.parametrize(
+    ("name", "size", "width"),
+    [
+        ("resnet152.tv_in1k", 224, 2048),
+        ("resnext101_64x4d.tv_in1k", 224, 2048),
+        ("inception_resnet_v2.tf_in1k", 299, 1536),
+        ("inception_v3.tf_in1k", 299, 2048),
+    ],
+)
+def test_the_papers_backbones_load_from_a_file(name, size, width, tmp_path):
+    stock = timm.create_model(name).eval()
+    save_file(stock.state_dict(), file := tmp_path / "a.safetensors")
+    encoder, spec, _ = pretrained_encoder(name, 0, file)
+    file.unlink()
+    assert (spec.size, spec.streams) == (size, {"appearance": width, "classes": 1000})
+    picture = smooth_picture(size, size)
+    ours = encoder.eval()(torch.from_numpy(np.array([picture])))["appearance"]
+    pixels = timm.data.create_transform(**timm.data.resolve_model_data_config(stock) | {"crop_pct": 1})(picture)[None]
+    theirs = stock.forward_head(stock.forward_features(pixels), pre_logits=True)
+    assert (ours - theirs).norm() < 1e-3 * theirs.norm()
+
+
 def test_a_model_whose_last_layer_has_no_patches_refuses_a_grid(tmp_path):
     save_file(timm.create_model("pit_ti_224").state_dict(), tmp_path / "a")
     with pytest.raises(ReelcapError, match="leave out --grid"):
@@ -184,17 +206,18 @@ def test_a_file_that_is_not_these_weights_is_named(tmp_path):
         pretrained_encoder("test_resnet.r16_in1k", 0, tmp_path / "other")
 
 
-def test_motion_features_are_torchvisions_own(tmp_path):
-    stock = torchvision.models.video.mc3_18(num_classes=3).eval()
+@pytest.mark.parametrize("name", ["r3d_18", "s3d"])
+def test_motion_features_are_torchvisions_own(name, tmp_path):
+    stock = torchvision.models.get_model(name, num_classes=3).eval()
     torch.save(stock.state_dict(), tmp_path / "a.pth")
-    _, spec, weights = pretrained_motion("mc3_18", tmp_path / "a.pth")
+    _, spec, weights = pretrained_motion(name, tmp_path / "a.pth")
     pictures = [smooth_picture(240, 135, seed) for seed in range(16)]
     pictures[0].save(tmp_path / "a.png", save_all=True, append_images=pictures[1:])
     windows = load_windows(tmp_path / "a.png", count=1, length=spec.window, size=spec.size, resize=spec.resize)
     ours = rebuilt(MotionEncoder, spec, weights, tmp_path)(torch.from_numpy(windows))
 
-    transform = torchvision.models.video.MC3_18_Weights.DEFAULT.transforms()
-    stock.fc = torch.nn.Identity()
+    transform = torchvision.models.get_model_weights(name).DEFAULT.transforms()
+    stock.fc = stock.classifier = torch.nn.Identity()
     theirs = stock(transform(torch.from_numpy(np.array(pictures)).permute(0, 3, 1, 2))[None])
     assert theirs.shape == (1, spec.width)
     assert (ours - theirs).norm() < 0.01 * theirs.norm()
