@@ -95,7 +95,12 @@ def test_a_meteor_that_failed_is_tried_again(feature_shards, process_group, tmp_
     train_here(feature_shards, tmp_path / "out/only/seed-0", recipe="nic-tiny")
     chosen, java = write_set(tmp_path, settings=SHORT, variants={"only": None}), tmp_path / "java"
     monkeypatch.setenv("PATH", str(tmp_path))
-    failing, answering = "exit 1", "while read line; do for _ in 0 1 2 3 4 5 6; do echo 0.25; done; done"
+    failing = "exit 1"
+    # As METEOR does: one line for SCORE, and for EVAL one for each sentence and one for the corpus.
+    answering = """while read verb fields; do
+        [ $verb = EVAL ] && for field in $fields; do [ $field = '|||' ] && echo 0.25; done
+        echo 0.25
+    done"""
     for script, meteor in ((failing, None), (answering, 25), (failing, 25)):
         java.write_text(f"#!/bin/sh\n{script}\n")
         java.chmod(0o755)
