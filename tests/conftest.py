@@ -1,6 +1,7 @@
 """Small synthetic data, and a model hub cache of the tests' own, so that nothing is downloaded."""
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -107,3 +108,18 @@ def text_translator(paired_shards, process_group, tmp_path_factory):
     overrides = {"model.frames": "none", "xe.steps": 60, "xe.validate_every": 60, "scst.steps": 0}
     train_here(paired_shards, out, overrides, recipe="cta-tiny")
     return out / "model"
+
+
+@pytest.fixture
+def fake_java(tmp_path, monkeypatch):
+    """Install a Python script as the only `java`. Returns the file in which it records its process id."""
+
+    def install(body):
+        script, pid_file = tmp_path / "java", tmp_path / "pid"
+        prelude = f"import os, sys, time\nwith open({str(pid_file)!r}, 'w') as file: file.write(str(os.getpid()))"
+        script.write_text(f"#!{sys.executable}\n{prelude}\n{body}\n")
+        script.chmod(0o755)
+        return pid_file
+
+    monkeypatch.setenv("PATH", str(tmp_path))
+    return install

@@ -90,20 +90,17 @@ def test_finished_runs_are_skipped_and_more_seeds_give_a_spread(
     assert "holds another run (xe.lr was" in cli(*arguments, "xe.lr=0.5")[0]
 
 
-def test_a_meteor_that_failed_is_tried_again(feature_shards, process_group, tmp_path, monkeypatch):
+def test_a_meteor_that_failed_is_tried_again(feature_shards, process_group, tmp_path, fake_java):
     (tmp_path / "out" / "only").mkdir(parents=True)
     train_here(feature_shards, tmp_path / "out/only/seed-0", recipe="nic-tiny")
-    chosen, java = write_set(tmp_path, settings=SHORT, variants={"only": None}), tmp_path / "java"
-    monkeypatch.setenv("PATH", str(tmp_path))
-    failing = "exit 1"
+    chosen = write_set(tmp_path, settings=SHORT, variants={"only": None})
+    failing = "sys.exit(1)"
     # As METEOR does: one line for SCORE, and for EVAL one for each sentence and one for the corpus.
-    answering = """while read verb fields; do
-        [ $verb = EVAL ] && for field in $fields; do [ $field = '|||' ] && echo 0.25; done
-        echo 0.25
-    done"""
+    answering = """for line in sys.stdin:
+    verb, *fields = line.split(" ||| ")
+    for _ in range(1 if verb == "SCORE" else len(fields) + 1): print(0.25, flush=True)"""
     for script, meteor in ((failing, None), (answering, 25), (failing, 25)):
-        java.write_text(f"#!/bin/sh\n{script}\n")
-        java.chmod(0o755)
+        fake_java(script)
         (row,) = reelcap.compare(chosen, data=feature_shards, out=tmp_path / "out", seeds=1).rows
         assert row.means.get("meteor") == meteor
 
