@@ -1,108 +1,98 @@
-"""Running the training loop in Ray Train workers."""
+"""Keeping a run going on whichever nodes there are: restarting it after a loss, and growing it when there is room."""
 
 import logging
-import pickle
+import time
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, wait
-from threading import Thread
-from typing import Any
+from contextlib import ExitStack, closing
 
-import ray
-import torch
-from ray.train import RunConfig, ScalingConfig
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
-
-from reelcap.cluster.mailbox import Mailbox
-from reelcap.cluster.plan import Plan, embedded_cpus, plan_resources
-from reelcap.cluster.rendezvous import OneMachineConfig
+from reelcap.cluster.attempt import POLL_SECONDS, Attempt
+from reelcap.cluster.nodes import Nodes, plan_cluster
+from reelcap.cluster.plan import REWARD, TOKEN_AMOUNT, embedded_cpus
+from reelcap.cluster.probe import Witness
 from reelcap.cluster.rewards import RewardPool
-from reelcap.cluster.session import is_embedded, ray_session
+from reelcap.cluster.session import ray_session
+from reelcap.datasets.manifest import Manifest
 from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
-from reelcap.privacy import NO_TELEMETRY
-from reelcap.training.events import Event
-from reelcap.training.loop import Trainer
-from reelcap.training.run import Run
+from reelcap.files import sha256_of
+from reelcap.storage.lease import check_leases
+from reelcap.training.events import Event, Notice
+from reelcap.training.run import Run, RunRecord
 
-POLL_SECONDS = 0.5
-# Together these take a third off a step on a CPU: keep generated bf16 kernels, and keep freed memory mapped.
-WORKER_TUNING = {
-    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "8192",
-    "LRU_CACHE_CAPACITY": "8192",
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
-    "MALLOC_TOP_PAD_": str(64 << 20),
-}
+# How long nodes have to answer, and old workers to leave, before a job settles for fewer workers than it wants.
+SETTLE_SECONDS = 3
 
 
-def launch(run: Run) -> Generator[list[Event], None, None]:
-    """Train to the end of the recipe, yielding the events that have arrived, twice a second."""
-    embedded = is_embedded()
+def data_witness(run: Run) -> Witness:
+    return Witness(run.data, Manifest.FILE, sha256_of(run.data / Manifest.FILE))
+
+
+def launch(run: Run, stopping: Callable[[], bool]) -> Generator[list[Event], None, None]:
+    """Train to the end of the recipe or, once `stopping`, to a checkpoint. Yields what has happened, every moment."""
     logging.getLogger("ray.train").setLevel(logging.ERROR)
-    with ray_session(embedded_cpus(run.recipe.cluster)):
-        plan = plan_resources(run.recipe.cluster, embedded, int(ray.cluster_resources().get("GPU", 0)))
-        mailbox: Any = ray.remote(num_cpus=0)(Mailbox).remote()
-        pool = _start_rewards(run) if run.recipe.scst.steps else None
-        try:
-            fitting = _in_background(_trainer(run, plan, pool, mailbox).fit)
-            finished = False
-            while not finished:
-                finished = bool(wait([fitting], POLL_SECONDS).done)
-                letters = [pickle.loads(letter) for letter in ray.get(mailbox.take.remote())]
-                yield [letter for letter in letters if not isinstance(letter, ReelcapError)]
-                if mistakes := [letter for letter in letters if isinstance(letter, ReelcapError)]:
-                    raise mistakes[0]
-            fitting.result()
-        finally:
-            ray.kill(mailbox)
-            if pool:
-                pool.stop()
+    with ray_session(embedded_cpus(run.recipe.cluster)), ExitStack() as stack:
+        output = Witness(run.out, RunRecord.FILE, sha256_of(run.out / RunRecord.FILE), written=True)
+        nodes = Nodes(plan_cluster(run.recipe.cluster), [data_witness(run), output])
+        stack.callback(nodes.ask_for, 0)
+        nodes.preflight()
+        pool = stack.enter_context(closing(_start_rewards(run, nodes))) if run.recipe.scst.steps else None
+        step, fruitless, restarted = run.position().step, 0, False
+        while step < run.total_steps and (seats := (yield from _gather(nodes, stopping))):
+            if restarted or len(seats) < nodes.plan.most:
+                yield [Notice(f"Training on {len(seats)} of {nodes.plan.most} workers after step {step}")]
+            with closing(Attempt(run, nodes.plan, seats, pool)) as attempt:
+                yield from _follow(attempt, nodes, stopping)
+            before, restarted = step, True
+            if attempt.loss:
+                nodes.doubt()
+                yield [Notice(f"warning: {text}") for text in (attempt.loss, *run.recover())]
+            step = run.position().step
+            fruitless = fruitless + 1 if step <= before else 0
+            if attempt.loss and step < run.total_steps and max(fruitless, 1) > run.recipe.cluster.restarts:
+                raise ReelcapError(
+                    f"{attempt.loss}, and cluster.restarts={run.recipe.cluster.restarts} is used up with no new "
+                    "checkpoint: if a node is short of memory, raise deepspeed.accumulate; the same command resumes"
+                )
 
 
-def _start_rewards(run: Run) -> RewardPool:
-    pool = RewardPool.start(run.rewards(), run.recipe.cluster.reward_actors)
+def _start_rewards(run: Run, nodes: Nodes) -> RewardPool:
+    cluster, own_nodes = run.recipe.cluster, {REWARD: TOKEN_AMOUNT} if nodes.plan.reward_nodes else {}
+    pool = RewardPool.start(run.rewards(), cluster.reward_actors, own_nodes, cluster.lost_after)
     pool.warm_up(next(ShardFolder(run.data).clips("train")).id)
     return pool
 
 
-def _trainer(run: Run, plan: Plan, pool: RewardPool | None, mailbox: Any) -> TorchTrainer:
-    return TorchTrainer(
-        lambda: _work(run, plan.threads, pool, mailbox),
-        torch_config=(OneMachineConfig if plan.embedded else TorchConfig)(backend="nccl" if plan.gpu else "gloo"),
-        scaling_config=ScalingConfig(
-            num_workers=plan.workers,  # type: ignore[arg-type]
-            use_gpu=plan.gpu,
-            resources_per_worker={"CPU": plan.threads},
-        ),
-        run_config=RunConfig(  # type: ignore[call-arg]
-            storage_path=str(run.out), name="ray", worker_runtime_env={"env_vars": NO_TELEMETRY | WORKER_TUNING}
-        ),
-    )
+def _gather(nodes: Nodes, stopping: Callable[[], bool]) -> Generator[list[Event], None, list[str]]:
+    """Wait until enough workers fit, and return their nodes."""
+    plan, settled, waiting = nodes.plan, time.monotonic() + SETTLE_SECONDS, False
+    while not stopping():
+        yield _new_faults(nodes)
+        seats, late = nodes.seats(), time.monotonic() > settled
+        if len(seats) >= (plan.fewest if late else plan.most):
+            nodes.ask_for(0)
+            return seats
+        if late:
+            nodes.ask_for(plan.fewest)
+            if not waiting:
+                yield [Notice(f"Waiting for nodes: the job needs {plan.describe()}, and {len(seats)} fit now")]
+            waiting = True
+        time.sleep(POLL_SECONDS)
+    return []
 
 
-def _work(run: Run, threads: int, pool: RewardPool | None, mailbox: Any) -> None:
-    torch.set_num_threads(threads)
-    if pool:
-        pool.turn = ray.train.get_context().get_world_rank()
-    try:
-        Trainer(run, get_device(), pool, lambda event: mailbox.put.remote(pickle.dumps(event))).train()
-    except (ReelcapError, OSError) as error:
-        cause = getattr(error, "cause", error)  # Ray wraps an error that comes from a reward actor
-        ray.get(mailbox.put.remote(pickle.dumps(ReelcapError(str(cause)))))
-        raise
-    # An actor serves one caller's calls in order, so every event has arrived once this returns.
-    ray.get(mailbox.__ray_ready__.remote())
+def _follow(attempt: Attempt, nodes: Nodes, stopping: Callable[[], bool]) -> Generator[list[Event], None, None]:
+    plan, running, growing = nodes.plan, len(attempt.seats), False
+    while not (attempt.finished or attempt.loss or (stopping() and not attempt.started)):
+        events, error = attempt.poll(stopping() or growing)
+        yield events
+        if error:
+            raise error
+        check_leases()
+        if attempt.started and running < plan.most and not growing:
+            yield _new_faults(nodes)
+            growing = bool(nodes.seats())
+            nodes.ask_for(0 if growing else min(plan.most, plan.capacity) - running)
 
 
-def _in_background(function: Callable[[], object]) -> Future[object]:
-    """In a daemon thread, so that Ctrl-C reaches our own code and does not wait for Ray."""
-    future: Future[object] = Future()
-
-    def call() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    Thread(target=call, daemon=True).start()
-    return future
+def _new_faults(nodes: Nodes) -> list[Event]:
+    return [Notice(f"warning: {fault}") for fault in nodes.refresh()]

@@ -1,13 +1,40 @@
-"""The actor through which workers send events to the driver. They travel as bytes, so it imports next to nothing."""
+"""The actor between the driver and one set of workers. Letters travel as bytes, so it imports next to nothing."""
+
+import time
+from typing import Any, NamedTuple
+
+
+class News(NamedTuple):
+    letters: list[bytes]
+    silences: dict[int, float]  # seconds since each worker was last heard, by rank
+    finished: set[int]
+    handles: dict[str, Any]
 
 
 class Mailbox:
     def __init__(self) -> None:
         self._letters: list[bytes] = []
+        self._heard: dict[int, float] = {}
+        self._finished: set[int] = set()
+        self._handles: dict[str, Any] = {}
+        self._stop = False
 
     def put(self, letter: bytes) -> None:
         self._letters.append(letter)
 
-    def take(self) -> list[bytes]:
-        letters, self._letters = self._letters, []
-        return letters
+    def beat(self, rank: int) -> bool:
+        """Returns whether the workers should stop."""
+        self._heard[rank] = time.monotonic()
+        return self._stop
+
+    def finish(self, rank: int) -> None:
+        self._finished.add(rank)
+
+    def register(self, **handles: Any) -> None:
+        """What the driver needs to end these workers by force."""
+        self._handles |= handles
+
+    def take(self, stop: bool) -> News:
+        letters, self._letters, self._stop = self._letters, [], stop
+        now = time.monotonic()
+        return News(letters, {rank: now - when for rank, when in self._heard.items()}, self._finished, self._handles)

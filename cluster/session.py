@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import sys
 import tempfile
@@ -41,7 +42,7 @@ def ray_session(embedded_cpus: int) -> Iterator[None]:
             yield
     else:
         try:
-            ray.init(**_QUIET)
+            _init()
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise ReelcapError(
@@ -51,6 +52,14 @@ def ray_session(embedded_cpus: int) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+
+
+def _init(address: str | None = None, **options: Any) -> None:
+    """Ray makes SIGTERM an exit, which must not replace a handler that saves a checkpoint first."""
+    handler = signal.getsignal(signal.SIGTERM)
+    ray.init(address, **options, **_QUIET)
+    if callable(handler) and signal.getsignal(signal.SIGTERM) is not handler:
+        signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager
@@ -75,13 +84,12 @@ def _embedded_cluster(cpus: int) -> Iterator[None]:
         AuthenticationTokenLoader.instance().reset_cache()
         try:
             with _environment({"HOME": private_home}):
-                ray.init(
+                _init(
                     "local",
                     num_cpus=cpus,
                     include_dashboard=False,
                     object_store_memory=_OBJECT_STORE_BYTES,
                     runtime_env={"env_vars": {"HOME": real_home}},
-                    **_QUIET,
                 )
             _embedded_is_open.set(True)
             yield

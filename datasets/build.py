@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import ClassVar
@@ -16,8 +16,9 @@ from reelcap.datasets.media import MediaError, locate_media
 from reelcap.datasets.tokenizer import Tokenizer
 from reelcap.datasets.writer import ShardWriter
 from reelcap.errors import ReelcapError
-from reelcap.files import Document, sha256_of, staged_file
+from reelcap.files import Document, has_sha256, sha256_of, write_file
 from reelcap.settings import VisualSpec
+from reelcap.storage import Location
 
 
 class BuildPlan(Document):
@@ -40,11 +41,14 @@ class Receipt(BaseModel):
     skipped: list[Skipped]
 
 
-def check_media_folder(media: Path, clips: Sequence[Clip]) -> None:
+def check_media_folder(media: Path, clips: Sequence[Clip]) -> Clip:
+    """Returns a clip whose file is there."""
     if not media.is_dir():
         raise ReelcapError(f"{media} is not a folder: --media names the folder that holds the clips")
-    if not any(_media_state(media, clip) for clip in clips):
-        raise ReelcapError(f"{media} holds none of the {len(clips)} clips, such as {clips[0].media}: check --media")
+    for clip in clips:
+        if _media_state(media, clip):
+            return clip
+    raise ReelcapError(f"{media} holds none of the {len(clips)} clips, such as {clips[0].media}: check --media")
 
 
 def train_tokenizers(clips: Sequence[Clip], vocab_size: int | None) -> dict[str, Tokenizer]:
@@ -58,7 +62,7 @@ def train_tokenizers(clips: Sequence[Clip], vocab_size: int | None) -> dict[str,
 
 
 def claim_folder(
-    out: Path, clips: Sequence[Clip], visual: VisualSpec, clips_per_shard: int, vocab_size: int | None
+    out: Location, clips: Sequence[Clip], visual: VisualSpec, clips_per_shard: int, vocab_size: int | None
 ) -> VisualSpec:
     """Record the plan in `out`, or refuse if building would overwrite something else.
 
@@ -84,55 +88,51 @@ def claim_folder(
         return before.visual
     patterns = (Manifest.FILE, *visual.weight_files(), "*.tar", tokenizer_file("*"), "index", "captions", "receipts")
     for pattern in patterns:
-        if clash := next(out.glob(pattern), None):
+        for clash in out.glob(pattern):
             raise ReelcapError(f"{out} already holds {clash.name}, which is not from this build: choose another --out")
     plan.save(out)
     return visual
 
 
-def write_shards(
-    clips: Sequence[Clip],
-    writer: ShardWriter,
-    tokenizers: dict[str, Tokenizer],
-    clips_per_shard: int,
-    advance: Callable[[int], None],
+def finish_folder(
+    out: Location, media: Path, visual: VisualSpec, receipts: Mapping[str, Receipt], tokenizers: dict[str, Tokenizer]
 ) -> Manifest:
-    """Write every shard that is missing or stale, then the tokenizers, and the manifest last."""
+    """Write the tokenizers, and the manifest last. `receipts` are by shard name, in order."""
     splits: dict[str, list[Shard]] = defaultdict(list)
     skipped: list[Skipped] = []
-    for split, name, members in _divide(clips, clips_per_shard):
-        receipt = _ensure_shard(writer, name, members, advance)
+    for name, receipt in receipts.items():
         skipped += receipt.skipped
         if receipt.shard.count:
-            splits[split].append(receipt.shard)
+            splits[name.partition("-")[0]].append(receipt.shard)
     if not splits:
         first = skipped[0]
-        raise ReelcapError(f"none of the clips in {writer.media} could be read; {first.media}: {first.reason}")
+        raise ReelcapError(f"none of the clips in {media} could be read; {first.media}: {first.reason}")
     for lang, tokenizer in tokenizers.items():
-        with staged_file(writer.out / tokenizer_file(lang)) as scratch:
-            tokenizer.save(scratch)
-    hashes = {lang: sha256_of(writer.out / tokenizer_file(lang)) for lang in tokenizers}
-    manifest = Manifest(visual=writer.visual, splits=splits, tokenizers=hashes, skipped=skipped)
-    manifest.save(writer.out)
+        tokenizer.save(out / tokenizer_file(lang))
+    hashes = {lang: sha256_of(out / tokenizer_file(lang)) for lang in tokenizers}
+    manifest = Manifest(visual=visual, splits=splits, tokenizers=hashes, skipped=skipped)
+    manifest.save(out)
     return manifest
 
 
-def _divide(clips: Sequence[Clip], clips_per_shard: int) -> Iterator[tuple[str, str, list[Clip]]]:
+def divide(clips: Sequence[Clip], clips_per_shard: int) -> Iterator[tuple[str, list[Clip]]]:
+    """Each shard's name and clips."""
     for split in SPLITS:
         members = [clip for clip in clips if clip.split == split]
         if split == "train":  # annotation files are often sorted by topic
             members.sort(key=lambda clip: _digest(clip.id))
         for number, start in enumerate(range(0, len(members), clips_per_shard)):
-            yield split, f"{split}-{number:05d}", members[start : start + clips_per_shard]
+            yield f"{split}-{number:05d}", members[start : start + clips_per_shard]
 
 
-def _ensure_shard(writer: ShardWriter, name: str, clips: list[Clip], advance: Callable[[int], None]) -> Receipt:
+def ensure_shard(writer: ShardWriter, name: str, clips: list[Clip], advance: Callable[[int], None]) -> Receipt:
+    """Write a shard if it is missing or stale."""
     path = writer.out / "receipts" / f"{name}.json"
     states = {clip.id: _media_state(writer.media, clip) for clip in clips}
     media_sha256 = _digest(list(states.values()))
     try:
         receipt = Receipt.model_validate_json(path.read_bytes())
-        intact = all(sha256_of(writer.out / file) == digest for file, digest in receipt.shard.files().items())
+        intact = all(has_sha256(writer.out / file, digest) for file, digest in receipt.shard.files().items())
         held = states.keys() - {clip.id for clip in receipt.skipped}
         # A shard may be the last copy of a clip whose file has gone.
         if intact and (receipt.media_sha256 == media_sha256 or not all(states[clip] for clip in held)):
@@ -143,8 +143,7 @@ def _ensure_shard(writer: ShardWriter, name: str, clips: list[Clip], advance: Ca
     (writer.out / Manifest.FILE).unlink(missing_ok=True)
     shard, skipped = writer.write(name, clips, advance)
     receipt = Receipt(media_sha256=media_sha256, shard=shard, skipped=skipped)
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(receipt.model_dump_json(), encoding="utf-8")
+    write_file(path, receipt.model_dump_json().encode())
     return receipt
 
 

@@ -24,13 +24,14 @@ def share(count: int, rank: int, world: int) -> range:
 
 
 class SampleOrder:
-    def __init__(self, shard_counts: Sequence[int], batch_size: int, seed: Sequence[int]) -> None:
+    def __init__(self, shard_counts: Sequence[int], batch_size: int, seed: Sequence[int], lanes: int = 0) -> None:
+        """`lanes`, the most that this worker takes of a batch, bounds its memory."""
         self.counts = np.asarray(shard_counts)
         self.total = int(self.counts.sum())
         self.batch_size = batch_size
         self.seed = tuple(seed)
         self._shard_order = lru_cache(maxsize=2)(self._shuffle_shards)
-        self._sample_order = lru_cache(maxsize=2 * batch_size)(self._shuffle_samples)
+        self._sample_order = lru_cache(maxsize=2 * (lanes or batch_size))(self._shuffle_samples)
 
     def batch(self, step: int, rank: int = 0, world: int = 1) -> list[Place]:
         """One worker's part of the batch after `step` finished steps."""

@@ -4,26 +4,30 @@ import hashlib
 import io
 import json
 import zlib
-from collections.abc import Iterator
-from functools import lru_cache
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
 
 import fsspec
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.manifest import Manifest, Shard, ShardIndex, captions_file, index_file, tar_file, tokenizer_file
+from reelcap.datasets.prefetch import prefetch
 from reelcap.datasets.samples import Sample, decode_sample
 from reelcap.datasets.tokenizer import Tokenizer
 from reelcap.errors import ReelcapError
-from reelcap.files import sha256_of
+from reelcap.files import has_sha256, size_of
 from reelcap.settings import ENCODER_WEIGHTS
+from reelcap.storage import Location, S3Path
+from reelcap.storage.cache import node_cache
+from reelcap.storage.s3 import CONNECTIONS
 
 _REMEDY = "run the same `reelcap shards build` again to repair it"
 
 
 class ShardFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         self.path = path
         self.manifest = Manifest.load(path)
         self._storage = fsspec.filesystem("file")
@@ -40,6 +44,12 @@ class ShardFolder:
 
     def read(self, shard: Shard, sample: int) -> Sample:
         return decode_sample(self._stored(shard, sample))
+
+    def read_many(self, places: Sequence[tuple[Shard, int]]) -> list[Sample]:
+        """From S3, samples are fetched side by side."""
+        if isinstance(self.path, S3Path):
+            return list(prefetch(lambda place: self.read(*place), places, threads=CONNECTIONS, ahead=len(places)))
+        return [self.read(*place) for place in places]
 
     def members(self, shard: Shard, sample: int) -> dict[str, bytes]:
         """A sample's visual members, undecoded."""
@@ -59,17 +69,22 @@ class ShardFolder:
     def tokenizer(self, lang: str) -> Tokenizer:
         return Tokenizer(self._checked_bytes(tokenizer_file(lang), self.manifest.tokenizers[lang]))
 
-    def encoder_weights(self) -> Path | None:
+    def encoder_weights(self) -> Location | None:
         """The file of the pretrained frame encoder, once every file of weights is seen to be intact."""
         files = self.manifest.visual.weight_files()
         self._check(files)
         return self.path / ENCODER_WEIGHTS if files else None
 
+    def weight_files(self) -> Iterator[tuple[str, bytes]]:
+        return (
+            (name, self._checked_bytes(name, digest)) for name, digest in self.manifest.visual.weight_files().items()
+        )
+
     def check_sizes(self, split: str) -> None:
         """A quick check for missing or cut tars."""
-        for shard in self.shards(split):
-            tar = self.path / tar_file(shard.name)
-            if not tar.is_file() or tar.stat().st_size != shard.size:
+        tars = {self.path / tar_file(shard.name): shard.size for shard in self.shards(split)}
+        for tar, size in zip(tars, prefetch(size_of, tars, threads=CONNECTIONS, ahead=CONNECTIONS), strict=True):
+            if size != tars[tar]:
                 raise self._damaged(tar.name)
 
     def verify(self) -> None:
@@ -82,33 +97,34 @@ class ShardFolder:
         self._check(expected)
 
     def _check(self, expected: dict[str, str]) -> None:
-        if damaged := [name for name, digest in expected.items() if not self._intact(name, digest)]:
+        if damaged := [name for name, digest in expected.items() if not has_sha256(self.path / name, digest)]:
             raise self._damaged(", ".join(damaged))
 
     def _stored(self, shard: Shard, sample: int) -> dict[str, bytes]:
         index = self._index(shard.name, shard.index_sha256)
-        data = self._bytes(tar_file(shard.name), index.offsets[sample], index.offsets[sample + 1])
-        if zlib.crc32(data) != index.checksums[sample]:
-            raise self._damaged(tar_file(shard.name))
+        start, end, checksum = index.offsets[sample], index.offsets[sample + 1], index.checksums[sample]
+        data = self._bytes(tar_file(shard.name), shard.sha256, lambda data: zlib.crc32(data) == checksum, start, end)
         return next(group_by_keys(tar_file_expander([{"url": shard.name, "stream": io.BytesIO(data)}])))
-
-    def _intact(self, name: str, digest: str) -> bool:
-        return (self.path / name).is_file() and sha256_of(self.path / name) == digest
 
     def _load_index(self, shard: str, digest: str) -> ShardIndex:
         return ShardIndex.model_validate_json(self._checked_bytes(index_file(shard), digest))
 
     def _checked_bytes(self, name: str, digest: str) -> bytes:
-        data = self._bytes(name)
-        if hashlib.sha256(data).hexdigest() != digest:
-            raise self._damaged(name)
-        return data
+        return self._bytes(name, digest, lambda data: hashlib.sha256(data).hexdigest() == digest)
 
-    def _bytes(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
-        try:
-            return self._storage.cat_file(str((self.path / name).absolute()), start, end)
-        except FileNotFoundError:
-            raise self._damaged(name) from None
+    def _bytes(
+        self, name: str, digest: str, intact: Callable[[bytes], bool], start: int = 0, end: int | None = None
+    ) -> bytes:
+        path = self.path / name
+        with suppress(FileNotFoundError):
+            if isinstance(path, S3Path):
+                if (
+                    data := node_cache().get(f"{digest}:{start}:{end}", partial(path.read_bytes, start, end), intact)
+                ) is not None:
+                    return data
+            elif intact(data := self._storage.cat_file(str(path.absolute()), start, end)):
+                return data
+        raise self._damaged(name)
 
     def _damaged(self, name: str) -> ReelcapError:
         return ReelcapError(f"{self.path}: missing, cut or altered: {name}; {_REMEDY}")

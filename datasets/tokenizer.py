@@ -5,12 +5,13 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Literal, Self
 
 import sentencepiece
 
 from reelcap.errors import ReelcapError
+from reelcap.files import write_file
+from reelcap.storage import Location
 
 Unit = Literal["subword", "word", "character"]
 Style = Literal["plain", "verbatim", "unspaced", "chinese_words"]
@@ -108,7 +109,7 @@ class Tokenizer:
         return cls(model.getvalue(), style)
 
     @classmethod
-    def load(cls, path: Path, style: Style = "plain") -> Self:
+    def load(cls, path: Location, style: Style = "plain") -> Self:
         try:
             tokenizer = cls(path.read_bytes(), style)
         except (OSError, RuntimeError):
@@ -117,8 +118,8 @@ class Tokenizer:
             raise ReelcapError(f"{path} is missing or is not a SentencePiece model")
         return tokenizer
 
-    def save(self, path: Path) -> None:
-        path.write_bytes(self.model)
+    def save(self, path: Location) -> None:
+        write_file(path, self.model)
 
     def __len__(self) -> int:
         return self._pieces.vocab_size()

@@ -1,10 +1,8 @@
 """Copying a shard folder, with its training and validation captions translated."""
 
-import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 
 from reelcap.datasets.build import train_tokenizers
 from reelcap.datasets.clips import Clip
@@ -13,7 +11,8 @@ from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.tokenizer import normalise
 from reelcap.datasets.writer import write_shard
 from reelcap.errors import ReelcapError
-from reelcap.files import sha256_of, staged_file
+from reelcap.files import has_sha256, sha256_of, write_file
+from reelcap.storage import Location
 
 # A machine's translations must never become test references.
 TRANSLATED_SPLITS = ("train", "val")
@@ -43,7 +42,7 @@ def translated_clip(clip: Clip, translations: Mapping[str, str], source_lang: st
 
 def write_translated(
     source: ShardFolder,
-    out: Path,
+    out: Location,
     translations: Mapping[str, str],
     source_lang: str,
     lang: str,
@@ -58,8 +57,7 @@ def write_translated(
     training = [replace(clip, captions={lang: clip.captions[lang]}) for clip in clips["train"] if lang in clip.captions]
     if not training:
         raise ReelcapError("every translation of the training captions is empty: choose another --translator and --out")
-    with staged_file(out / tokenizer_file(lang)) as scratch:
-        train_tokenizers(training, None)[lang].save(scratch)
+    train_tokenizers(training, None)[lang].save(out / tokenizer_file(lang))
     kept = {tag: digest for tag, digest in source.manifest.tokenizers.items() if tag != lang}
     _copy(source, out, {tokenizer_file(tag): digest for tag, digest in kept.items()})
     _copy(source, out, source.manifest.visual.weight_files())
@@ -80,10 +78,8 @@ def write_translated(
     return manifest
 
 
-def _copy(source: ShardFolder, out: Path, files: Mapping[str, str]) -> None:
+def _copy(source: ShardFolder, out: Location, files: Mapping[str, str]) -> None:
     for name, digest in files.items():
-        if not (source.path / name).is_file() or sha256_of(source.path / name) != digest:
+        if not has_sha256(source.path / name, digest):
             raise ReelcapError(f"{source.path}: missing, cut or altered: {name}; run the command that made it again")
-        (out / name).parent.mkdir(exist_ok=True)
-        with staged_file(out / name) as scratch:
-            shutil.copyfile(source.path / name, scratch)
+        write_file(out / name, (source.path / name).read_bytes())

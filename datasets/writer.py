@@ -1,5 +1,6 @@
 """Writing one shard: a WebDataset tar, its index and a copy of its captions."""
 
+import hashlib
 import json
 import os
 import zlib
@@ -14,8 +15,9 @@ from reelcap.datasets.manifest import Shard, ShardIndex, Skipped, captions_file,
 from reelcap.datasets.media import MediaError, locate_media
 from reelcap.datasets.prefetch import prefetch
 from reelcap.datasets.samples import FRAMES, Extractors, Pixels, sample_pixels, visual_members
-from reelcap.files import sha256_of, staged_file
+from reelcap.files import staged_file, write_file
 from reelcap.settings import VisualSpec
+from reelcap.storage import Location
 
 DECODE_THREADS = min(8, os.cpu_count() or 1)
 
@@ -25,12 +27,11 @@ def clips_ahead(visual: VisualSpec) -> int:
     return DECODE_THREADS * (1 if visual.motion else 4)
 
 
-def write_shard(out: Path, name: str, samples: Iterable[tuple[Clip, dict[str, bytes]]]) -> Shard:
+def write_shard(out: Location, name: str, samples: Iterable[tuple[Clip, dict[str, bytes]]]) -> Shard:
     """Write clips, each with its visual members, as one shard in the folder `out`."""
     records: list[bytes] = []
     offsets = [0]
-    tar, index, captions = (out / file(name) for file in (tar_file, index_file, captions_file))
-    with staged_file(tar) as scratch, scratch.open("w+b") as file:
+    with staged_file(out / tar_file(name)) as scratch, scratch.open("w+b") as file:
         with TarWriter(file, encoder=False, mtime=0) as writer:
             for clip, members in samples:
                 record = {"id": clip.id, "media": clip.media, "captions": clip.captions, "pairs": clip.pairs}
@@ -40,23 +41,25 @@ def write_shard(out: Path, name: str, samples: Iterable[tuple[Clip, dict[str, by
                 offsets.append(writer.tarstream.offset)
         file.seek(0)
         checksums = [zlib.crc32(file.read(end - start)) for start, end in pairwise(offsets)]
-    for sidecar in (index, captions):
-        sidecar.parent.mkdir(exist_ok=True)
-    index.write_text(ShardIndex(offsets=offsets, checksums=checksums).model_dump_json())
-    captions.write_bytes(b"".join(record + b"\n" for record in records))
+        file.seek(0)
+        digest, size = hashlib.file_digest(file, "sha256"), file.tell()
+    index = ShardIndex(offsets=offsets, checksums=checksums).model_dump_json().encode()
+    captions = b"".join(record + b"\n" for record in records)
+    write_file(out / index_file(name), index)
+    write_file(out / captions_file(name), captions)
     return Shard(
         name=name,
         count=len(records),
-        size=tar.stat().st_size,
-        sha256=sha256_of(tar),
-        index_sha256=sha256_of(index),
-        captions_sha256=sha256_of(captions),
+        size=size,
+        sha256=digest.hexdigest(),
+        index_sha256=hashlib.sha256(index).hexdigest(),
+        captions_sha256=hashlib.sha256(captions).hexdigest(),
     )
 
 
 class ShardWriter:
     def __init__(
-        self, media: Path, out: Path, visual: VisualSpec, extractors: Extractors, batch_frames: int = 16
+        self, media: Path, out: Location, visual: VisualSpec, extractors: Extractors, batch_frames: int = 16
     ) -> None:
         self.media, self.out, self.visual = media, out, visual
         self.extractors, self.batch_frames = extractors, batch_frames

@@ -4,7 +4,7 @@ from typing import Literal
 
 import torch
 
-Precision = Literal["auto", "fp32", "bf16"]
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
 
 def best_device() -> torch.device:
@@ -23,4 +23,6 @@ def uses_bf16(precision: Precision, device: torch.device) -> bool:
 
 def autocast(precision: Precision, device: torch.device) -> torch.autocast:
     """Matrix products in the chosen precision, while the weights stay fp32."""
+    if precision == "fp16":
+        return torch.autocast(device.type, torch.float16)
     return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(precision, device))

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load, load_file, save
 from torch import Tensor, nn
 
 from reelcap.errors import ReelcapError
+from reelcap.storage import Location
 
 
 def tensor_bytes(tensors: Mapping[str, Tensor]) -> bytes:
@@ -15,9 +16,9 @@ def tensor_bytes(tensors: Mapping[str, Tensor]) -> bytes:
     return save({name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()})
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
+def read_tensors(path: Location) -> dict[str, Tensor]:
     try:
-        return load_file(path)
+        return load_file(path) if isinstance(path, Path) else load(path.read_bytes())
     except (OSError, SafetensorError) as error:
         raise ReelcapError(f"{path} is missing or damaged: {error}") from None
 
@@ -26,7 +27,7 @@ def save_weights(module: nn.Module, path: Path) -> None:
     path.write_bytes(tensor_bytes(module.state_dict()))
 
 
-def load_weights(module: nn.Module, path: Path) -> None:
+def load_weights(module: nn.Module, path: Location) -> None:
     try:
         module.load_state_dict(read_tensors(path))
     except RuntimeError:

@@ -24,8 +24,8 @@ app = typer.Typer(
 shards = typer.Typer(help="Build and check WebDataset shards.", no_args_is_help=True)
 app.add_typer(shards, name="shards")
 
-Model = Annotated[Path, Argument(help="A model folder, such as OUT/model of a run.")]
-Data = Annotated[Path, Option(help="A folder made by `shards build`.")]
+Model = Annotated[str, Argument(help="A model folder, such as OUT/model of a run.")]
+Data = Annotated[str, Option(help="A folder made by `shards build`: a path, or s3://BUCKET/FOLDER.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Beam = Annotated[int | None, Option(help="Beam width. The default is the recipe's.")]
 Meteor = Annotated[bool, Option(help="Compute METEOR, which needs Java and takes some seconds.")]
@@ -63,7 +63,7 @@ def demo(out: Annotated[Path, Option(help="Where to put the clips, shards and ru
 def build(
     annotations: Annotated[list[Path], Argument(help="JSON Lines, CSV or TSV files, or a public data set's own.")],
     media: Annotated[Path, Option(help="The folder that the annotations' media paths are relative to.")],
-    out: Annotated[Path, Option(help="The shard folder to write.")],
+    out: Annotated[str, Option(help="The shard folder to write.")],
     encoder: Annotated[str, Option(help="A timm or transformers model, or tiny to train one.")] = "resnet50",
     frames: Annotated[int, Option(help="Frames to sample from each video.")] = 8,
     store: Annotated[Literal["features", "frames"] | None, Option(help="Default: features; frames for tiny.")] = None,
@@ -74,32 +74,35 @@ def build(
     lang: Lang = "en",
     vocab_size: Annotated[int | None, Option(help="Tokenizer size. The default follows the captions.")] = None,
     clips_per_shard: Annotated[int, Option(help="Clips in each tar.")] = 128,
+    workers: Annotated[int | None, Option(help="Ray actors to write shards. In a submitted job, all that fit.")] = None,
     as_json: Json = False,
 ) -> None:
     """Decode annotated videos and images into shards. The same command again resumes."""
-    summary = reelcap.build_shards(
-        annotations,
-        media=media,
-        out=out,
-        encoder=encoder,
-        frames=frames,
-        store=store,
-        grid=grid,
-        motion=motion,
-        encoder_weights=encoder_weights,
-        motion_weights=motion_weights,
-        lang=lang,
-        vocab_size=vocab_size,
-        clips_per_shard=clips_per_shard,
-    )
+    with _notes_aside():
+        summary = reelcap.build_shards(
+            annotations,
+            media=media,
+            out=out,
+            encoder=encoder,
+            frames=frames,
+            store=store,
+            grid=grid,
+            motion=motion,
+            encoder_weights=encoder_weights,
+            motion_weights=motion_weights,
+            lang=lang,
+            vocab_size=vocab_size,
+            clips_per_shard=clips_per_shard,
+            workers=workers,
+        )
     _print_summary(summary, out, as_json)
 
 
 @shards.command("translate")
 def translate_shards(
-    folder: Annotated[Path, Argument(help="A folder made by `shards build`.")],
+    folder: Annotated[str, Argument(help="A folder made by `shards build`.")],
     translator: Annotated[str, Option(help=f"One of: {TRANSLATORS}.")],
-    out: Annotated[Path, Option(help="The shard folder to write.")],
+    out: Annotated[str, Option(help="The shard folder to write.")],
     lang: TargetLang = None,
     source_lang: Annotated[str, Option(help="The language of the captions to translate.")] = "en",
     workers: Annotated[int | None, Option(help="Translating processes. The default follows the machine.")] = None,
@@ -114,7 +117,7 @@ def translate_shards(
 
 
 @shards.command()
-def verify(folder: Path, as_json: Json = False) -> None:
+def verify(folder: str, as_json: Json = False) -> None:
     """Check every file of a shard folder against its manifest."""
     _print_summary(reelcap.verify_shards(folder), folder, as_json)
 
@@ -123,14 +126,24 @@ def verify(folder: Path, as_json: Json = False) -> None:
 def train(
     recipe: Annotated[str, Argument(help="A YAML file, or dcrl, xlsnet, nic or cta, plain or with -small or -tiny.")],
     data: Data,
-    out: Annotated[Path, Option(help="The run's folder. The best model is left in OUT/model.")],
+    out: Annotated[str, Option(help="The run's folder. The best model is left in OUT/model.")],
     overrides: Overrides = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check, and print the recipe and the plan; write nothing.")
+    ] = False,
 ) -> None:
     """Train a model. The same command again resumes."""
     from reelcap.training.display import METRIC_TITLES, STAGE_TITLES
     from reelcap.training.model_folder import main_metric
     from reelcap.training.recipe_files import parse_overrides
 
+    if dry_run:
+        from reelcap.api.dry_run import describe_run
+
+        with _notes_aside():
+            description = describe_run(recipe, data, out, parse_overrides(overrides or []))
+        print(description)
+        return
     with _notes_aside():
         result = reelcap.train(recipe, data=data, out=out, overrides=parse_overrides(overrides or []))
     for name, stage in result.stages.items():
@@ -138,14 +151,14 @@ def train(
             metric = main_metric(stage.scores)
             score = f"{METRIC_TITLES[metric]} {stage.scores[metric]:.1f}"
             print(f"Best {STAGE_TITLES[name]} model: validation {score} at step {stage.step}")
-    print(f"The model is in {out / 'model'}. To see the run:\n{result.mlflow_ui}")
+    print(f"The model is in {out.rstrip('/')}/model. To see the run:\n{result.mlflow_ui}")
 
 
 @app.command()
 def compare(
     variants: Annotated[str, Argument(help="A YAML file, or a packaged set such as dcrl-ablation.")],
     data: Data,
-    out: Annotated[Path, Option(help="The folder for all the runs.")],
+    out: Annotated[str, Option(help="The folder for all the runs.")],
     overrides: Overrides = None,
     seeds: Annotated[int, Option(help="Runs of each variant.")] = 3,
     recipe: Annotated[str | None, Option(help="A recipe to vary in place of the set's own.")] = None,
@@ -180,7 +193,7 @@ def evaluate(
     model: Model,
     data: Data,
     split: Split = "test",
-    predictions: Annotated[Path | None, Option(help="Write the captions here, as COCO results.")] = None,
+    predictions: Annotated[str | None, Option(help="Write the captions here, as COCO results.")] = None,
     beam: Beam = None,
     shuffle: Annotated[bool, Option("--shuffle", help="A control: give each clip another clip's pictures.")] = False,
     mask_source: Annotated[
@@ -276,7 +289,7 @@ def _print_candidates(found: list[tuple[str, list["reelcap.Candidate"]]], as_jso
             print(f"{path}\t{candidate.caption}\t{candidate.score:.3f}\t{tokens}")
 
 
-def _print_summary(summary: "reelcap.ShardSummary", folder: Path, as_json: bool) -> None:
+def _print_summary(summary: "reelcap.ShardSummary", folder: str, as_json: bool) -> None:
     if as_json:
         print(json.dumps(asdict(summary)))
         return
@@ -285,7 +298,7 @@ def _print_summary(summary: "reelcap.ShardSummary", folder: Path, as_json: bool)
     for clip, reason in list(summary.skipped.items())[:SKIPPED_SHOWN]:
         print(f"  skipped {clip}: {reason}")
     if len(summary.skipped) > SKIPPED_SHOWN:
-        print(f"  {folder / 'manifest.json'} lists them all")
+        print(f"  {folder.rstrip('/')}/manifest.json lists them all")
 
 
 def _print_scores(scores: "reelcap.Scores", as_json: bool) -> None:

@@ -11,6 +11,7 @@ from reelcap.api.evaluation import evaluate
 from reelcap.api.shards import build_shards
 from reelcap.api.training import TrainResult, train
 from reelcap.datasets.synthetic import OPPOSITE, Scene, write_synthetic_set
+from reelcap.storage import Location
 
 CLIPS = {"train": 960, "val": 48, "test": 96}
 SHOWN = 6
@@ -33,7 +34,7 @@ def run_demo(out: Path) -> None:
     console.print(f"The model is in {result.model}. To see the run:\n{result.mlflow_ui}", soft_wrap=True)
 
 
-def _show_captions(console: Console, folder: Path, clips: Path, unseen: dict[str, Scene]) -> None:
+def _show_captions(console: Console, folder: Location, clips: Path, unseen: dict[str, Scene]) -> None:
     for name, scene in unseen.items():
         scene.backwards().render(clips / f"{name}-backwards.mp4")
     model = CaptionModel(folder)

@@ -1,38 +1,54 @@
-"""Files that appear whole or not at all, and documents that carry a format version."""
+"""Files that appear whole or not at all, on a path or on S3, and documents that carry a format version."""
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import ClassVar, Self
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from reelcap.errors import ReelcapError
+from reelcap.storage import Location, S3Path
+from reelcap.storage.lease import check_leases, leased
+from reelcap.storage.s3 import Overtaken
 
 
 @contextmanager
-def staged_file(path: Path) -> Iterator[Path]:
+def staged_file(path: Location) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` if the block succeeds."""
+    if isinstance(path, S3Path):
+        with _uploading(path.parent) as folder:
+            yield folder / path.name
+        return
     scratch = path.with_name(f".{path.name}.partial")
     try:
         yield scratch
+        _sync(scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 
 
 @contextmanager
-def staged_folder(path: Path) -> Iterator[Path]:
+def staged_folder(path: Location) -> Iterator[Path]:
     """Yield an empty scratch folder that replaces `path` if the block succeeds."""
+    if isinstance(path, S3Path):
+        with _uploading(path) as folder:
+            yield folder
+        return
     scratch, previous = (path.with_name(f".{path.name}.{state}") for state in ("partial", "previous"))
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
     try:
         yield scratch
+        for file in scratch.iterdir():
+            _sync(file)
         if path.exists():
             shutil.rmtree(previous, ignore_errors=True)
             path.rename(previous)
@@ -43,22 +59,77 @@ def staged_folder(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
+def _uploading(folder: S3Path) -> Iterator[Path]:
+    """S3 cannot rename a folder. Its document goes last, and without that a folder counts as unfinished."""
+    with TemporaryDirectory(prefix="reelcap-") as scratch:
+        yield Path(scratch)
+        check_leases()
+        for file in sorted(Path(scratch).iterdir(), key=lambda file: file.suffix == ".json"):
+            (folder / file.name).upload(file)
+
+
+def _sync(file: Path) -> None:
+    """A machine that vanishes takes its unwritten pages along."""
+    with file.open("rb") as stream:
+        os.fsync(stream.fileno())
+
+
+def write_file(path: Location, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with staged_file(path) as scratch:
+        scratch.write_bytes(data)
+
+
+def remove_folder(folder: Location) -> None:
+    if isinstance(folder, S3Path):
+        folder.remove_tree()
+    elif folder.exists():
+        shutil.rmtree(folder)
+
+
+def refuse_disposable(output: Location) -> None:
+    if "/runtime_resources/working_dir_files/" in str(output.absolute()):
+        raise ReelcapError(
+            f"{output} lies in the job's copy of --working-dir, which Ray deletes: give an absolute path, or s3://"
+        )
+
+
+@contextmanager
+def exclusive(folder: Location) -> Iterator[None]:
     """Create `folder` and keep other reelcap commands from writing it during the block."""
-    if folder.exists() and not folder.is_dir():
+    refuse_disposable(folder)
+    if folder.is_file():
         raise ReelcapError(f"{folder} is a file; the output must be a folder")
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise ReelcapError(f"{folder} is being written by another reelcap command") from None
-    with lock:
+    lock = folder / ".lock"
+    with ExitStack() as held:
+        try:
+            held.enter_context(leased(lock) if isinstance(lock, S3Path) else FileLock(lock, timeout=0))
+        except (Timeout, Overtaken):
+            raise ReelcapError(f"{folder} is being written by another reelcap command") from None
         yield
 
 
-def sha256_of(path: Path) -> str:
+def size_of(path: Location) -> int | None:
+    """None if there is no such file."""
+    if isinstance(path, S3Path):
+        return path.size()
+    return path.stat().st_size if path.is_file() else None
+
+
+def sha256_of(path: Location) -> str:
+    if isinstance(path, S3Path):
+        return path.sha256()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def has_sha256(path: Location, digest: str) -> bool:
+    return path.is_file() and sha256_of(path) == digest
+
+
+class DamagedDocument(ReelcapError):
+    """It is missing or unreadable, as opposed to out of reach, or from a later release."""
 
 
 class Document(BaseModel):
@@ -69,11 +140,11 @@ class Document(BaseModel):
     VERSION: ClassVar[int] = 1
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Location) -> Self:
         path = folder / cls.FILE
         if not path.is_file():
             cause = f"it has no {cls.FILE}" if folder.exists() else "it does not exist"
-            raise ReelcapError(f"{folder} is not a {cls.KIND}: {cause}")
+            raise DamagedDocument(f"{folder} is not a {cls.KIND}: {cause}")
         try:
             fields = json.loads(path.read_bytes())
             if (version := fields["format_version"]) > cls.VERSION:
@@ -81,11 +152,11 @@ class Document(BaseModel):
             return cls.model_validate(fields)
         except ValidationError as error:
             first = error.errors()[0]
-            raise ReelcapError(f"{path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+            raise DamagedDocument(f"{path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
         except (ValueError, KeyError, TypeError):
-            raise ReelcapError(f"{path} is damaged, or was not written by reelcap") from None
+            raise DamagedDocument(f"{path} is damaged, or was not written by reelcap") from None
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Location) -> None:
         fields = {"format_version": self.VERSION, **self.model_dump(mode="json")}
         with staged_file(folder / self.FILE) as scratch:
             scratch.write_text(json.dumps(fields, indent=1, ensure_ascii=False), encoding="utf-8")

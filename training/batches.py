@@ -73,13 +73,18 @@ class BatchStream:
     odds: Mapping[str, np.ndarray]
     tagged: bool = False
 
-    def batches(self, steps: range, rank: int, world: int, device: torch.device) -> Generator[Batch, None, None]:
-        order = SampleOrder([shard.count for shard in self.shards.shards("train")], self.batch_clips, self.seed)
-        return prefetch(lambda step: self._load(order.batch(step, rank, world), device), steps)
+    def batches(
+        self, steps: range, rank: int, world: int, device: torch.device, passes: int = 1
+    ) -> Generator[Batch, None, None]:
+        """`passes` batches for each step, which together are this worker's share."""
+        counts = [shard.count for shard in self.shards.shards("train")]
+        order = SampleOrder(counts, self.batch_clips, self.seed, self.batch_clips // world + 1)
+        places = (order.batch(step, rank * passes + part, world * passes) for step in steps for part in range(passes))
+        return prefetch(lambda own: self._load(own, device), places, ahead=2 * passes)
 
     def _load(self, places: list[Place], device: torch.device) -> Batch:
         shards, card = self.shards.shards("train"), self.model.card
-        samples = [self.shards.read(shards[place.shard], place.sample) for place in places]
+        samples = self.shards.read_many([(shards[place.shard], place.sample) for place in places])
         items, rows, sentences = list[Item](), list[int](), list[list[int]]()
         sources, clips, identities = [], [], []
         for clip, (place, sample) in enumerate(zip(places, samples, strict=True)):

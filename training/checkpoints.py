@@ -3,20 +3,21 @@
 The step is the whole position, as the schedule, the data order and the random numbers are functions of it.
 """
 
-import shutil
-from pathlib import Path
+from collections.abc import Iterator
 from typing import ClassVar
 
 from pydantic import Field
 from torch import Tensor
 
 from reelcap.errors import ReelcapError
-from reelcap.files import Document, staged_folder
+from reelcap.files import DamagedDocument, Document, has_sha256, remove_folder, sha256_of, staged_folder
 from reelcap.models.network import Network
 from reelcap.models.weights import load_weights, read_tensors, save_weights, tensor_bytes
+from reelcap.storage import Location
 from reelcap.training.model_folder import Validated
 
 _WEIGHTS, _OPTIMIZER = "weights.safetensors", "optimizer.safetensors"
+_FOLDER = "step-" + "[0-9]" * 9
 
 
 class Position(Document):
@@ -26,29 +27,47 @@ class Position(Document):
     step: int  # finished steps, counted through all stages
     best: dict[str, Validated] = Field(default_factory=dict)  # by stage
     reward_bests: dict[str, float] = Field(default_factory=dict)  # each metric's highest batch mean, for a mixed reward
+    loss_scale: float | None = None
+    sha256: dict[str, str] = Field(default_factory=dict)  # by file
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, keep: int) -> None:
+    def __init__(self, folder: Location, keep: int) -> None:
         self.folder, self.keep = folder, keep
 
     def latest(self) -> Position | None:
-        saved = self._saved()
-        return Position.load(saved[-1]) if saved else None
+        """Without reading its tensors. `recover` checks those."""
+        return next((position for _, position in self._newest_first() if position), None)
+
+    def recover(self) -> list[str]:
+        """Remove what is unfinished or damaged down to the newest whole checkpoint, and return a warning for each.
+
+        If none is whole, nothing is removed.
+        """
+        broken = list(self._find(f".{_FOLDER}.partial"))
+        for folder, position in self._newest_first():
+            if position and all(has_sha256(folder / name, digest) for name, digest in position.sha256.items()):
+                for unusable in broken:
+                    remove_folder(unusable)
+                return [f"{path} was unfinished or damaged, so step {position.step} is used" for path in broken]
+            broken.append(folder)
+        if any(not path.name.startswith(".") and int(path.name[-9:]) for path in broken):
+            raise ReelcapError(f"every checkpoint in {self.folder} is damaged: restore one, or choose another --out")
+        self.clear()
+        return []
 
     def save(self, position: Position, network: Network, optimizer: dict[str, Tensor]) -> None:
-        if not all(weight.isfinite().all() for weight in network.parameters()):
-            raise ReelcapError(f"the weights stopped being finite by step {position.step}: lower the learning rate")
         with staged_folder(self._path(position)) as scratch:
             save_weights(network, scratch / _WEIGHTS)
             (scratch / _OPTIMIZER).write_bytes(tensor_bytes(optimizer))
+            position.sha256 = {name: sha256_of(scratch / name) for name in (_WEIGHTS, _OPTIMIZER)}
             position.save(scratch)
-        for old in self._saved()[: -self.keep]:
-            shutil.rmtree(old)
+        for old in self._find(_FOLDER)[: -self.keep]:
+            remove_folder(old)
 
     def clear(self) -> None:
-        for saved in self._saved():
-            shutil.rmtree(saved)
+        for saved in self._find(_FOLDER):
+            remove_folder(saved)
 
     def load_weights(self, position: Position, network: Network) -> None:
         load_weights(network, self._path(position) / _WEIGHTS)
@@ -56,8 +75,17 @@ class Checkpoints:
     def optimizer_state(self, position: Position) -> dict[str, Tensor]:
         return read_tensors(self._path(position) / _OPTIMIZER)
 
-    def _path(self, position: Position) -> Path:
+    def _path(self, position: Position) -> Location:
         return self.folder / f"step-{position.step:09d}"
 
-    def _saved(self) -> list[Path]:
-        return sorted(self.folder.glob("step-" + "[0-9]" * 9))
+    def _find(self, pattern: str) -> list[Location]:
+        return sorted(self.folder.glob(pattern), key=str)
+
+    def _newest_first(self) -> Iterator[tuple[Location, Position | None]]:
+        for folder in reversed(self._find(_FOLDER)):
+            try:
+                position = Position.load(folder)
+            except DamagedDocument:
+                yield folder, None
+            else:
+                yield folder, position if self._path(position) == folder else None

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from rich.console import Console
 
 from reelcap.terminal import ProgressBar
-from reelcap.training.events import Checked, Event, Stepped
+from reelcap.training.events import Checked, Event, Notice, Stepped
 from reelcap.training.run import Run
 
 STAGE_TITLES = {"detector": "tag detector", "xe": "cross-entropy", "scst": "self-critical"}
@@ -30,6 +30,10 @@ class RunDisplay:
         for event in events:
             if isinstance(event, Stepped):
                 self._show_step(event)
+            elif isinstance(event, Notice):
+                self.close()
+                self._stage = None  # the next step may be an earlier one
+                self.console.print(event.text)
             else:
                 self._show_validation(event)
 

@@ -1,4 +1,4 @@
-"""What the first worker tells the driver."""
+"""What happens in a run, as the first worker tells the driver."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ class Stepped:
     stage: str
     step: int  # counted through all stages, from 1
     metrics: dict[str, float]
+    digest: int = 0  # of the ids of its clips, the same for any number of workers
 
 
 @dataclass(frozen=True)
@@ -26,4 +27,11 @@ class Checked:
     examples: list[Example]
 
 
-Event = Stepped | Checked
+@dataclass(frozen=True)
+class Notice:
+    """From the driver itself, such as the loss of a worker."""
+
+    text: str
+
+
+Event = Stepped | Checked | Notice

@@ -1,29 +1,39 @@
-"""The events that lead up to each checkpoint, so that a resume can log those that a stopped driver never saw."""
+"""The events that lead up to each checkpoint, so that a resume can log those that MLflow never got."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from reelcap.training.events import Event, Stepped
+from reelcap.files import write_file
+from reelcap.storage import Location
+from reelcap.training.events import Event
 
-_EVENT: TypeAdapter[Event] = TypeAdapter(Event)
+_EVENTS: TypeAdapter[list[Event]] = TypeAdapter(list[Event])
 
 
 class Journal:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """One file for each checkpoint, as S3 cannot append."""
 
-    def append(self, events: Sequence[Event]) -> None:
-        with self.path.open("ab") as file:
-            file.write(b"".join(b"\n" + _EVENT.dump_json(event) for event in events))
+    def __init__(self, folder: Location) -> None:
+        self.folder = folder
+
+    def write(self, step: int, events: Sequence[Event]) -> None:
+        write_file(self.folder / f"step-{step:09d}.json", _EVENTS.dump_json(list(events)))
 
     def until(self, last_step: int) -> list[Event]:
-        """A step that was taken twice counts as it went the second time."""
-        events: dict[tuple[int, type], Event] = {}
-        for line in self.path.read_bytes().splitlines() if self.path.exists() else []:
-            with suppress(ValidationError):  # a line that a kill cut short; no checkpoint followed it
-                event = _EVENT.validate_json(line)
-                events[event.step if isinstance(event, Stepped) else event.validated.step, type(event)] = event
-        return [event for (step, _), event in events.items() if step <= last_step]
+        events = []
+        for step, file in self._files():
+            if step <= last_step:
+                with suppress(ValidationError):  # a gap in the curves is no reason to stop training
+                    events += _EVENTS.validate_json(file.read_bytes())
+        return events
+
+    def forget_after(self, last_step: int) -> None:
+        """These steps are about to be taken again."""
+        for step, file in self._files():
+            if step > last_step:
+                file.unlink()
+
+    def _files(self) -> list[tuple[int, Location]]:
+        return sorted((int(file.name[5:14]), file) for file in self.folder.glob(f"step-{'[0-9]' * 9}.json"))

@@ -1,16 +1,20 @@
 """The training loop that every worker runs. It needs a process group, and knows nothing of Ray."""
 
 import time
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
 from torch import distributed
 
 from reelcap.datasets.reader import ShardFolder
+from reelcap.errors import ReelcapError
 from reelcap.models.weights import load_weights
-from reelcap.training.batches import BatchStream, caption_odds
+from reelcap.training.batches import Batch, BatchStream, caption_odds
 from reelcap.training.checkpoints import Position
 from reelcap.training.engine import Engine
 from reelcap.training.events import Checked, Event, Stepped
@@ -22,51 +26,72 @@ from reelcap.training.validation import Validator
 
 class Trainer:
     def __init__(
-        self, run: Run, device: torch.device, scorer: RewardScorer | None, report: Callable[[Event], None]
+        self,
+        run: Run,
+        device: torch.device,
+        scorer: RewardScorer | None,
+        report: Callable[[Event], None],
+        asked_to_stop: Callable[[], bool] = lambda: False,
+        before_writing: Callable[[], object] = lambda: None,
     ) -> None:
-        """`scorer` is needed only for a self-critical stage. Only the first worker calls `report`."""
+        """`scorer` is needed only for a self-critical stage. Only the first worker reports and writes.
+
+        `before_writing` raises in a worker that has been given up for lost.
+        """
         self.run, self.recipe, self.device, self.scorer, self.report = run, run.recipe, device, scorer, report
+        self.asked_to_stop, self.before_writing = asked_to_stop, before_writing
         self.rank, self.world = distributed.get_rank(), distributed.get_world_size()
         self.shards = ShardFolder(run.data)
         self.validator = Validator(self.shards, run.card)
         self._since_checkpoint: list[Event] = []
 
     def train(self) -> None:
-        """Continue from the last checkpoint to the end of the recipe."""
+        """Continue from the last checkpoint to the end of the recipe or, if asked to stop, to a new checkpoint."""
         for stage, steps in self.run.stage_steps().items():
-            position = self.run.position()
-            distributed.barrier()  # every worker has read the position before the first one moves it
-            if position.step < steps.stop:
-                self._train_stage(stage, steps, position)
-                distributed.barrier()  # the stage's last checkpoint is written
+            agreed: list[Any] = [None if self.rank else self.run.position()]
+            distributed.broadcast_object_list(agreed)
+            if agreed[0].step < steps.stop and not self._train_stage(stage, steps, agreed[0]):
+                return
 
-    def _train_stage(self, stage: str, steps: range, position: Position) -> None:
-        config = self.recipe.stages()[stage]
+    def _train_stage(self, stage: str, steps: range, position: Position) -> bool:
+        """False if it was asked to stop."""
+        config, passes = self.recipe.stages()[stage], self.recipe.deepspeed.accumulate
         model, engine = self._restore(stage, steps, position)
         seed = (self.recipe.seed, steps.start)
         odds = {} if model.card.source_lang else caption_odds(self.shards, model.card.lang, config.consensus)
         stream = BatchStream(self.shards, model, config.batch_clips, config.captions, seed, odds, stage == "detector")
-        remaining = range(position.step - steps.start, config.steps)
-        with closing(stream.batches(remaining, self.rank, self.world, self.device)) as batches:
+        remaining, own = (
+            range(position.step - steps.start, config.steps),
+            range(self.rank * passes, (self.rank + 1) * passes),
+        )
+        with closing(engine), closing(stream.batches(remaining, self.rank, self.world, self.device, passes)) as coming:
             for done in remaining:
                 started = time.perf_counter()
-                batch = next(batches)
+                batches = list(islice(coming, passes))
                 loaded = time.perf_counter()
-                torch.manual_seed(int(np.random.default_rng([*seed, 4, done, self.rank]).integers(2**63)))
-                metrics = engine.step(batch, done)
+                seeds = [int(np.random.default_rng([*seed, 4, done, part]).integers(2**63)) for part in own]
+                metrics = engine.step(batches, done, seeds)
+                stop, digest = self._confer(batches)
                 seconds = time.perf_counter() - started
-                metrics |= {"time/data": loaded - started, "time/step": seconds}
+                metrics |= {"time/data": loaded - started, "time/step": seconds, "cluster/workers": self.world}
                 metrics["throughput/clips_per_second"] = config.batch_clips / seconds
                 position.step += 1
                 if self.rank == 0:
-                    self._announce(Stepped(stage, position.step, metrics))
+                    self._announce(Stepped(stage, position.step, metrics, digest))
                 validate = (done + 1) % config.validate_every == 0 or position.step == steps.stop
-                if validate:
-                    self._validate(model, stage, position)
-                if self.rank == 0 and (validate or position.step % self.recipe.checkpoint.every == 0):
-                    self.run.journal.append(self._since_checkpoint)
-                    self._since_checkpoint = []
-                    self.run.checkpoints.save(position, model.network, engine.optimizer_state())
+                if validate or stop or position.step % self.recipe.checkpoint.every == 0:
+                    self._save(model, engine, stage, position, validate)
+                if stop:
+                    return False
+        return True
+
+    def _confer(self, batches: Sequence[Batch]) -> tuple[bool, int]:
+        """Whether any worker was asked to stop, and a digest of the clips that all of them saw."""
+        digest = sum(zlib.crc32(clip.encode()) for batch in batches for clip in batch.ids)
+        shared = torch.tensor([self.asked_to_stop(), digest], device=self.device)
+        distributed.all_reduce(shared)
+        stops, digest = shared.tolist()
+        return stops > 0, digest
 
     def _announce(self, event: Event) -> None:
         self._since_checkpoint.append(event)
@@ -80,11 +105,13 @@ class Trainer:
             load_weights(model.network, self.run.model_folder(earlier) / WEIGHTS)
         else:
             self.run.checkpoints.load_weights(position, model.network)
+        state = self.run.checkpoints.optimizer_state(position) if position.step > steps.start else {}
         model.network.to(self.device)
         objective = self._objective(stage, model, position)
         engine = Engine(model.network, objective, self.recipe.stages()[stage], self.recipe)
-        if position.step > steps.start:
-            engine.load_optimizer_state(self.run.checkpoints.optimizer_state(position))
+        engine.partitions.load_optimizer_state(state)
+        if position.step > steps.start and position.loss_scale:
+            engine.loss_scale = position.loss_scale
         return model, engine
 
     def _objective(self, stage: str, model: Model, position: Position) -> Objective:
@@ -95,23 +122,35 @@ class Trainer:
             self.recipe.scst, self.scorer, model.tokenizer, model.card.max_tokens, position.reward_bests
         )
 
-    def _validate(self, model: Model, stage: str, position: Position) -> None:
-        """Keep the best model of the stage, and of the run. A detector has no captions to score: its last is kept."""
+    def _save(self, model: Model, engine: Engine, stage: str, position: Position, validate: bool) -> None:
+        optimizer, position.loss_scale = engine.partitions.optimizer_state(), engine.loss_scale
+        with engine.partitions.whole_weights():
+            if not all(weight.isfinite().all() for weight in model.network.parameters()):
+                raise ReelcapError(f"the weights stopped being finite by step {position.step}: lower the learning rate")
+            # A detector has no captions to score.
+            scores, examples = self.validator(model) if validate and stage != "detector" else ({}, [])
+            if self.rank:
+                return
+            self.before_writing()
+            if validate:
+                validated = Validated(stage=stage, step=position.step, scores=scores)
+                is_best = self._keep_if_best(model, validated, position)
+                if scores:
+                    self._announce(Checked(validated, is_best, examples))
+            self.run.journal.write(position.step, self._since_checkpoint)
+            self._since_checkpoint = []
+            self.run.checkpoints.save(position, model.network, optimizer)
+
+    def _keep_if_best(self, model: Model, validated: Validated, position: Position) -> bool:
+        """Keep the best model of the stage, and of the run. Of a detector the last is kept."""
+        stage = validated.stage
         if stage == "detector":
-            if self.rank == 0:
-                model.save(
-                    self.run.model_folder(stage), Validated(stage=stage, step=position.step, scores={}), self.run.data
-                )
-            return
-        scores, examples = self.validator(model)
-        if self.rank:
-            return
-        validated = Validated(stage=stage, step=position.step, scores=scores)
+            model.save(self.run.model_folder(stage), validated, self.shards)
+            return False
         is_best = all(validated.beats(earlier) for earlier in position.best.values())
         if validated.beats(position.best.get(stage)):
-            model.save(self.run.model_folder(stage), validated, self.run.data)
+            model.save(self.run.model_folder(stage), validated, self.shards)
             position.best[stage] = validated
         if is_best:
-            model.save(self.run.model_folder(), validated, self.run.data)
-        if scores:
-            self._announce(Checked(validated, is_best, examples))
+            model.save(self.run.model_folder(), validated, self.shards)
+        return is_best

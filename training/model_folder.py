@@ -1,9 +1,7 @@
 """A trained model with everything that it needs to caption a raw file: safetensors, JSON and a tokenizer."""
 
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
@@ -11,6 +9,7 @@ import torch
 from pydantic import BaseModel
 
 from reelcap.datasets.content_words import mask_content_words
+from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.tokenizer import END, PAD, START, UNKNOWN, Style, Tokenizer
 from reelcap.errors import ReelcapError
 from reelcap.files import Document, staged_folder
@@ -20,6 +19,7 @@ from reelcap.models.network import Network
 from reelcap.models.registry import AnyModelConfig
 from reelcap.models.weights import load_weights, save_weights
 from reelcap.settings import VisualSpec
+from reelcap.storage import Location
 
 WEIGHTS, TOKENIZER, SOURCE_TOKENIZER = "model.safetensors", "tokenizer.model", "source-tokenizer.model"
 MAX_SOURCE_TOKENS = 512
@@ -76,7 +76,7 @@ class Model:
     network: Network
 
     @classmethod
-    def create(cls, card: ModelCard, folder: Path) -> Self:
+    def create(cls, card: ModelCard, folder: Location) -> Self:
         """With new weights, and the tokenizers in `folder`."""
         tokenizer = Tokenizer.load(folder / TOKENIZER, card.style)
         source = Tokenizer.load(folder / SOURCE_TOKENIZER, card.source_style) if card.source_lang else None
@@ -84,7 +84,7 @@ class Model:
         return cls(card, tokenizer, source, Network(card.model, vocabulary, card.visual))
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device) -> Self:
+    def load(cls, folder: Location, device: torch.device) -> Self:
         if not (folder / ModelCard.FILE).exists() and (folder / "model" / ModelCard.FILE).exists():
             raise ReelcapError(f"{folder} is a run's folder; its model is {folder / 'model'}")
         model = cls.create(ModelCard.load(folder), folder)
@@ -92,7 +92,7 @@ class Model:
         model.network.to(device).eval()
         return model
 
-    def save(self, folder: Path, validated: Validated, shards: Path) -> None:
+    def save(self, folder: Location, validated: Validated, shards: ShardFolder) -> None:
         """A model trained on features takes along the encoders that made them, so that it works offline."""
         with staged_folder(folder) as scratch:
             save_weights(self.network, scratch / WEIGHTS)
@@ -100,8 +100,8 @@ class Model:
             if self.source_tokenizer:
                 self.source_tokenizer.save(scratch / SOURCE_TOKENIZER)
             if self.card.visual.store == "features" and self.card.model.looks:
-                for name in self.card.visual.weight_files():
-                    shutil.copyfile(shards / name, scratch / name)
+                for name, content in shards.weight_files():
+                    (scratch / name).write_bytes(content)
             self.card.model_copy(update={"validated": validated}).save(scratch)
 
     def encode_source(self, sentence: str, mask: float, rng: np.random.Generator) -> list[int]:

@@ -25,6 +25,7 @@ class Mean(NamedTuple):
     total: Tensor | float
     items: Tensor | float
     weight: float = 0.0
+    per_token: bool = False  # of the references; this weighs it when a step has several passes
 
 
 class Objective(Protocol):
@@ -154,5 +155,6 @@ def _per_item(values: Tensor, batch: Batch, weight: float = 0.0) -> Mean:
 def _per_token(losses: dict[str, TokenLoss], batch: Batch) -> dict[str, Mean]:
     tokens = batch.counted.sum()
     return {
-        f"loss/{name}": Mean((loss.values * batch.counted).sum(), tokens, loss.weight) for name, loss in losses.items()
+        f"loss/{name}": Mean((loss.values * batch.counted).sum(), tokens, loss.weight, True)
+        for name, loss in losses.items()
     }

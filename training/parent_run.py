@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from types import TracebackType
 from typing import ClassVar, Self
 
@@ -12,6 +11,7 @@ from mlflow.exceptions import MlflowException
 
 from reelcap import __version__
 from reelcap.files import Document
+from reelcap.storage import Location
 from reelcap.training.recipe import Recipe
 from reelcap.training.run import Run
 from reelcap.training.tracking import connect, experiment_id, reopen, reporting_failure, tracking_uri, ui_command
@@ -24,7 +24,7 @@ class ComparisonRecord(Document):
     mlflow_run: str
 
 
-def shared_store(recipe: Recipe, out: Path) -> Recipe:
+def shared_store(recipe: Recipe, out: Location) -> Recipe:
     """The recipe with the comparison's store, where each run would default to one of its own."""
     uri = tracking_uri(recipe, out.absolute())
     return recipe.model_copy(update={"mlflow": recipe.mlflow.model_copy(update={"uri": uri})})
@@ -33,7 +33,7 @@ def shared_store(recipe: Recipe, out: Path) -> Recipe:
 class ParentRun:
     """It continues the folder's run if the store has it. `child` is any of its runs, for the store and experiment."""
 
-    def __init__(self, child: Run, out: Path, name: str) -> None:
+    def __init__(self, child: Run, out: Location, name: str) -> None:
         self.uri = tracking_uri(child.recipe, child.out)
         self.ui = ui_command(self.uri)
         with reporting_failure(self.uri):
@@ -45,7 +45,9 @@ class ParentRun:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        status = "FINISHED" if error is None else "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
+        status = (
+            "FINISHED" if error is None else "KILLED" if isinstance(error, KeyboardInterrupt | SystemExit) else "FAILED"
+        )
         with suppress(MlflowException):
             self._client.set_terminated(self.run_id, status)
 
@@ -69,7 +71,7 @@ class ParentRun:
             run_id, [Metric(k, value, now, 0) for k, value in values.items() if known.get(k) != value]
         )
 
-    def _create(self, child: Run, out: Path, name: str) -> str:
+    def _create(self, child: Run, out: Location, name: str) -> str:
         experiment = experiment_id(self._client, self.uri, child.recipe.mlflow.experiment)
         created = self._client.create_run(experiment, tags={"reelcap.version": __version__}, run_name=name)
         ComparisonRecord(mlflow_run=created.info.run_id).save(out)

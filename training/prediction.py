@@ -42,7 +42,8 @@ def stored_inputs(
 
     def load(start: int) -> Visuals:
         batch = items[start : start + size]
-        clips = [shards.read(*place).streams if model.card.model.looks else {} for _, place in batch]
+        samples = shards.read_many([place for _, place in batch] if model.card.model.looks else [])
+        clips = [sample.streams for sample in samples] or [{} for _ in batch]
         return model_input(model, clips, [item.source for item, _ in batch], mask)
 
     return prefetch(load, range(0, len(items), size))

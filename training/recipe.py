@@ -102,11 +102,25 @@ class CheckpointConfig(Settings):
     keep: PositiveInt = 2
 
 
+class DeepSpeedConfig(Settings):
+    zero: int = Field(0, ge=0, le=3)
+    accumulate: PositiveInt = 1
+    offload: Literal["none", "optimizer", "all"] = "none"
+
+    @model_validator(mode="after")
+    def _offload_has_partitions(self) -> Self:
+        if self.zero < (least := {"none": 0, "optimizer": 1, "all": 3}[self.offload]):
+            raise ValueError(f"deepspeed.offload={self.offload} needs deepspeed.zero of at least {least}")
+        return self
+
+
 class ClusterConfig(Settings):
     workers: PositiveInt | tuple[PositiveInt, PositiveInt] = 1
     device: Literal["auto", "cpu", "gpu"] = "auto"
     threads: PositiveInt | None = None
     reward_actors: PositiveInt = 1
+    lost_after: float = Field(10.0, ge=2)
+    restarts: NonNegativeInt = 5
 
     @property
     def worker_range(self) -> tuple[int, int]:
@@ -137,6 +151,7 @@ class Recipe(Settings):
     scst: SelfCriticalConfig = SelfCriticalConfig()
     decode: DecodeConfig = DecodeConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
+    deepspeed: DeepSpeedConfig = DeepSpeedConfig()
     cluster: ClusterConfig = ClusterConfig()
     mlflow: MlflowConfig = MlflowConfig()
 
@@ -165,8 +180,11 @@ class Recipe(Settings):
                 f"data.source_lang and data.mask_source are for a model that translates, such as cta, "
                 f"and {self.model.name} captions"
             )
-        most = self.cluster.worker_range[1]
+        most, passes = self.cluster.worker_range[1], self.deepspeed.accumulate
         for name, stage in self.stages().items():
-            if stage.batch_clips < most:
-                raise ValueError(f"{name}.batch_clips is {stage.batch_clips}, too few for {most} workers to share")
+            if stage.batch_clips < most * passes:
+                over = f" over {passes} passes (deepspeed.accumulate)" * (passes > 1)
+                raise ValueError(
+                    f"{name}.batch_clips is {stage.batch_clips}, too few for {most} workers to share{over}"
+                )
         return self

@@ -12,6 +12,7 @@ from reelcap.errors import ReelcapError
 from reelcap.eval.rewards import MetricRewards, check_metrics
 from reelcap.files import Document
 from reelcap.models.weights import load_weights
+from reelcap.storage import Location
 from reelcap.training.checkpoints import Checkpoints, Position
 from reelcap.training.corpus import stored_items, training_references
 from reelcap.training.journal import Journal
@@ -21,8 +22,8 @@ from reelcap.training.recipe import Recipe
 from reelcap.training.text import choose_languages, load_word_vectors, source_style, text_style, write_tokenizers
 
 # Changing these does not change what is being trained, so a run may resume with other values.
-HARMLESS_KEYS = ("cluster.", "checkpoint.", "mlflow.", "precision")
-JOURNAL = "journal.jsonl"
+HARMLESS_KEYS = ("cluster.", "checkpoint.", "deepspeed.", "mlflow.", "precision")
+JOURNAL = "journal"
 _CLIPS_FOR_STATISTICS = {"features": 1024, "frames": 32}
 
 
@@ -33,6 +34,7 @@ class RunRecord(Document):
     recipe: Recipe
     data_fingerprint: str
     mlflow_run: str | None = None
+    mlflow_behind: bool = False  # true until the store has the whole of a finished run
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,8 @@ class Run:
     """All that a worker needs to be told."""
 
     recipe: Recipe
-    data: Path
-    out: Path
+    data: Location
+    out: Location
     card: ModelCard
 
     @property
@@ -64,7 +66,7 @@ class Run:
             first += stage.steps
         return steps
 
-    def model_folder(self, stage: str | None = None) -> Path:
+    def model_folder(self, stage: str | None = None) -> Location:
         """The best model of one stage, or of the whole run."""
         return self.out / "stages" / stage if stage else self.out / "model"
 
@@ -72,6 +74,12 @@ class Run:
         if (position := self.checkpoints.latest()) is None:
             raise ReelcapError(f"{self.out} holds no checkpoint here: every node must see the same output folder")
         return position
+
+    def recover(self) -> list[str]:
+        """Go back to the newest whole checkpoint, and return warnings about those after it."""
+        warnings, position = self.checkpoints.recover(), self.checkpoints.latest()
+        self.journal.forget_after(position.step if position else 0)
+        return warnings
 
     def rewards(self) -> MetricRewards:
         references = training_references(ShardFolder(self.data), self.card.lang, self.card.source_lang)
@@ -91,7 +99,7 @@ class Run:
         return model
 
 
-def plan_run(recipe: Recipe, shards: ShardFolder, out: Path) -> Run:
+def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
     """Check that the recipe and the data fit each other. Nothing is written."""
     visual = shards.manifest.visual
     shards.shards("train")
@@ -135,21 +143,25 @@ def refuse_another_run(run: Run, shards: ShardFolder) -> None:
                 f"{run.out} holds another run ({'; '.join(changes)}): undo that, or choose another --out"
             )
         if not position:
-            raise ReelcapError(f"{run.out} holds a model but no checkpoint to resume from: choose another --out")
+            raise ReelcapError(f"{run.out} holds a model but no whole checkpoint to resume from: choose another --out")
 
 
-def prepare_folder(run: Run, shards: ShardFolder) -> None:
-    """Make `run.out` hold a checkpoint to continue from: the last one of the same run, or the initial weights."""
+def prepare_folder(run: Run, shards: ShardFolder) -> list[str]:
+    """Make `run.out` hold a checkpoint to continue from: the last one of the same run, or the initial weights.
+
+    Returns warnings about checkpoints that could not be used.
+    """
     refuse_another_run(run, shards)
+    warnings = run.recover()
     record, encoder_weights = _record(run, shards), shards.encoder_weights()
     if run.checkpoints.latest() and not _changes(before := RunRecord.load(run.out), record):
-        record.model_copy(update={"mlflow_run": before.mlflow_run}).save(run.out)
-        return
+        before.model_copy(update={"recipe": run.recipe}).save(run.out)
+        return warnings
     run.checkpoints.clear()
-    run.journal.path.unlink(missing_ok=True)
     record.save(run.out)
     write_tokenizers(run.recipe.data, run.card, shards, run.out)
     run.checkpoints.save(Position(step=0), _initial_model(run, shards, encoder_weights).network, {})
+    return warnings
 
 
 def _record(run: Run, shards: ShardFolder) -> RunRecord:
@@ -163,7 +175,7 @@ def _changes(before: RunRecord, now: RunRecord) -> list[str]:
     return changes + ["the shards differ"] * (before.data_fingerprint != now.data_fingerprint)
 
 
-def _initial_model(run: Run, shards: ShardFolder, encoder_weights: Path | None) -> Model:
+def _initial_model(run: Run, shards: ShardFolder, encoder_weights: Location | None) -> Model:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(run.recipe.seed)
         model = run.new_model()

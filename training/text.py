@@ -12,6 +12,7 @@ from reelcap.datasets.word_vectors import read_word_vectors
 from reelcap.errors import ReelcapError
 from reelcap.eval.tokenize import is_scored_by_character, primary_language
 from reelcap.models.words import WordLayer
+from reelcap.storage import Location
 from reelcap.training.corpus import stored_items
 from reelcap.training.model_folder import SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard
 from reelcap.training.recipe import DataConfig, Recipe
@@ -64,7 +65,7 @@ def source_style(data: DataConfig, lang: str) -> Style:
     return text_style(data.model_copy(update={"tokenizer": "subword"}) if data.tokenizer == "shards" else data, lang)
 
 
-def write_tokenizers(data: DataConfig, card: ModelCard, shards: ShardFolder, out: Path) -> None:
+def write_tokenizers(data: DataConfig, card: ModelCard, shards: ShardFolder, out: Location) -> None:
     if data.tokenizer == "shards" and not card.source_lang:
         shards.tokenizer(card.lang).save(out / TOKENIZER)
         return
@@ -77,7 +78,7 @@ def write_tokenizers(data: DataConfig, card: ModelCard, shards: ShardFolder, out
         Tokenizer.train(texts, unit, min_count=data.min_count, most=data.max_vocabulary, style=style).save(out / name)
 
 
-def untrained_shares(card: ModelCard, shards: ShardFolder, out: Path) -> tuple[float, float]:
+def untrained_shares(card: ModelCard, shards: ShardFolder, out: Location) -> tuple[float, float]:
     """What the loss leaves out: the shares of training tokens that are unknown, and of references that are cut."""
     tokenizer = Tokenizer.load(out / TOKENIZER, card.style)
     texts = chain.from_iterable(

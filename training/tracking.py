@@ -5,9 +5,12 @@ import os
 import shlex
 import shutil
 import sys
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -19,15 +22,20 @@ from mlflow.exceptions import MlflowException
 from reelcap import __version__
 from reelcap.datasets.manifest import Manifest
 from reelcap.errors import ReelcapError
+from reelcap.storage import Location, S3Path
+from reelcap.storage.cache import cache_home
 from reelcap.training.events import Checked, Event, Stepped
 from reelcap.training.recipe import Recipe
 from reelcap.training.run import Run, RunRecord
 
-FLUSH_SECONDS = 5
+FLUSH_SECONDS, PATIENCE_SECONDS = 5, 300
+_STEPS_IN_CALL = 30  # MLflow splits a call of over 1,000 metrics, and a kill could then leave half a step
 _STEP_METRIC, _VALIDATION_METRIC = "loss/total", "val/cider"
 
 
-def tracking_uri(recipe: Recipe, out: Path) -> str:
+def tracking_uri(recipe: Recipe, out: Location) -> str:
+    if isinstance(out, S3Path):  # SQLite needs a disk
+        out = cache_home() / "mlflow" / out.bucket / out.key
     default = f"sqlite:///{quote(str(out / 'mlflow.db'))}"
     uri = recipe.mlflow.uri or os.environ.get("MLFLOW_TRACKING_URI") or default
     if uri.startswith("sqlite:///") and not uri.startswith("sqlite:////"):
@@ -49,7 +57,13 @@ def connect(uri: str) -> MlflowClient:
     # By default, a dead server holds each call for minutes.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+    if database := _database(uri):
+        database.parent.mkdir(parents=True, exist_ok=True)
     return MlflowClient(uri)
+
+
+def _database(uri: str) -> Path | None:
+    return Path(unquote(uri.removeprefix("sqlite:///"))) if uri.startswith("sqlite:///") else None
 
 
 @contextmanager
@@ -78,57 +92,81 @@ def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
     if found := client.get_experiment_by_name(name):
         return found.experiment_id
     # MLflow would put a SQLite store's artifacts under whichever folder is the current one.
-    database = Path(unquote(uri.removeprefix("sqlite:///"))) if uri.startswith("sqlite:///") else None
+    database = _database(uri)
     return client.create_experiment(name, database.with_name("mlflow-artifacts").as_uri() if database else None)
 
 
 class Tracker:
-    """Continues the folder's MLflow run if the store has it. Steps that are replayed after a resume are logged once."""
+    """Continues the folder's MLflow run if the store has it. Steps that are replayed after a resume are logged once.
+
+    A thread does the writing, so a store that is away holds nothing up. Events wait here until it is back.
+    """
 
     def __init__(self, run: Run, manifest: Manifest, name: str, parent: str | None = None) -> None:
-        self.uri = tracking_uri(run.recipe, run.out)
+        self.uri, self._out = tracking_uri(run.recipe, run.out), run.out
         with reporting_failure(self.uri):
             self._client = connect(self.uri)
             self.run_id = reopen(self._client, RunRecord.load(run.out).mlflow_run) or self._create(run, manifest, name)
             self._logged = {key: self._last_step(key) for key in (_STEP_METRIC, _VALIDATION_METRIC)}
             if parent:
                 self._client.set_tag(self.run_id, "mlflow.parentRunId", parent)
-        self._metrics: list[Metric] = []
-        self._tables: list[Checked] = []
-        self._flushed_at = time.monotonic()
+        self._record(behind=True)
+        self._metrics: deque[list[Metric]] = deque()  # by step
+        self._tables: deque[Checked] = deque()
+        self._closing = threading.Event()
+        self._writer = threading.Thread(target=self._write_until_closed, daemon=True)
+        self._writer.start()
 
     def log(self, events: Sequence[Event]) -> None:
-        """While the store does not answer, events wait here."""
         for event in events:
-            if isinstance(event, Stepped) and event.step > self._logged[_STEP_METRIC]:
-                self._queue(event.metrics, event.step)
-            elif isinstance(event, Checked) and event.validated.step > self._logged[_VALIDATION_METRIC]:
-                self._queue(
-                    {f"val/{name}": value for name, value in event.validated.scores.items()}, event.validated.step
-                )
-                self._tables.append(event)
-        if time.monotonic() - self._flushed_at > FLUSH_SECONDS:
-            with suppress(MlflowException):  # `close` reports a store that stays away
+            if isinstance(event, Stepped):
+                self._queue(_STEP_METRIC, event.metrics, event.step)
+            elif isinstance(event, Checked):
+                scores = {f"val/{name}": value for name, value in event.validated.scores.items()}
+                if self._queue(_VALIDATION_METRIC, scores, event.validated.step):
+                    self._tables.append(event)
+
+    def close(self, status: str, warn: Callable[[str], None]) -> None:
+        """A finished run waits some minutes for a store that is away. The same command again delivers the rest."""
+        self._closing.set()
+        self._writer.join()
+        deadline = time.monotonic() + PATIENCE_SECONDS * (status == "FINISHED")
+        for tries in count():
+            try:
                 self._flush()
-            self._flushed_at = time.monotonic()
+                self._client.set_terminated(self.run_id, status)
+                break
+            except (MlflowException, OSError) as error:
+                if time.monotonic() > deadline:
+                    cause = str(error).strip().partition("\n")[0][:200]
+                    warn(
+                        f"MLflow at {self.uri} lacks the end of this run, until the same command is run again: {cause}"
+                    )
+                    return
+                if not tries:
+                    warn(f"MLflow at {self.uri} does not answer; waiting for up to {PATIENCE_SECONDS} s")
+                time.sleep(1)
+        if status == "FINISHED":
+            self._record(behind=False)
 
-    def close(self, status: str) -> str | None:
-        """Returns a warning if the store did not take everything."""
-        try:
-            self._flush()
-            self._client.set_terminated(self.run_id, status)
-        except MlflowException as error:
-            return f"MLflow at {self.uri} lacks the end of this run: {error.message[:200]}"
-        return None
+    def _record(self, behind: bool) -> None:
+        record = RunRecord.load(self._out)
+        record.model_copy(update={"mlflow_run": self.run_id, "mlflow_behind": behind}).save(self._out)
 
-    def _queue(self, metrics: dict[str, float], step: int) -> None:
-        now = int(1000 * time.time())
-        self._metrics += [Metric(name, value, now, step) for name, value in metrics.items()]
+    def _queue(self, kind: str, metrics: dict[str, float], step: int) -> bool:
+        if step <= self._logged[kind]:
+            return False
+        self._logged[kind], now = step, int(1000 * time.time())
+        self._metrics.append([Metric(name, value, now, step) for name, value in metrics.items()])
+        return True
+
+    def _write_until_closed(self) -> None:
+        while not self._closing.wait(FLUSH_SECONDS):
+            with suppress(MlflowException, OSError):  # `close` reports a store that stays away
+                self._flush()
 
     def _flush(self) -> None:
-        if self._metrics:
-            self._client.log_batch(self.run_id, self._metrics)
-            self._metrics = []
+        """The store drops a metric that it already has, so a call that may have got through is safe to repeat."""
         while self._tables:
             validated, examples = self._tables[0].validated, self._tables[0].examples
             table = {
@@ -139,7 +177,11 @@ class Tracker:
                 "references": ["\n".join(example.references) for example in examples],
             }
             self._client.log_table(self.run_id, table, f"samples/step-{validated.step:09d}.json")
-            del self._tables[0]
+            self._tables.popleft()
+        while steps := [self._metrics[at] for at in range(min(len(self._metrics), _STEPS_IN_CALL))]:
+            self._client.log_batch(self.run_id, [metric for step in steps for metric in step])
+            for _ in steps:
+                self._metrics.popleft()
 
     def _last_step(self, key: str) -> int:
         return max((metric.step for metric in self._client.get_metric_history(self.run_id, key)), default=0)
@@ -162,5 +204,4 @@ class Tracker:
         self._client.log_batch(run_id, params=[Param(key, str(value)) for key, value in values.items()])
         recipe = run.recipe.model_dump(mode="json", exclude={"mlflow"})
         self._client.log_text(run_id, yaml.safe_dump(recipe, sort_keys=False), "recipe.yaml")
-        RunRecord.load(run.out).model_copy(update={"mlflow_run": run_id}).save(run.out)
         return run_id

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from os import PathLike
-from pathlib import Path
 
 from reelcap.api.media_reader import MediaReader
 from reelcap.api.paths import Paths, as_paths
@@ -12,6 +10,7 @@ from reelcap.errors import ReelcapError
 from reelcap.models.beam import MAX_BEAM
 from reelcap.models.interface import Visuals
 from reelcap.models.precision import best_device
+from reelcap.storage import Address, locate
 from reelcap.training.model_folder import Candidate, Model
 from reelcap.training.prediction import batch_size, model_input
 
@@ -19,15 +18,14 @@ from reelcap.training.prediction import batch_size, model_input
 class CaptionModel:
     """A model folder, loaded once to caption many files. A `translator` puts its captions into `lang`."""
 
-    def __init__(
-        self, folder: str | PathLike[str], *, translator: str | PathLike[str] | None = None, lang: str | None = None
-    ) -> None:
-        self._model = Model.load(Path(folder), best_device())
+    def __init__(self, folder: Address, *, translator: Address | None = None, lang: str | None = None) -> None:
+        folder = locate(folder)
+        self._model = Model.load(folder, best_device())
         card = self._model.card
         if card.source_lang:
             raise ReelcapError(f"{folder} translates {card.source_lang} to {card.lang}: use `reelcap translate`")
         self._translator = open_serial_translator(translator, card.lang, lang)
-        self._reader = MediaReader(card.visual, Path(folder), self._model.network.device)
+        self._reader = MediaReader(card.visual, folder, self._model.network.device)
 
     def caption(self, media: Paths, *, beam: int | None = None) -> list[str]:
         """One caption for each video or image. `beam` defaults to the recipe's."""
@@ -52,11 +50,11 @@ class CaptionModel:
 
 
 def caption(
-    model: str | PathLike[str],
+    model: Address,
     media: Paths,
     *,
     beam: int | None = None,
-    translator: str | PathLike[str] | None = None,
+    translator: Address | None = None,
     lang: str | None = None,
 ) -> list[str]:
     """One caption for each video or image, from a model folder."""

@@ -18,9 +18,11 @@ from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
 from reelcap.eval.meteor import can_score
 from reelcap.files import Document, exclusive, sha256_of
+from reelcap.signals import deferred_signals
+from reelcap.storage import Address, Location, locate
 from reelcap.terminal import ProgressBar, make_console
 from reelcap.training.corpus import references_of
-from reelcap.training.events import Event, Stepped
+from reelcap.training.events import Event, Notice, Stepped
 from reelcap.training.model_folder import WEIGHTS, ModelCard, main_metric
 from reelcap.training.run import Run, RunRecord, plan_run, refuse_another_run
 from reelcap.training.variants import VariantSet, load_set
@@ -50,8 +52,8 @@ class _SavedOutcome(Document):
 def compare(
     variants: str | PathLike[str],
     *,
-    data: str | PathLike[str],
-    out: str | PathLike[str],
+    data: Address,
+    out: Address,
     seeds: int = 3,
     recipe: str | PathLike[str] | None = None,
     overrides: Mapping[str, object] | None = None,
@@ -70,7 +72,12 @@ def compare(
     if "seed" in (overrides or {}):
         raise ReelcapError("a comparison sets each run's seed: use --seeds to say how many")
     chosen, console = load_set(fspath(variants), fspath(recipe) if recipe else None), make_console(quiet)
-    shards, out, split, files = ShardFolder(Path(data)), Path(out), canonical_split(split), as_paths(references or [])
+    shards, out, split, files = (
+        ShardFolder(locate(data)),
+        locate(out),
+        canonical_split(split),
+        as_paths(references or []),
+    )
     # MLflow takes seconds to import, which a mistake above should not wait for.
     from reelcap.training.parent_run import ParentRun, shared_store
 
@@ -104,11 +111,11 @@ def compare(
         return comparison
 
 
-def _folder(out: Path, job: _Job) -> Path:
+def _folder(out: Location, job: _Job) -> Location:
     return out / job.variant / f"seed-{job.seed}"
 
 
-def _final_model(run: Run) -> Path:
+def _final_model(run: Run) -> Location:
     """The best of the last stage: a variant with a self-critical stage is judged by that, even where it hurt."""
     return run.model_folder(list(run.recipe.stages())[-1])
 
@@ -136,28 +143,36 @@ def _train_all(
 
     def train(job: _Job, run: Run) -> Generator[list[Event], None, None]:
         with open_run(run, shards, console):
-            yield from advance(run, shards, str(job), parent.run_id)
-        console.print(f"{job} has finished")
+            yield from advance(run, shards, str(job), stopping, parent.run_id)
+        console.print(f"{job} has {'stopped' if stopping() else 'finished'}")
 
     done = sum(position.step for run in runs.values() if (position := run.checkpoints.latest()))
     waiting, running = deque(runs.items()), deque[Iterator[list[Event]]]()
     console.print(f"Training {len(runs)} runs, {min(parallel, len(runs))} at a time. The same command resumes.")
-    with ExitStack() as stack:
+    with deferred_signals() as stopping, ExitStack() as stack:
         stack.enter_context(ray_session(parallel * max(embedded_cpus(run.recipe.cluster) for run in runs.values())))
         bar = stack.enter_context(ProgressBar(console, "steps", sum(run.total_steps for run in runs.values()), done))
-        while waiting or running:
-            if waiting and len(running) < parallel:
+        while running or (waiting and not stopping()):
+            if waiting and len(running) < parallel and not stopping():
                 running.append(stack.enter_context(closing(train(*waiting.popleft()))))
             if (events := next(running[0], None)) is None:
                 running.popleft()
                 continue
             running.rotate()
+            for notice in (event for event in events if isinstance(event, Notice)):
+                console.print(notice.text)
             if steps := sum(isinstance(event, Stepped) for event in events):
                 bar.advance(steps)
 
 
 def _score(
-    chosen: VariantSet, job: _Job, runs: Mapping[_Job, Run], out: Path, split: str, files: Sequence[Path], meteor: bool
+    chosen: VariantSet,
+    job: _Job,
+    runs: Mapping[_Job, Run],
+    out: Location,
+    split: str,
+    files: Sequence[Path],
+    meteor: bool,
 ) -> Outcome:
     variant, folder = chosen.variants[job.variant], _folder(out, job)
     run = runs[job._replace(variant=variant.model or job.variant)]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 
 from reelcap.api.paths import Paths, as_paths
@@ -13,7 +12,9 @@ from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
 from reelcap.eval.predictions import write_predictions
 from reelcap.eval.scores import Scores, score_captions
+from reelcap.files import refuse_disposable, staged_file
 from reelcap.models.precision import best_device
+from reelcap.storage import Address, locate
 from reelcap.terminal import ProgressBar, make_console
 from reelcap.training.corpus import Item, StoredItem, references_of, stored_items
 from reelcap.training.model_folder import Model, ModelCard
@@ -27,16 +28,16 @@ class Evaluation:
 
 
 def evaluate(
-    model: str | PathLike[str],
+    model: Address,
     *,
-    data: str | PathLike[str],
+    data: Address,
     split: str = "test",
-    predictions: str | PathLike[str] | None = None,
+    predictions: Address | None = None,
     beam: int | None = None,
     shuffle: bool = False,
     mask_source: float | None = None,
     references: Paths | None = None,
-    translator: str | PathLike[str] | None = None,
+    translator: Address | None = None,
     lang: str | None = None,
     meteor: bool = True,
     quiet: bool = False,
@@ -47,11 +48,13 @@ def evaluate(
     `mask_source` hides that share of the content words to translate, and defaults to the share in training.
     A `translator` puts the captions into `lang`. `references` are annotation files to use in place of the shards' text.
     """
-    split, shards, loaded = canonical_split(split), ShardFolder(Path(data)), Model.load(Path(model), best_device())
+    split, shards, loaded = canonical_split(split), ShardFolder(locate(data)), Model.load(locate(model), best_device())
     card, decode = loaded.card, loaded.card.decode.with_beam(beam)
     _check_fit(card, shards, model)
-    if predictions is not None and (Path(predictions).is_dir() or not Path(predictions).parent.is_dir()):
-        raise ReelcapError(f"cannot write {predictions}: it must name a file in a folder that exists")
+    if file := None if predictions is None else locate(predictions):
+        refuse_disposable(file)
+        if file.is_dir() or (isinstance(file, Path) and not file.parent.is_dir()):
+            raise ReelcapError(f"cannot write {predictions}: it must name a file in a folder that exists")
     if mask_source is not None and not (card.source_lang and 0 <= mask_source <= 1):
         raise ReelcapError("--mask-source is a share from 0 to 1, for a model that translates")
     serial = open_serial_translator(translator, card.lang, lang)
@@ -64,8 +67,11 @@ def evaluate(
             bar.advance(1)
     wanted = references_of(items)
     captions = dict(zip(wanted, serial.translate(written) if serial else written, strict=True))
-    if predictions is not None:
-        write_predictions(Path(predictions), captions)
+    if isinstance(file, Path):
+        write_predictions(file, captions)
+    elif file:
+        with staged_file(file) as scratch:
+            write_predictions(scratch, captions)
     scores = score_captions(captions, wanted, lang=lang, meteor=meteor, sacrebleu=bool(card.source_lang))
     return Evaluation(scores, captions)
 

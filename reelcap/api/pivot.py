@@ -2,8 +2,6 @@
 
 from contextlib import suppress
 from functools import partial
-from os import PathLike
-from pathlib import Path
 from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ValidationError
@@ -16,7 +14,8 @@ from reelcap.datasets.manifest import Manifest, tokenizer_file
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.translated import source_sentences, write_translated
 from reelcap.errors import ReelcapError
-from reelcap.files import Document, exclusive, staged_file
+from reelcap.files import Document, exclusive, write_file
+from reelcap.storage import Address, Location, locate
 from reelcap.terminal import ProgressBar, make_console
 
 CHUNK_SENTENCES = 256
@@ -42,11 +41,11 @@ class Chunk(BaseModel):
 
 
 def translate_shards(
-    shards: str | PathLike[str],
+    shards: Address,
     *,
-    translator: str | PathLike[str],
+    translator: Address,
     lang: str | None,
-    out: str | PathLike[str],
+    out: Address,
     source_lang: str = "en",
     workers: int | None = None,
     quiet: bool = False,
@@ -56,16 +55,16 @@ def translate_shards(
     Captions that those clips had in `lang` are replaced in the copy. Test clips are copied as they are. `lang` may be
     None for a reelcap model, which knows its language.
     """
-    source, out, source_lang = ShardFolder(Path(shards)), Path(out), canonical_lang(source_lang)
+    source, out, source_lang = ShardFolder(locate(shards)), locate(out), canonical_lang(source_lang)
     if workers is not None and workers < 1:
         raise ReelcapError(f"--workers is at least 1, not {workers}")
-    if out.resolve().is_relative_to(source.path.resolve()):
+    if f"{out.resolve()}/".startswith(f"{source.path.resolve()}/"):
         raise ReelcapError(f"{source.path} is only read: choose an --out outside it")
     sentences = source_sentences(source, source_lang)
     for split in source.manifest.splits:
         source.check_sizes(split)
     # Workers have another current directory.
-    name = str(translator if translator_kind(translator) == "hub" else Path(translator).absolute())
+    name = str(translator if translator_kind(translator) == "hub" else locate(translator).absolute())
     plan = TranslationPlan(
         source_fingerprint=source.manifest.fingerprint(),
         translator=name,
@@ -82,7 +81,7 @@ def translate_shards(
             return summarise(write_translated(source, out, translations, source_lang, plan.lang, bar.advance))
 
 
-def _check_folder(out: Path, plan: TranslationPlan, source: ShardFolder) -> None:
+def _check_folder(out: Location, plan: TranslationPlan, source: ShardFolder) -> None:
     """Refuse if translating would overwrite something else, or mix two translators' work."""
     foreign = [BuildPlan.FILE]
     if (out / TranslationPlan.FILE).exists():
@@ -100,14 +99,14 @@ def _check_folder(out: Path, plan: TranslationPlan, source: ShardFolder) -> None
         foreign += [Manifest.FILE, "*.tar", tokenizer_file("*"), "index", "captions", CACHE]
         foreign += source.manifest.visual.weight_files()
     for pattern in foreign:
-        if clash := next(out.glob(pattern), None):
+        for clash in out.glob(pattern):
             raise ReelcapError(
                 f"{out} already holds {clash.name}, which is not from this translation: choose another --out"
             )
 
 
 def _translate(
-    sentences: list[str], plan: TranslationPlan, out: Path, workers: int | None, quiet: bool
+    sentences: list[str], plan: TranslationPlan, out: Location, workers: int | None, quiet: bool
 ) -> dict[str, str]:
     """Read the cached chunks, and translate and cache the others."""
     translations: dict[str, str] = {}
@@ -137,26 +136,24 @@ def _translate(
         for number, chunk in missing.items():
             finished(number, [ready[sentence] for sentence in chunk])
     else:
-        from reelcap.cluster.translation import translate_chunks
+        from reelcap.cluster.fanout import fan_out
 
         load()  # finds mistakes, and downloads, before Ray starts
         with bar:
-            translate_chunks(load, missing, workers, finished)
+            fan_out(lambda: load().translate, missing, workers, finished)
     return translations
 
 
-def _chunk_file(out: Path, number: int) -> Path:
+def _chunk_file(out: Location, number: int) -> Location:
     return out / CACHE / f"{number:05d}.json"
 
 
-def _read_chunk(out: Path, number: int) -> dict[str, str]:
+def _read_chunk(out: Location, number: int) -> dict[str, str]:
     try:
         return Chunk.model_validate_json(_chunk_file(out, number).read_bytes()).translations
     except (FileNotFoundError, ValidationError):
         return {}
 
 
-def _write_chunk(out: Path, number: int, translations: dict[str, str]) -> None:
-    (out / CACHE).mkdir(exist_ok=True)
-    with staged_file(_chunk_file(out, number)) as scratch:
-        scratch.write_text(Chunk(translations=translations).model_dump_json(indent=1), encoding="utf-8")
+def _write_chunk(out: Location, number: int, translations: dict[str, str]) -> None:
+    write_file(_chunk_file(out, number), Chunk(translations=translations).model_dump_json(indent=1).encode())

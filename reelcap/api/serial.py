@@ -1,13 +1,12 @@
 """The serial route: caption in the model's language, then translate the caption."""
 
-from os import PathLike
-
 from reelcap.api.translators import Translator, open_translator
 from reelcap.datasets.clips import canonical_lang
 from reelcap.errors import ReelcapError
+from reelcap.storage import Address
 
 
-def open_serial_translator(name: str | PathLike[str] | None, model_lang: str, lang: str | None) -> Translator | None:
+def open_serial_translator(name: Address | None, model_lang: str, lang: str | None) -> Translator | None:
     if name is not None:
         return open_translator(name, model_lang, lang)
     if lang is not None and canonical_lang(lang) != model_lang:

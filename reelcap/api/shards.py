@@ -1,25 +1,38 @@
 """Building and checking shard folders."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import get_args
 
-from reelcap.api.media_reader import Encoders, as_extractors
+from reelcap.api.media_reader import Encoders, as_extractors, load_extractors
 from reelcap.api.paths import as_paths
 from reelcap.datasets.annotations import read_annotations
-from reelcap.datasets.build import check_media_folder, claim_folder, train_tokenizers, write_shards
+from reelcap.datasets.build import (
+    BuildPlan,
+    Receipt,
+    check_media_folder,
+    claim_folder,
+    divide,
+    ensure_shard,
+    finish_folder,
+    train_tokenizers,
+)
 from reelcap.datasets.clips import Clip, assign_splits, canonical_lang
 from reelcap.datasets.manifest import Manifest
 from reelcap.datasets.reader import ShardFolder
+from reelcap.datasets.samples import Extractors
 from reelcap.datasets.writer import ShardWriter
 from reelcap.errors import ReelcapError
 from reelcap.eval.tokenize import is_mostly_cjk
-from reelcap.files import exclusive, staged_file
+from reelcap.files import exclusive, write_file
 from reelcap.models.encoders import TINY, pretrained_encoder, pretrained_motion
 from reelcap.models.precision import best_device
 from reelcap.settings import ENCODER_WEIGHTS, MOTION_WEIGHTS, Store, VisualSpec
+from reelcap.storage import Address, Location, locate
 from reelcap.terminal import ProgressBar, make_console
 
 MAX_FRAMES, MAX_GRID, MAX_VOCABULARY = 512, 64, 1_000_000
@@ -37,7 +50,7 @@ def build_shards(
     annotations: str | PathLike[str] | Sequence[str | PathLike[str]],
     *,
     media: str | PathLike[str],
-    out: str | PathLike[str],
+    out: Address,
     encoder: str = "resnet50",
     frames: int = 8,
     store: Store | None = None,
@@ -48,6 +61,7 @@ def build_shards(
     lang: str = "en",
     vocab_size: int | None = None,
     clips_per_shard: int = 128,
+    workers: int | None = None,
     quiet: bool = False,
 ) -> ShardSummary:
     """Decode annotated media into WebDataset shards. Calling it again resumes, or repairs the folder.
@@ -55,16 +69,18 @@ def build_shards(
     `encoder` is `tiny`, a timm model, or a transformers model's hub name or folder. `grid` adds the stream `regions`,
     and `motion`, a torchvision video model, the stream `motion`. The two files of weights replace the published ones.
     `store` defaults to features for a pretrained encoder, and to frames for `tiny`. `lang` is the language of captions
-    that name none.
+    that name none. With `workers`, or in a submitted job, Ray actors write the shards.
     """
-    media, out = Path(media), Path(out)
+    media, out = Path(media), locate(out)
     store = store or ("frames" if encoder == TINY.name else "features")
     _check_options(encoder, frames, store, clips_per_shard, vocab_size)
     encoder_file, motion_file = (None if file is None else Path(file) for file in (encoder_weights, motion_weights))
     _check_streams(encoder, store, grid, motion, encoder_file, motion_file)
     clips = assign_splits(read_annotations(as_paths(annotations), lang=canonical_lang(lang)))
     _check_language(clips)
-    check_media_folder(media, clips)
+    if workers is not None and workers < 1:
+        raise ReelcapError(f"--workers is at least 1, not {workers}")
+    present = check_media_folder(media, clips)
     tokenizers = train_tokenizers(clips, vocab_size)
     visual = VisualSpec(encoder=TINY, frames=frames, store=store)
     encoders: Encoders = {}
@@ -75,21 +91,48 @@ def build_shards(
     if motion is not None:
         encoders[MOTION_WEIGHTS], motion_spec, weights[MOTION_WEIGHTS] = pretrained_motion(motion, motion_file)
         visual = visual.model_copy(update={"motion": motion_spec})
-    device = best_device()
-    extractors = as_extractors(encoders, device) if store == "features" else {}
     with exclusive(out):
         visual = claim_folder(out, clips, visual, clips_per_shard, vocab_size)
         for file, content in weights.items():
-            with staged_file(out / file) as scratch:
-                scratch.write_bytes(content)
-        writer = ShardWriter(media, out, visual, extractors, batch_frames=256 if device.type == "cuda" else 8)
+            write_file(out / file, content)
+        shards, receipts = dict(divide(clips, clips_per_shard)), dict[str, Receipt]()
         with ProgressBar(make_console(quiet), "clips", len(clips)) as bar:
-            return summarise(write_shards(clips, writer, tokenizers, clips_per_shard, bar.advance))
+
+            def finished(name: str, receipt: Receipt) -> None:
+                receipts[name] = receipt
+                bar.advance(len(shards[name]))
+
+            if workers or os.environ.get("RAY_ADDRESS", "local") not in ("", "local"):
+                from reelcap.cluster.fanout import fan_out
+
+                load = partial(_shard_builder, media.absolute(), out.absolute(), present)
+                fan_out(load, {name: (name, members) for name, members in shards.items()}, workers, finished)
+            else:
+                writer = _writer(
+                    media, out, visual, as_extractors(encoders, best_device()) if store == "features" else {}
+                )
+                receipts |= {name: ensure_shard(writer, name, members, bar.advance) for name, members in shards.items()}
+        return summarise(finish_folder(out, media, visual, {name: receipts[name] for name in shards}, tokenizers))
 
 
-def verify_shards(folder: str | PathLike[str]) -> ShardSummary:
+def _writer(media: Path, out: Location, visual: VisualSpec, extractors: Extractors) -> ShardWriter:
+    return ShardWriter(media, out, visual, extractors, batch_frames=256 if best_device().type == "cuda" else 8)
+
+
+def _shard_builder(media: Path, out: Location, present: Clip) -> Callable[[tuple[str, list[Clip]]], Receipt]:
+    """On a node that does not see the media, every clip would pass for a missing one."""
+    try:
+        check_media_folder(media, [present])
+        visual = BuildPlan.load(out).visual
+    except ReelcapError:
+        raise ReelcapError(f"{media} or {out} is not there: every node must see both under the same paths") from None
+    writer = _writer(media, out, visual, load_extractors(visual, out, best_device()))
+    return lambda shard: ensure_shard(writer, *shard, advance=lambda _: None)
+
+
+def verify_shards(folder: Address) -> ShardSummary:
     """Hash every file of a shard folder against its manifest, and raise ReelcapError naming those that differ."""
-    shards = ShardFolder(Path(folder))
+    shards = ShardFolder(locate(folder))
     shards.verify()
     return summarise(shards.manifest)
 

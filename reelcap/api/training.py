@@ -1,6 +1,7 @@
 """Training a model."""
 
-from collections.abc import Generator, Iterator, Mapping
+import errno
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from os import PathLike, fspath
@@ -11,6 +12,8 @@ from rich.console import Console
 from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
 from reelcap.files import exclusive
+from reelcap.signals import deferred_signals
+from reelcap.storage import Address, Location, locate
 from reelcap.terminal import make_console
 from reelcap.training.display import RunDisplay
 from reelcap.training.events import Event
@@ -26,14 +29,14 @@ CUT_WARNING = 0.1  # of the training references
 
 @dataclass(frozen=True)
 class StageResult:
-    model: Path  # the stage's best model
+    model: Location  # the stage's best model
     step: int
     scores: dict[str, float]  # on the validation split; empty without one
 
 
 @dataclass(frozen=True)
 class TrainResult:
-    model: Path
+    model: Location
     stages: dict[str, StageResult]
     mlflow_uri: str
     mlflow_run_id: str
@@ -43,8 +46,8 @@ class TrainResult:
 def train(
     recipe: str | PathLike[str],
     *,
-    data: str | PathLike[str],
-    out: str | PathLike[str],
+    data: Address,
+    out: Address,
     overrides: Mapping[str, object] | None = None,
     quiet: bool = False,
 ) -> TrainResult:
@@ -54,8 +57,8 @@ def train(
     """
     console = make_console(quiet)
     settings = load_recipe(fspath(recipe), overrides)
-    shards = ShardFolder(Path(data))
-    run = plan_run(settings, shards, Path(out))
+    shards = ShardFolder(locate(data))
+    run = plan_run(settings, shards, locate(out))
     with open_run(run, shards, console):
         # MLflow and Ray take seconds to import, which a mistake above should not wait for.
         from reelcap.training.tracking import tracking_uri, ui_command
@@ -79,8 +82,9 @@ def open_run(run: Run, shards: ShardFolder, console: Console) -> Iterator[None]:
         console.print(
             f"warning: {shards.path} has fewer than two validation clips, so the last weights are kept, not the best"
         )
-    with exclusive(run.out):
-        prepare_folder(run, shards)
+    with exclusive(run.out), _explaining_a_full_disk(run):
+        for warning in prepare_folder(run, shards):
+            console.print(f"warning: {warning}")
         share, cut = untrained_shares(run.card, shards, run.out)
         problem = f"{share:.0%} of the training text is too rare for the tokenizer: set data.tokenizer=subword"
         if share > UNKNOWN_LIMIT:
@@ -92,44 +96,63 @@ def open_run(run: Run, shards: ShardFolder, console: Console) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _explaining_a_full_disk(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        resumes = f"resumes after step {position.step}" if (position := run.checkpoints.latest()) else "starts again"
+        raise ReelcapError(
+            f"the disk is full, so {run.out} cannot be written: make room, and the same command {resumes}"
+        ) from None
+
+
 def is_finished(run: Run) -> bool:
+    """Whether it has taken all its steps, and MLflow has them."""
     position = run.checkpoints.latest()
     finished = position is not None and position.step == run.total_steps
     if finished and not run.model_folder().exists():
         raise ReelcapError(f"{run.out} has finished, but its model was moved away; stages/ holds each stage's best")
-    return finished
+    return finished and not RunRecord.load(run.out).mlflow_behind
 
 
-def advance(run: Run, shards: ShardFolder, name: str, parent: str | None = None) -> Generator[list[Event], None, None]:
-    """Train an open run to its end as the MLflow run `name`, yielding the events as they arrive."""
+def advance(
+    run: Run, shards: ShardFolder, name: str, stopping: Callable[[], bool], parent: str | None = None
+) -> Generator[list[Event], None, None]:
+    """Train an open run as the MLflow run `name`, to its end or until `stopping`, yielding events as they arrive."""
     from reelcap.cluster.launch import launch
     from reelcap.training.tracking import Tracker
 
     tracker, status = Tracker(run, shards.manifest, name, parent), "FAILED"
     try:
         tracker.log(run.journal.until(run.position().step))
-        with closing(launch(run)) as arrivals:
-            for events in arrivals:
-                tracker.log(events)
-                yield events
-        status = "FINISHED"
-    except (KeyboardInterrupt, GeneratorExit):
+        if run.position().step < run.total_steps:
+            with closing(launch(run, stopping)) as arrivals:
+                for events in arrivals:
+                    tracker.log(events)
+                    yield events
+        status = "FINISHED" if run.position().step == run.total_steps else "KILLED"
+    except (KeyboardInterrupt, SystemExit, GeneratorExit):
         status = "KILLED"
         raise
     finally:
-        if warning := tracker.close(status):
-            make_console().print(f"warning: {warning}")
+        tracker.close(status, lambda warning: make_console().print(f"warning: {warning}"))
 
 
 def _show_training(run: Run, shards: ShardFolder, name: str, console: Console) -> None:
     done = run.position().step
     doing = f"Resuming {name} after step {done} of" if done else f"Training {name} for"
     console.print(f"{doing} {run.total_steps} steps on {shards.manifest.counts()['train']} clips; starting the workers")
-    arrivals = advance(run, shards, f"{name} {run.out.name}")
     try:
-        with closing(RunDisplay(console, run)) as display, closing(arrivals):
+        with (
+            deferred_signals() as stopping,
+            closing(RunDisplay(console, run)) as display,
+            closing(advance(run, shards, f"{name} {run.out.name}", stopping)) as arrivals,
+        ):
             for events in arrivals:
                 display.show(events)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit):
         console.print(f"Stopped. The same command resumes after step {run.position().step}.")
         raise

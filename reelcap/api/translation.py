@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice, repeat
-from os import PathLike
-from pathlib import Path
 
 from reelcap.api.media_reader import MediaReader
 from reelcap.api.paths import Paths, as_paths
@@ -11,6 +9,7 @@ from reelcap.datasets.samples import Streams
 from reelcap.datasets.tokenizer import END, normalise
 from reelcap.errors import ReelcapError
 from reelcap.models.precision import best_device
+from reelcap.storage import Address, locate
 from reelcap.training.model_folder import MAX_SOURCE_TOKENS, Model
 from reelcap.training.prediction import batch_size, model_input
 
@@ -18,8 +17,9 @@ from reelcap.training.prediction import batch_size, model_input
 class TranslationModel:
     """A translation model's folder, loaded once to translate many sentences."""
 
-    def __init__(self, folder: str | PathLike[str]) -> None:
-        self._folder, self._model = Path(folder), Model.load(Path(folder), best_device())
+    def __init__(self, folder: Address) -> None:
+        self._folder = locate(folder)
+        self._model = Model.load(self._folder, best_device())
         card = self._model.card
         if not card.source_lang:
             raise ReelcapError(f"{folder} captions, and does not translate: use `reelcap caption`, or train cta-small")
@@ -60,7 +60,7 @@ class TranslationModel:
 
 
 def translate(
-    model: str | PathLike[str], texts: str | Sequence[str], media: Paths | None = None, *, beam: int | None = None
+    model: Address, texts: str | Sequence[str], media: Paths | None = None, *, beam: int | None = None
 ) -> list[str]:
     """One translation for each text, from a model folder."""
     return TranslationModel(model).translate(texts, media, beam=beam)

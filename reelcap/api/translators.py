@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
-from os import PathLike
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -13,6 +12,7 @@ from reelcap.datasets.clips import canonical_lang
 from reelcap.datasets.tokenizer import normalise
 from reelcap.errors import ReelcapError
 from reelcap.files import sha256_of
+from reelcap.storage import Address, Location, S3Path, locate
 
 Kind = Literal["reelcap", "folder", "hub", "ready"]
 _CONFIG = "config.json"
@@ -28,23 +28,24 @@ class Translator(Protocol):
     def translate(self, sentences: Sequence[str], /) -> list[str]: ...
 
 
-def open_translator(name: str | PathLike[str], source_lang: str, lang: str | None) -> Translator:
+def open_translator(name: Address, source_lang: str, lang: str | None) -> Translator:
     """Only a reelcap model knows its target language, so only there may `lang` be None."""
     kind, source_lang = translator_kind(name), canonical_lang(source_lang)
     lang = None if lang is None else canonical_lang(lang)
     if lang == source_lang:
         raise ReelcapError(f"the captions are in {lang} already: --lang names the language to translate into")
     if kind == "reelcap":
-        return _reelcap_model(Path(name), source_lang, lang)
+        return _reelcap_model(locate(name), source_lang, lang)
     if lang is None:
         raise ReelcapError(f"translator {name} needs the language to translate into: pass --lang, such as --lang zh")
     if kind == "ready":
-        return ReadyTranslator(Path(name), source_lang, lang)
+        return ReadyTranslator(Path(str(name)), source_lang, lang)
     return HuggingFaceTranslator(str(name), source_lang, lang)
 
 
-def translator_kind(name: str | PathLike[str]) -> Kind:
-    path = Path(name)
+def translator_kind(name: Address) -> Kind:
+    if isinstance(path := locate(name), S3Path):
+        return "reelcap"
     if path.is_file():
         return "ready"
     if not path.exists():
@@ -64,9 +65,9 @@ def translator_kind(name: str | PathLike[str]) -> Kind:
     raise ReelcapError(f"{path} is not a translator: it needs the {_CONFIG} of a reelcap or Hugging Face model")
 
 
-def translator_identity(name: str | PathLike[str]) -> str:
+def translator_identity(name: Address) -> str:
     """A hub model's name and commit, or else a hash of the content, which stays the same when the files move."""
-    kind, path = translator_kind(name), Path(name)
+    kind, path = translator_kind(name), locate(name)
     if kind == "hub":
         from huggingface_hub import hf_hub_download
 
@@ -74,11 +75,11 @@ def translator_identity(name: str | PathLike[str]) -> str:
             return f"{name}@{Path(hf_hub_download(str(name), _CONFIG)).parent.name}"
     if kind == "ready":
         return sha256_of(path)
-    files = sorted(file for file in path.iterdir() if file.is_file() and not file.name.startswith("."))
+    files: list[Location] = sorted((f for f in path.iterdir() if f.is_file() and not f.name.startswith(".")), key=str)
     return hashlib.sha256(json.dumps({file.name: sha256_of(file) for file in files}).encode()).hexdigest()
 
 
-def _reelcap_model(folder: Path, source_lang: str, lang: str | None) -> Translator:
+def _reelcap_model(folder: Location, source_lang: str, lang: str | None) -> Translator:
     from reelcap.api.translation import TranslationModel
 
     model = TranslationModel(folder)

@@ -12,9 +12,9 @@ from reelcap import ReelcapError, build_shards, verify_shards
 from reelcap.api import pivot
 from reelcap.api.pivot import translate_shards
 from reelcap.api.translators import open_translator
-from reelcap.cluster import translation
+from reelcap.cluster import fanout
+from reelcap.cluster.fanout import fan_out, plan_actors
 from reelcap.cluster.session import ray_session
-from reelcap.cluster.translation import plan_actors, translate_chunks
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.translated import source_sentences
 from reelcap.files import exclusive, sha256_of
@@ -37,7 +37,7 @@ def small_chunks(monkeypatch):
 
 @pytest.fixture
 def no_ray(monkeypatch):
-    monkeypatch.setattr(translation, "ray_session", lambda cpus: pytest.fail("Ray was started"))
+    monkeypatch.setattr(fanout, "ray_session", lambda cpus: pytest.fail("Ray was started"))
 
 
 @pytest.fixture(scope="module")
@@ -100,9 +100,9 @@ def test_two_actors_equal_one_process_and_a_resume_skips_finished_chunks(cluster
                 raise KeyboardInterrupt
 
         asked.append(set(chunks))
-        translate_chunks(load, chunks, workers, count)
+        fan_out(load, chunks, workers, count)
 
-    monkeypatch.setattr(translation, "translate_chunks", interrupted)
+    monkeypatch.setattr(fanout, "fan_out", interrupted)
     with pytest.raises(KeyboardInterrupt):
         translate_shards(source, **options)
     done = {int(path.stem) for path in (out / "translations").iterdir()}
@@ -133,7 +133,9 @@ def test_each_actor_loads_once_and_a_mistake_arrives_as_one_line(cluster, tmp_pa
 
     answers = {}
     with pytest.raises(ReelcapError) as caught:
-        translate_chunks(Meeting, {n: ["bad" if n == 7 else "good"] for n in range(8)}, 2, answers.__setitem__)
+        fan_out(
+            lambda: Meeting().translate, {n: ["bad" if n == 7 else "good"] for n in range(8)}, 2, answers.__setitem__
+        )
     assert str(caught.value) == "cannot translate bad"
     loaded = {path.name for path in tmp_path.iterdir()}
     assert len(answers) >= 6 and {pid for (pid,) in answers.values()} <= loaded

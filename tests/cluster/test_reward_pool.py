@@ -30,7 +30,7 @@ def test_the_pool_gives_the_rewards_of_one_process_in_order():
     expected = reward(ids, sentences, ended)
     assert len(set(expected)) > 1
     np.testing.assert_array_equal(pool.submit(ids, sentences, ended)(), expected)
-    pool.stop()
+    pool.close()
 
 
 def descendants(pid):
@@ -51,7 +51,7 @@ def test_meteor_runs_in_an_actor_and_survives_its_jvm():
     after = pool.submit(["clip4"], ["a thing 4 is moving"], [True])()
     assert before.shape == (1, 4) and before[0, METRICS.index("meteor")] > 0.1
     np.testing.assert_allclose(after, before)
-    pool.stop()
+    pool.close()
 
 
 def test_asking_does_not_wait_and_other_processes_answer(tmp_path):
@@ -67,4 +67,4 @@ def test_asking_does_not_wait_and_other_processes_answer(tmp_path):
     gate.touch()
     answered_by = set(answer())
     assert len(answered_by) == 2 and os.getpid() not in answered_by
-    pool.stop()
+    pool.close()

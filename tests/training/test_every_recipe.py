@@ -2,17 +2,14 @@
 
 import json
 import math
-import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import reelcap
+from group_worker import train_together
 from reelcap.models.registry import model_names
 from reelcap.training.events import Stepped
 from reelcap.training.model_folder import ModelCard
@@ -21,38 +18,13 @@ from support import prepare, train_here
 pytestmark = [pytest.mark.parametrize("name", model_names()), pytest.mark.usefixtures("process_group")]
 # Five clips cannot be divided evenly between two workers.
 EXACT = {"model.dropout": 0, "checkpoint.keep": 9, "scst.steps": 2, "scst.reward": {"cider": 1, "rouge_l": 2}}
-WORKER = """
-import json, sys
-from pathlib import Path
-from torch import distributed
-import support
-from reelcap.training.loop import Trainer
-
-rank, data, root, overrides = int(sys.argv[1]), Path(sys.argv[2]), Path(sys.argv[3]), json.loads(sys.argv[4])
-distributed.init_process_group("gloo", store=distributed.FileStore(str(root / "group"), 2), rank=rank, world_size=2)
-for name in sys.argv[5:]:
-    run = support.plan(data, root / name, overrides, f"{name}-tiny")
-    Trainer(run, support.CPU, support.InlineScorer(run.rewards()), lambda event: None).train()
-"""
 
 
 @pytest.fixture(scope="module")
 def two_workers(paired_shards, tmp_path_factory):
     root = tmp_path_factory.mktemp("two")
     runs = {name: prepare(paired_shards, root / name, EXACT, f"{name}-tiny") for name in model_names()}
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    arguments = paired_shards, root, json.dumps(EXACT), *runs
-    workers = [
-        subprocess.Popen(
-            [sys.executable, "-c", WORKER, rank, *arguments], env=environment, cwd=Path(__file__).parents[1]
-        )
-        for rank in "01"
-    ]
-    try:
-        assert [worker.wait(300) for worker in workers] == [0, 0]
-    finally:
-        for worker in workers:
-            worker.kill()
+    train_together(2, paired_shards, [(root / name, f"{name}-tiny", EXACT, None) for name in runs])
     return runs
 
 

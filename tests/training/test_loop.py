@@ -12,11 +12,12 @@ import reelcap
 from reelcap import ReelcapError
 from reelcap.datasets.reader import ShardFolder
 from reelcap.training.batches import BatchStream
-from reelcap.training.engine import import_deepspeed, learning_rate
+from reelcap.training.engine import learning_rate
 from reelcap.training.events import Checked, Stepped
 from reelcap.training.model_folder import ModelCard
 from reelcap.training.recipe import CrossEntropyConfig
 from reelcap.training.validation import Validator
+from reelcap.training.zero import import_deepspeed
 from support import CPU, prepare, train_here
 
 pytestmark = pytest.mark.usefixtures("process_group")

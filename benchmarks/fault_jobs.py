@@ -1,0 +1,103 @@
+"""Submitting reelcap jobs to the namespace cluster, and reading what they left."""
+
+import subprocess
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from mlflow import MlflowClient
+from namespace_cluster import JOBS, Cluster, wait_for
+from torch import distributed
+
+from reelcap.datasets.reader import ShardFolder
+from reelcap.models.weights import read_tensors
+from reelcap.storage import locate
+from reelcap.training.events import Event, Stepped
+from reelcap.training.loop import Trainer
+from reelcap.training.recipe_files import load_recipe
+from reelcap.training.run import RunRecord, plan_run, prepare_folder
+from reelcap.training.tracking import tracking_uri
+
+RECIPE = "dcrl-tiny"
+
+
+class Job:
+    """A command under `ray job submit`, with this repository as its working directory."""
+
+    def __init__(self, cluster: Cluster, name: str, *arguments: object) -> None:
+        self.id = f"{name}-{time.monotonic_ns()}"
+        self.log = cluster.root / f"{self.id}.log"
+        submit = ["ray", "job", "submit", "--address", JOBS, "--submission-id", self.id]
+        submit += ["--working-dir", str(Path(__file__).absolute().parents[1]), "--", "python", "-m", "reelcap"]
+        self.process = cluster.spawn(self.id, [*submit, *map(str, arguments)])
+
+    def wait(self, succeeds: bool = True) -> str:
+        """Returns what the job printed."""
+        code = self.process.wait(900)
+        assert (code == 0) == succeeds, f"exit code {code}: {self.log.read_text()[-3000:]}"
+        return self.log.read_text()
+
+    def stop(self) -> str:
+        subprocess.run(["ray", "job", "stop", "--address", JOBS, self.id], check=True, capture_output=True)
+        self.process.wait(120)
+        return self.log.read_text()
+
+
+class Training:
+    def __init__(self, cluster: Cluster, data: object, out: object, overrides: Mapping[str, object]) -> None:
+        self.cluster, self.overrides = cluster, overrides
+        self.run = plan_run(load_recipe(RECIPE, overrides), ShardFolder(locate(str(data))), locate(str(out)))
+        self.submit()
+
+    def submit(self) -> None:
+        settings = [f"{key}={value}".replace(" ", "") for key, value in self.overrides.items()]
+        places = "--data", self.run.data, "--out", self.run.out
+        self.job = Job(self.cluster, self.run.out.name, "train", RECIPE, *places, *settings)
+
+    def saved_step(self) -> int:
+        return max((int(folder.name[5:]) for folder in self.run.checkpoints.folder.glob("step-*")), default=0)
+
+    def reach(self, step: int, workers: int | None = None) -> None:
+        """Wait for a checkpoint of at least that step, written by that many workers."""
+        seen = [0, False]
+
+        def reached() -> bool:
+            assert self.job.process.poll() is None, f"the job ended early: {self.job.log.read_text()[-3000:]}"
+            if (saved := self.saved_step()) != seen[0]:
+                seen[:] = (
+                    saved,
+                    saved >= step and (not workers or self.steps()[-1].metrics["cluster/workers"] == workers),
+                )
+            return bool(seen[1])
+
+        wait_for(reached, f"step {step}")
+
+    def steps(self) -> list[Stepped]:
+        return [event for event in self.run.journal.until(self.saved_step()) if isinstance(event, Stepped)]
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        return read_tensors(self.run.checkpoints.folder / f"step-{self.saved_step():09d}" / "weights.safetensors")
+
+    def check_mlflow(self) -> None:
+        """One run, which has each step once."""
+        client, run_id = (
+            MlflowClient(tracking_uri(self.run.recipe, self.run.out)),
+            RunRecord.load(self.run.out).mlflow_run,
+        )
+        runs = client.search_runs([client.get_run(run_id).info.experiment_id], f"tags.`reelcap.out` = '{self.run.out}'")
+        logged = sorted(point.step for point in client.get_metric_history(run_id, "loss/total"))
+        assert len(runs) == 1, f"{len(runs)} MLflow runs"
+        assert logged == list(range(1, self.saved_step() + 1)), "MLflow lacks steps, or has them twice"
+
+    def in_one_process(self, out: Path) -> tuple[list[Stepped], dict[str, torch.Tensor]]:
+        """The same steps without Ray and without a fault."""
+        shards, last, events = ShardFolder(self.run.data), self.saved_step(), list[Event]()
+        run = plan_run(load_recipe(RECIPE, self.overrides, {"checkpoint.every": last}), shards, out)
+        out.mkdir()
+        prepare_folder(run, shards)
+        if not distributed.is_initialized():
+            distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+        Trainer(run, torch.device("cpu"), None, events.append, lambda: len(events) + 1 == last).train()
+        weights = read_tensors(out / f"checkpoints/step-{last:09d}/weights.safetensors")
+        return [event for event in events if isinstance(event, Stepped)], weights

@@ -1,0 +1,290 @@
+"""Each fault: how it is injected, and what must hold afterwards. A row returns its outcome, or raises."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+
+import torch
+from fault_jobs import RECIPE, Job, Training
+from namespace_cluster import HEAD, Cluster, listens, processes, shell, wait_for
+
+import reelcap
+from reelcap.datasets.synthetic import write_synthetic_set
+from reelcap.storage import locate
+from reelcap.storage.s3 import client
+
+WORKER, REWARD_ACTOR, DRIVER = "ray::RayTrainWorker", "ray::RewardActor", "python -m reelcap train"
+OUTAGE_SECONDS = 60
+BUILD = {"encoder": "tiny", "frames": 2, "clips_per_shard": 10}
+COMMON = {"precision": "fp32", "xe.batch_clips": 5, "scst.batch_clips": 5, "checkpoint.every": 10}
+# Dropout and sampling are on.
+FIXED = COMMON | {"cluster.workers": 2, "model.dropout": 0.3, "xe.steps": 80, "scst.steps": 80}
+FIXED |= {"xe.validate_every": 40, "scst.validate_every": 40}
+# This is stopped once it has shrunk and grown. Each worker draws its own dropout, so none is used.
+ELASTIC = COMMON | {"cluster.workers": [1, 2], "xe.steps": 10**6, "xe.validate_every": 10**6, "scst.steps": 0}
+ELASTIC |= {"xe.lr": 1e-4, "deepspeed.zero": 2}
+
+
+class Skipped(Exception):
+    pass
+
+
+def need(program: str) -> None:
+    if not shutil.which(program):
+        raise Skipped(f"{program} is not installed")
+
+
+class Faults:
+    def __init__(self, root: Path) -> None:
+        self.root, self.cluster = root, Cluster(root)
+        self.clips, self.shards, self.small_disk = root / "clips", root / "shards", root / "small-disk"
+        self.small_disk.mkdir()
+        shell(f"mount -t tmpfs -o size=100m small {self.small_disk}")
+        write_synthetic_set(self.clips, {"train": 43, "val": 5, "test": 6})
+        reelcap.build_shards(self.clips / "captions.jsonl", media=self.clips, out=self.shards, quiet=True, **BUILD)
+        self.cluster.start()
+
+    def end_jobs(self) -> None:
+        """So that a row that failed leaves the nodes to the next."""
+        for driver in processes("python -m reelcap"):
+            os.kill(driver, signal.SIGKILL)
+
+    @cached_property
+    def undisturbed(self) -> Training:
+        training = self._train("undisturbed")
+        training.reach(10)
+        assert sorted(map(self.cluster.node_of, processes(WORKER))) == [1, 2], "the workers are not on the two nodes"
+        assert list(map(self.cluster.node_of, processes(REWARD_ACTOR))) == [None], "rewards are not on their own node"
+        training.job.wait()
+        return training
+
+    def commands(self) -> str:
+        model, flags = self.undisturbed.run.model_folder(), [f"--{k.replace('_', '-')}={v}" for k, v in BUILD.items()]
+        places = self.clips / "captions.jsonl", "--media", self.clips, "--out", self.root / "spread"
+        build, builders = Job(self.cluster, "build", "shards", "build", *places, *flags), set()
+        while build.process.poll() is None:
+            with suppress(OSError):
+                builders |= set(map(self.cluster.node_of, processes("ray::JobActor")))
+            time.sleep(0.2)
+        build.wait()
+        assert builders == {1, 2}, f"shards were built on {builders}"
+        assert reelcap.verify_shards(self.root / "spread") == reelcap.verify_shards(self.shards)
+        printed = Job(
+            self.cluster, "evaluate", "evaluate", model, "--data", self.shards, "--no-meteor", "--json"
+        ).wait()
+        scores = json.loads(next(line for line in printed.splitlines() if line.startswith('{"cider"')))
+        assert scores["cider"] == reelcap.evaluate(model, data=self.shards, meteor=False, quiet=True).scores.cider
+        variants = {"plain": {"train": {"model.context": False}}, "context": {}}
+        settings = COMMON | {"xe.steps": 10, "scst.steps": 0, "cluster.workers": 1}
+        (self.root / "set.yaml").write_text(json.dumps({"recipe": RECIPE, "settings": settings, "variants": variants}))
+        places = self.root / "set.yaml", "--data", self.shards, "--out", self.root / "comparison"
+        table = Job(self.cluster, "compare", "compare", *places, "--seeds=1", "--parallel=2", "--no-meteor").wait()
+        assert "| context" in table
+        return "Shards built on both nodes, and the scores, equal those of one process"
+
+    def preflight(self) -> str:
+        unshared = Path(shutil.copytree(self.shards, "/mnt/unshared"))
+        cases = {
+            "the cluster can hold 2": (self.shards, self.root / "big", "cluster.workers=3"),
+            f"does not see {unshared}": (unshared, self.root / "blind"),
+            "does not see /mnt/out": (self.shards, "/mnt/out"),
+            "which Ray deletes": (self.shards, "relative"),
+            "cannot log to the MLflow store": (self.shards, self.root / "deaf", f"mlflow.uri=http://{HEAD}:9"),
+        }
+        seconds = []
+        for message, (data, out, *keys) in cases.items():
+            started = time.monotonic()
+            printed = Job(self.cluster, "refused", "train", RECIPE, "--data", data, "--out", out, *keys).wait(False)
+            seconds.append(time.monotonic() - started)
+            assert message in printed and "Traceback" not in printed, printed[-2000:]
+        return f"Five kinds are refused with the remedy, {min(seconds):.0f} to {max(seconds):.0f} s after submission"
+
+    def worker(self) -> str:
+        training = self._disturbed("worker")
+        for step, victim in ((20, 0), (100, 1)):
+            training.reach(step)
+            os.kill(processes(WORKER)[victim], signal.SIGKILL)
+        assert training.job.wait().count("Training on 2 of 2 workers") == 2
+        return self._same_bits(training)
+
+    def driver(self) -> str:
+        training = self._disturbed("driver")
+        for step in (30, 130):
+            self._kill_driver(training, step)
+            training.submit()
+        assert "Resuming" in training.job.wait()
+        return self._same_bits(training)
+
+    def reward(self) -> str:
+        training = self._disturbed("reward")
+        for step, fault in ((90, signal.SIGKILL), (120, signal.SIGSTOP)):
+            training.reach(step)
+            (actor,) = processes(REWARD_ACTOR)
+            os.kill(actor, fault)
+        assert "warning" not in training.job.wait()
+        with suppress(ProcessLookupError):
+            os.kill(actor, signal.SIGKILL)
+        rewards = [[step.metrics.get("reward/mean") for step in each.steps()] for each in (training, self.undisturbed)]
+        assert rewards[0] == rewards[1], "the rewards differ"
+        longest = max(step.metrics["time/step"] for step in training.steps())
+        return f"The same rewards, and no worker restarts; one step took {longest:.0f} s. {self._same_bits(training)}"
+
+    def checkpoint(self) -> str:
+        training = self._disturbed("checkpoint")
+        training.reach(10)
+        workers, folder = processes(WORKER), Path(training.run.checkpoints.folder)
+
+        def send(number: int) -> None:
+            for worker in workers:
+                os.kill(worker, number)
+
+        def frozen_while_saving() -> bool:
+            if not any(folder.glob(".step-*.partial")):
+                return False
+            send(signal.SIGSTOP)
+            time.sleep(0.1)
+            if not (caught := any(folder.glob(".step-*.partial"))):
+                send(signal.SIGCONT)
+            return caught
+
+        wait_for(frozen_while_saving, "a checkpoint to begin", pause=0.002)
+        send(signal.SIGKILL)
+        assert ".partial was unfinished or damaged" in self._kill_driver(training, 100)
+        newest = folder / f"step-{training.saved_step():09d}"
+        with (newest / "optimizer.safetensors").open("r+b") as file:
+            file.seek(-64, os.SEEK_END)
+            file.write(b"\1" * 64)
+        training.submit()
+        assert f"{newest} was unfinished or damaged" in training.job.wait()
+        return f"The previous one is used each time, with a warning. {self._same_bits(training)}"
+
+    def disk(self) -> str:
+        training = self._disturbed("disk", out=self.small_disk / "run")
+        training.reach(20)
+        filler = ["dd", "if=/dev/zero", f"of={self.small_disk / 'filler'}", "bs=64k", "oflag=append", "conv=notrunc"]
+        while training.job.process.poll() is None:  # pruning makes room again
+            subprocess.run(filler, capture_output=True)
+            time.sleep(0.2)
+        printed = training.job.wait(succeeds=False)
+        assert "the disk is full" in printed and "Traceback" not in printed, printed[-2000:]
+        (self.small_disk / "filler").unlink()
+        training.submit()
+        assert "Resuming" in training.job.wait()
+        return f"An error that says so; with room again, it resumes. {self._same_bits(training)}"
+
+    def mlflow(self) -> str:
+        command = ["mlflow", "server", "--host", HEAD, "--workers", "1", "--allowed-hosts", f"{HEAD}:5000"]
+        command += [
+            "--backend-store-uri",
+            f"sqlite:///{self.root}/server.db",
+            "--artifacts-destination",
+            str(self.root),
+        ]
+        command = ["env", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false", *command]
+        server = self._serve("mlflow", command, 5000)
+        training = self._disturbed("mlflow", **{"mlflow.uri": f"http://{HEAD}:5000"})
+        training.reach(30)
+        server.kill()
+        time.sleep(OUTAGE_SECONDS)
+        assert training.saved_step() > 50, "training waited for MLflow"
+        server = self._serve("mlflow", command, 5000)
+        training.job.wait()
+        outcome = f"Training goes on. {self._same_bits(training)}"
+        server.kill()
+        return outcome
+
+    def s3(self) -> str:
+        need("weed")
+        (self.root / "weed").mkdir()
+        command = ["weed", "server", f"-dir={self.root / 'weed'}", f"-ip={HEAD}", "-s3", "-master.telemetry=false"]
+        command += ["-master.volumeSizeLimitMB=256", "-volume.max=64", "-volume.minFreeSpace=100MiB"]
+        server = self._serve("weed", command, 8333)
+        client().create_bucket(Bucket="faults")
+        reelcap.build_shards(
+            self.clips / "captions.jsonl", media=self.clips, out="s3://faults/shards", quiet=True, **BUILD
+        )
+        training = self._disturbed("s3", data="s3://faults/shards", out="s3://faults/run")
+        training.reach(30)
+        server.kill()
+        time.sleep(OUTAGE_SECONDS)
+        server = self._serve("weed", command, 8333)
+        assert "warning" not in training.job.wait()
+        outcome = f"With shards and output there, training waits, and no worker restarts. {self._same_bits(training)}"
+        assert locate("s3://faults/run/model/config.json").is_file()
+        server.kill()
+        return outcome
+
+    def cut_off(self) -> str:
+        need("nft")
+        return self._shrink_and_grow("cut-off", self.cluster.cut_off, self.cluster.reconnect)
+
+    def node(self) -> str:
+        return self._shrink_and_grow("node", self.cluster.kill_node, self.cluster.start_node)
+
+    def _shrink_and_grow(self, name: str, lose: Callable[[int], None], regain: Callable[[int], None]) -> str:
+        training = Training(self.cluster, self.shards, self.root / name, ELASTIC)
+        training.reach(20, workers=2)
+        lose(1)
+        lost_at = time.monotonic()
+        training.reach(training.saved_step() + 1, workers=1)
+        seconds = time.monotonic() - lost_at
+        regain(1)
+        training.reach(training.saved_step() + 1, workers=2)
+        printed = training.job.stop()
+        steps, (expected, weights) = training.steps(), training.in_one_process(self.root / f"{name}-alone")
+        assert f"resumes after step {len(steps)}." in printed, printed[-2000:]
+        assert [workers for workers, _ in groupby(step.metrics["cluster/workers"] for step in steps)] == [2, 1, 2]
+        assert [(step.step, step.digest) for step in steps] == [(step.step, step.digest) for step in expected]
+        difference = max(float((weight - weights[key]).abs().max()) for key, weight in training.weights().items())
+        assert difference < 1e-4, f"the weights differ by {difference}"
+        training.check_mlflow()
+        return (
+            f"One worker has a new checkpoint after {seconds:.0f} s; later two go on. All {len(steps)} steps have the "
+            f"clips of one undisturbed process, and the weights differ from its by {difference:.0e}"
+        )
+
+    def _train(self, name: str, data: object = None, out: object = None, **keys: object) -> Training:
+        return Training(self.cluster, data or self.shards, out or self.root / name, FIXED | keys)
+
+    def _disturbed(self, name: str, **options: object) -> Training:
+        _ = self.undisturbed  # which needs the nodes first
+        return self._train(name, **options)
+
+    def _same_bits(self, training: Training) -> str:
+        torch.testing.assert_close(training.weights(), self.undisturbed.weights(), atol=0, rtol=0)
+        training.check_mlflow()
+        return "Bit-identical weights; one MLflow run has every step once"
+
+    def _kill_driver(self, training: Training, step: int) -> str:
+        training.reach(step)
+        os.kill(processes(DRIVER)[0], signal.SIGKILL)
+        return training.job.wait(succeeds=False)
+
+    def _serve(self, name: str, command: list[str], port: int) -> subprocess.Popen[bytes]:
+        """In a namespace of its own, so that a kill takes its children too."""
+        server = self.cluster.spawn(name, ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", *command])
+        wait_for(lambda: listens(port), name)
+        return server
+
+
+ROWS: dict[str, tuple[str, Callable[[Faults], str]]] = {
+    "commands": ("None: `shards build`, `train`, `evaluate` and `compare` as jobs", Faults.commands),
+    "preflight": ("A job that cannot work", Faults.preflight),
+    "worker": ("A worker is killed, in each stage", Faults.worker),
+    "driver": ("The driver is killed, and the command is run again", Faults.driver),
+    "reward": ("A reward actor is killed, then frozen", Faults.reward),
+    "checkpoint": ("A kill during a checkpoint, then a damaged newest one", Faults.checkpoint),
+    "disk": ("The disk fills", Faults.disk),
+    "mlflow": (f"MLflow is down for {OUTAGE_SECONDS} s", Faults.mlflow),
+    "s3": (f"S3 is down for {OUTAGE_SECONDS} s", Faults.s3),
+    "cut-off": ("A node is cut off by nftables, and stays alive", Faults.cut_off),
+    "node": ("A node is lost, then returns", Faults.node),
+}

@@ -1,0 +1,132 @@
+"""One set of Ray Train workers, from its start until it finishes or one of them is lost."""
+
+import pickle
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from threading import Thread
+from typing import Any
+
+import ray
+from ray.train import RunConfig, ScalingConfig
+from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.v2._internal.execution.callback import ControllerCallback
+
+from reelcap.cluster import NODE_ID
+from reelcap.cluster.mailbox import Mailbox, News
+from reelcap.cluster.nodes import living_nodes
+from reelcap.cluster.plan import Plan
+from reelcap.cluster.rendezvous import OneMachineConfig
+from reelcap.cluster.rewards import RewardPool
+from reelcap.cluster.worker import Failure, work
+from reelcap.privacy import NO_TELEMETRY
+from reelcap.training.events import Event
+from reelcap.training.run import Run
+
+POLL_SECONDS, SHUTDOWN_SECONDS = 0.3, 5
+# Together these take a third off a step on a CPU: keep generated bf16 kernels, and keep freed memory mapped.
+WORKER_TUNING = {
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "8192",
+    "LRU_CACHE_CAPACITY": "8192",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    "MALLOC_TOP_PAD_": str(64 << 20),
+}
+
+
+class Attempt:
+    """Ray Train's own restarts would retry our bugs too, and take over a minute to give up on a node."""
+
+    def __init__(self, run: Run, plan: Plan, seats: list[str], pool: RewardPool | None) -> None:
+        self.seats, self._lost_after = seats, run.recipe.cluster.lost_after
+        self.loss: str | None = None  # why these workers cannot go on
+        self._news = News([], {}, set(), {})
+        here = {NODE_ID: ray.get_runtime_context().get_node_id()}
+        self._mailbox: Any = ray.remote(num_cpus=0, label_selector=here)(Mailbox).remote()
+        mailbox, self._records = (
+            self._mailbox,
+            tempfile.TemporaryDirectory(prefix="reelcap-", ignore_cleanup_errors=True),
+        )
+        trainer = TorchTrainer(
+            lambda: work(run, plan.threads, pool, mailbox),
+            torch_config=(OneMachineConfig if plan.embedded else TorchConfig)(backend="nccl" if plan.gpu else "gloo"),
+            scaling_config=ScalingConfig(
+                num_workers=len(seats),
+                use_gpu=plan.gpu,
+                resources_per_worker=plan.demand,
+                label_selector=[{NODE_ID: node} for node in seats],  # type: ignore[call-arg]
+            ),
+            run_config=RunConfig(  # type: ignore[call-arg]
+                storage_path=self._records.name,
+                name="ray",
+                worker_runtime_env={"env_vars": NO_TELEMETRY | WORKER_TUNING},
+                callbacks=[_Introduce(mailbox)],  # type: ignore[list-item]
+            ),
+        )
+        self._fitting = _in_background(trainer.fit)
+
+    @property
+    def started(self) -> bool:
+        return len(self._news.silences) == len(self.seats)
+
+    @property
+    def finished(self) -> bool:
+        return len(self._news.finished) == len(self.seats)
+
+    def poll(self, stop: bool) -> tuple[list[Event], Exception | None]:
+        """The events that have arrived, and an error that no restart would mend. `stop` asks for a checkpoint first."""
+        time.sleep(POLL_SECONDS)
+        ended = self._fitting.done()
+        try:
+            self._news = ray.get(self._mailbox.take.remote(stop))
+        except ray.exceptions.RayActorError:
+            self.loss = "the workers' mailbox died"
+            return [], None
+        letters = [pickle.loads(letter) for letter in self._news.letters]
+        failures = [letter for letter in letters if isinstance(letter, Failure)]
+        silent = [rank for rank, seconds in self._news.silences.items() if seconds > self._lost_after]
+        if set(silent) - self._news.finished:
+            self.loss = f"a worker has been silent for {self._lost_after:g} s"
+        elif failures or (ended and not self.finished):
+            cause = str(self._fitting.exception()).strip().splitlines()[-1][:300] if ended and not self.started else ""
+            self.loss = f"the workers did not start ({cause})" if cause else "a worker was lost"
+        elif not self.started and set(self.seats) - living_nodes().keys():
+            self.loss = "a node was lost"
+        events = [letter for letter in letters if not isinstance(letter, Failure)]
+        return events, next((failure.error for failure in failures if failure.error), None)
+
+    def close(self) -> None:
+        """Without their mailbox, workers that are out of reach write nothing more."""
+        if self.finished:
+            wait([self._fitting], SHUTDOWN_SECONDS)
+        ray.kill(self._mailbox)
+        if controller := self._news.handles.get("controller"):
+            ray.kill(controller)
+        if group := self._news.handles.get("group"):
+            ray.util.remove_placement_group(group)
+        self._records.cleanup()
+
+
+class _Introduce(ControllerCallback):
+    """Ray Train gives no handle on the actor that owns its workers."""
+
+    def __init__(self, mailbox: Any) -> None:
+        self.mailbox = mailbox
+
+    def after_controller_start(self, train_run_context: object) -> None:
+        ray.get(self.mailbox.register.remote(controller=ray.get_runtime_context().current_actor))
+
+
+def _in_background(function: Callable[[], object]) -> Future[object]:
+    """In a daemon thread, so that Ctrl-C reaches our own code and does not wait for Ray."""
+    future: Future[object] = Future()
+
+    def call() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=call, daemon=True).start()
+    return future

@@ -1,0 +1,91 @@
+"""Dealing independent jobs to actors all over the cluster, each of which loads its model once."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import ray
+
+from reelcap.cluster.plan import local_cores
+from reelcap.cluster.session import is_embedded, ray_session
+from reelcap.errors import ReelcapError
+
+# Each actor holds a whole model, so on one machine more than this many must be asked for.
+DEFAULT_CPU_WORKERS = 4
+Key = TypeVar("Key")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+class JobActor:
+    """It loads on first use, so a restarted actor loads again."""
+
+    def __init__(self, load: Callable[[], Any], threads: int) -> None:
+        import torch
+
+        torch.set_num_threads(threads)
+        self.load = load
+        self.function: Any = None
+
+    def do(self, job: object) -> object:
+        """A mistake is returned: raised, it would reach the driver inside a traceback."""
+        try:
+            self.function = self.function or self.load()
+            return self.function(job)
+        except (ReelcapError, OSError) as error:
+            node = ray.util.get_node_ip_address()
+            return ReelcapError(str(error) if node == "127.0.0.1" else f"on node {node}: {error}")
+
+
+def plan_actors(workers: int | None, jobs: int, cpus: int, gpus: int, embedded: bool = True) -> int:
+    """Never more than there are jobs, or devices to hold them."""
+    return max(1, min(workers or gpus or (DEFAULT_CPU_WORKERS if embedded else cpus), gpus or cpus, jobs))
+
+
+def fan_out(
+    load: Callable[[], Callable[[Job], Result]],
+    jobs: Mapping[Key, Job],
+    workers: int | None,
+    finished: Callable[[Key, Result], None],
+) -> None:
+    """Call `finished` with each job's key and result as they arrive. `load` returns the function that does a job."""
+    embedded = is_embedded()
+    with ray_session(max(workers or 1, local_cores())):
+        cpus, gpus = (int(ray.cluster_resources().get(name, 0)) for name in ("CPU", "GPU"))
+        count = plan_actors(workers, len(jobs), cpus, gpus, embedded)
+        threads = max(1, local_cores() // count) if embedded else 1
+        remote = ray.remote(
+            num_cpus=0 if gpus else 1,
+            num_gpus=min(gpus, 1),
+            max_restarts=2,
+            max_task_retries=2,
+            scheduling_strategy="SPREAD",
+        )
+        actors: list[Any] = [remote(JobActor).remote(load, threads) for _ in range(count)]
+        try:
+            _deal(actors, jobs, finished)
+        except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError):
+            raise ReelcapError(
+                "a worker died, perhaps for lack of memory: run the command again with fewer --workers"
+            ) from None
+        finally:
+            for actor in actors:
+                ray.kill(actor)
+
+
+def _deal(actors: list[Any], jobs: Mapping[Key, Job], finished: Callable[[Key, Any], None]) -> None:
+    """An actor gets a job when it is free, so one that the cluster has no room for holds nothing up."""
+    waiting, left = list(reversed(list(jobs))), len(jobs)
+    calls: dict[Any, tuple[Any, Key | None]] = {actor.__ray_ready__.remote(): (actor, None) for actor in actors}
+    while left:
+        (call,), _ = ray.wait(list(calls))
+        (actor, key), answer = calls.pop(call), ray.get(call)
+        if isinstance(answer, ReelcapError):
+            raise answer
+        if waiting:
+            following = waiting.pop()
+            calls[actor.do.remote(jobs[following])] = actor, following
+        else:
+            ray.kill(actor)  # its place may be needed by one whose node is lost
+        if key is not None:
+            finished(key, answer)
+            left -= 1

@@ -1,0 +1,31 @@
+"""The check that runs on a node before it gets work. It imports next to nothing, so that it answers at once."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from reelcap.errors import ReelcapError
+from reelcap.files import has_sha256
+from reelcap.storage import Location, locate
+
+
+class Witness(NamedTuple):
+    """A file that shows a folder to be the driver's, and not another of the same name."""
+
+    folder: Location
+    file: str
+    sha256: str
+    written: bool = False
+
+
+def find_fault(witnesses: Sequence[Witness]) -> str | None:
+    for folder, file, digest, written in witnesses:
+        try:
+            if not has_sha256(locate(str(folder)) / file, digest):
+                return f"does not see {folder}: mount it there under the same path, or use s3://"
+        except (ReelcapError, OSError) as error:
+            return f"cannot read {folder}: {error}"
+        if written and isinstance(folder, Path) and not os.access(folder, os.W_OK):
+            return f"cannot write {folder}: mount it writable there"
+    return None

@@ -1,0 +1,49 @@
+"""Workers of one process group without Ray. Run as a script, this is one of them."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from torch import distributed
+
+import support
+from reelcap.training.events import Stepped
+from reelcap.training.loop import Trainer
+
+
+def train_together(world, data, jobs):
+    """Each job is a prepared folder, its recipe and overrides, and a step to stop after or None."""
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    with tempfile.TemporaryDirectory() as folder:
+        line = [sys.executable, __file__, f"{folder}/group", str(world), str(data), json.dumps(jobs, default=str)]
+        workers = [subprocess.Popen([*line, str(rank)], env=environment) for rank in range(world)]
+        try:
+            assert [worker.wait(400) for worker in workers] == [0] * world
+        finally:
+            for worker in workers:
+                worker.kill()
+
+
+def train(run, last_step=None):
+    """Only the first worker is asked to stop, and the others must follow."""
+    seen = [run.position().step]
+
+    def report(event):
+        if isinstance(event, Stepped):
+            seen.append(event.step)
+
+    def asked_to_stop():
+        return distributed.get_rank() == 0 and seen[-1] + 1 == last_step
+
+    Trainer(run, support.CPU, support.InlineScorer(run.rewards()), report, asked_to_stop).train()
+
+
+if __name__ == "__main__":
+    file, world, data, jobs, rank = sys.argv[1:]
+    store = distributed.FileStore(file, int(world))
+    distributed.init_process_group("gloo", store=store, rank=int(rank), world_size=int(world))
+    for out, recipe, overrides, last_step in json.loads(jobs):
+        train(support.plan(Path(data), Path(out), overrides, recipe), last_step)
