@@ -80,6 +80,7 @@ class Cluster:
             RAY_AUTH_TOKEN=secrets.token_hex(32),
             RAY_USAGE_STATS_ENABLED="0",
             RAY_JOB_STOP_WAIT_TIME_S="60",
+            RAY_WORKER_NICENESS="0",  # these nodes share their cores with whatever else runs here
             MLFLOW_DISABLE_TELEMETRY="true",
             GLOO_SOCKET_IFNAME="eth0",
             OMP_NUM_THREADS="1",

@@ -10,11 +10,12 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, services
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from reelcap.errors import ReelcapError
@@ -83,7 +84,7 @@ def _embedded_cluster(cpus: int) -> Iterator[None]:
         (Path(private_home) / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         AuthenticationTokenLoader.instance().reset_cache()
         try:
-            with _environment({"HOME": private_home}):
+            with _environment({"HOME": private_home}), _own_process_groups():
                 _init(
                     "local",
                     num_cpus=cpus,
@@ -98,6 +99,18 @@ def _embedded_cluster(cpus: int) -> Iterator[None]:
             ray.shutdown()
             ray_constants.ENABLE_RAY_CLUSTER = clusters_enabled
             AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
+def _own_process_groups() -> Iterator[None]:
+    """`timeout` sends SIGTERM to our whole group, and Ray must outlive that for the checkpoint. It still dies with us."""
+    usual = services.ConsolePopen
+    if sys.platform == "linux":  # elsewhere, it is through the group that Ray dies with us
+        services.ConsolePopen = partial(usual, process_group=0)  # type: ignore[misc, assignment]
+    try:
+        yield
+    finally:
+        services.ConsolePopen = usual  # type: ignore[misc]
 
 
 @contextmanager

@@ -58,6 +58,12 @@ def staged_folder(path: Location) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def undo_half_replacement(path: Location) -> None:
+    """A kill between the two renames of `staged_folder` leaves the old folder under another name."""
+    if isinstance(path, Path) and not path.exists() and (previous := path.with_name(f".{path.name}.previous")).exists():
+        previous.rename(path)
+
+
 @contextmanager
 def _uploading(folder: S3Path) -> Iterator[Path]:
     """S3 cannot rename a folder. Its document goes last, and without that a folder counts as unfinished."""

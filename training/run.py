@@ -10,7 +10,7 @@ from reelcap.datasets.content_words import commonest_content_words
 from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
 from reelcap.eval.rewards import MetricRewards, check_metrics
-from reelcap.files import Document
+from reelcap.files import Document, undo_half_replacement
 from reelcap.models.weights import load_weights
 from reelcap.storage import Location
 from reelcap.training.checkpoints import Checkpoints, Position
@@ -79,6 +79,8 @@ class Run:
         """Go back to the newest whole checkpoint, and return warnings about those after it."""
         warnings, position = self.checkpoints.recover(), self.checkpoints.latest()
         self.journal.forget_after(position.step if position else 0)
+        for stage in (None, *self.recipe.stages()):
+            undo_half_replacement(self.model_folder(stage))
         return warnings
 
     def rewards(self) -> MetricRewards:

@@ -133,15 +133,13 @@ class Tracker:
         deadline = time.monotonic() + PATIENCE_SECONDS * (status == "FINISHED")
         for tries in count():
             try:
-                self._flush()
-                self._client.set_terminated(self.run_id, status)
+                with reporting_failure(self.uri):
+                    self._flush()
+                    self._client.set_terminated(self.run_id, status)
                 break
-            except (MlflowException, OSError) as error:
+            except ReelcapError as error:
                 if time.monotonic() > deadline:
-                    cause = str(error).strip().partition("\n")[0][:200]
-                    warn(
-                        f"MLflow at {self.uri} lacks the end of this run, until the same command is run again: {cause}"
-                    )
+                    warn(f"{error}; the same command again delivers the rest")
                     return
                 if not tries:
                     warn(f"MLflow at {self.uri} does not answer; waiting for up to {PATIENCE_SECONDS} s")
@@ -162,7 +160,7 @@ class Tracker:
 
     def _write_until_closed(self) -> None:
         while not self._closing.wait(FLUSH_SECONDS):
-            with suppress(MlflowException, OSError):  # `close` reports a store that stays away
+            with suppress(ReelcapError), reporting_failure(self.uri):  # `close` reports a store that stays away
                 self._flush()
 
     def _flush(self) -> None:

@@ -69,8 +69,10 @@ class Partitions:
         return tensors
 
     def load_optimizer_state(self, tensors: Mapping[str, Tensor]) -> None:
-        if self._stage and tensors:
-            self._create_state(max(float(value) for name, value in tensors.items() if name.endswith("/step")))
+        """Call this before the first step, with no tensors at the start of a stage."""
+        if self._stage and isinstance(self._optimizer, torch.optim.AdamW):
+            steps = (float(value) for name, value in tensors.items() if name.endswith("/step"))
+            self._create_state(max(steps, default=0.0))
         for stored_name, value in tensors.items():
             name, key = stored_name.split("/")
             weight = self._weights[name]
@@ -84,7 +86,7 @@ class Partitions:
                 self._deepspeed.utils.safe_set_local_optimizer_state(weight, parts[distributed.get_rank()], key)
 
     def _create_state(self, step: float) -> None:
-        """Adam would only do so in its first step."""
+        """Adam would do so in its first step, but ZeRO 1 and 2 then see the state of the first group alone."""
         for flat in self._flat():
             moments = {key: torch.zeros_like(flat) for key in _MOMENTS}
             self._optimizer.state[flat] = {"step": torch.tensor(step, device=flat.device), **moments}

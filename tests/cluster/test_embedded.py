@@ -85,19 +85,29 @@ def test_nothing_is_left_in_the_home_or_the_current_folder(two_workers):
     assert [path for path in two_workers[1].rglob("*") if path.is_file()] == []
 
 
-def test_ctrl_c_then_the_same_command_ends_on_the_same_bits(frame_shards, process_group, tmp_path):
-    overrides = SHORT | {"xe.steps": 150, "xe.validate_every": 150, "checkpoint.every": 5, "cluster.threads": 1}
+def stop_after_a_checkpoint(arguments, out, number):
+    """Signal the whole process group, as a terminal and `timeout` do. Returns the step that was saved."""
+    saved = set(out.glob("checkpoints/step-*")) | {out / "checkpoints/step-000000000"}
+    # A shell's background job ignores Ctrl-C, and its children would too.
+    line = "env", "--default-signal=INT", *command(*arguments)
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, process_group=0) as process:
+        while process.poll() is None and set(out.glob("checkpoints/step-*")) <= saved:
+            time.sleep(0.02)
+        os.killpg(process.pid, number)
+        said = process.stderr.read()
+    step = int(max(out.glob("checkpoints/step-*")).name[5:])
+    assert process.returncode == 128 + number and "Traceback" not in said and "warning" not in said, said
+    assert f"The same command resumes after step {step}." in said
+    assert logged_run(out)[1].info.status == "KILLED" and history(out, "loss/total")[-1][0] == step
+    return step
+
+
+def test_ctrl_c_and_sigterm_save_and_the_same_command_ends_on_the_same_bits(frame_shards, process_group, tmp_path):
+    overrides = SHORT | {"xe.steps": 150, "xe.validate_every": 150, "checkpoint.every": 50, "cluster.threads": 1}
     overrides |= {"model.dropout": 0.3}
     out, whole = tmp_path / "run", tmp_path / "whole"
-    # A shell's background job ignores Ctrl-C, and its children would too.
-    arguments = "env", "--default-signal=INT", *command(*training(frame_shards, out, overrides))
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as first:
-        while first.poll() is None and not list(out.glob("checkpoints/step-*[1-9]?")):
-            time.sleep(0.02)
-        first.send_signal(signal.SIGINT)
-        said = first.stderr.read()
-    assert first.returncode != 0 and "The same command resumes" in said and "Traceback" not in said
-    assert logged_run(out)[1].info.status == "KILLED"
+    assert 50 < stop_after_a_checkpoint(training(frame_shards, out, overrides), out, signal.SIGINT) < 100
+    assert 100 < stop_after_a_checkpoint(training(frame_shards, out, overrides), out, signal.SIGTERM) < 150
 
     assert "Resuming" in run_command(*training(frame_shards, out, overrides)).stderr
     assert [step for step, _ in history(out, "loss/total")] == list(range(1, 155))
@@ -118,3 +128,5 @@ def test_a_mistake_found_by_a_worker_ends_the_run_with_its_message(frame_shards,
     assert result.returncode == 1 and "Traceback" not in result.stderr
     assert result.stderr.splitlines()[-1].endswith("lower the learning rate")
     assert logged_run(tmp_path)[1].info.status == "FAILED"
+    assert "Training on" not in result.stderr  # no restart
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["step-000000000"]

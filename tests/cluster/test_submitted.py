@@ -1,29 +1,89 @@
-"""A job that is submitted to a cluster trains in that cluster."""
+"""The cluster files, and a job on an autoscaling cluster that has the node types of ray_config.yaml."""
 
+import json
 import os
+import shlex
 import sys
 from pathlib import Path
 
+import yaml
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FAKE_HEAD_NODE_TYPE
+from ray.autoscaler._private.util import prepare_config, validate_config
+
 from namespaces import OWN_ADDRESS, run_isolated
+from reelcap.cluster.plan import REWARD, TRAINER, NodeKind, plan_attached
+from reelcap.training.recipe_files import load_recipe, parse_overrides
 from support import SHORT, as_arguments, history
 
+ROOT = Path(__file__).parents[2]
 SCRIPT = f"""
-echo 'provider: {{type: local}}' > "$HOME/ray_bootstrap_config.yaml"
-ray start --head --num-cpus 2 --node-ip-address {OWN_ADDRESS} --object-store-memory 200000000 > /dev/null
-ray job submit --address http://127.0.0.1:8265 -- python -m reelcap train dcrl-tiny "$@"
-RAY_ADDRESS=http://127.0.0.1:8265 ray list actors --format json
+cd "$HOME"
+ray start --head --num-cpus 0 --node-ip-address {OWN_ADDRESS} --object-store-memory 200000000 \
+    --autoscaling-config ray_bootstrap_config.yaml > /dev/null
+export RAY_ADDRESS=http://127.0.0.1:8265
+! RAY_AUTH_TOKEN=wrong ray job list > stranger.txt 2>&1
+ray job submit -- python -m reelcap train dcrl-tiny "$@"
+ray list actors --format json > actors.json
+ray list nodes --format json > nodes.json
 """
 
 
-def test_a_submitted_job_uses_the_cluster(frame_shards, tmp_path):
+def launcher_file():
+    return yaml.safe_load((ROOT / "ray_config.yaml").read_text())
+
+
+def test_the_launcher_file_is_valid_for_ray():
+    config = prepare_config(launcher_file())
+    validate_config(config)
+    assert config["auth_mode"] == "token" and "--dashboard-host" not in " ".join(config["head_start_ray_commands"])
+    assert all((ROOT / source).is_file() for source in config["file_mounts"].values())
+
+
+def test_the_kuberay_job_fits_its_own_nodes():
+    spec = yaml.safe_load((ROOT / "docs/rayjob.yaml").read_text())["spec"]
+    words, kinds = shlex.split(spec["entrypoint"]), []
+    recipe = load_recipe(words[words.index("train") + 1], parse_overrides([word for word in words if "=" in word]))
+    for group in spec["rayClusterSpec"]["workerGroupSpecs"]:
+        limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
+        (own,) = shlex.split(group["rayStartParams"]["resources"])
+        resources = {"CPU": limits["cpu"], "GPU": limits.get("nvidia.com/gpu", 0), **json.loads(own)}
+        kinds.append(NodeKind(resources, group["maxReplicas"]))
+    plan = plan_attached(recipe.cluster, [], kinds)
+    assert (plan.capacity, plan.gpu, plan.trainer_nodes, plan.reward_nodes) == (plan.most, True, True, True)
+
+
+def test_a_job_makes_the_autoscaler_start_each_kind_of_node(frame_shards, tmp_path):
+    """Ray's own provider for one machine starts them, as processes."""
+    config = launcher_file()
+    kinds = config["available_node_types"]
+    kinds[FAKE_HEAD_NODE_TYPE] = kinds.pop(config["head_node_type"])
+    for name in ("trainer", "reward"):
+        kinds[name]["resources"] |= {"CPU": 1, "GPU": 0, "object_store_memory": 100_000_000}
+    provider = {"type": "fake_multinode", "gcs_address": f"{OWN_ADDRESS}:6379", "launch_multiple": True}
+    provider |= {"use_node_id_as_ip": True, "disable_node_updaters": True, "disable_launch_config_check": True}
+    config |= {"provider": provider, "head_node_type": FAKE_HEAD_NODE_TYPE, "file_mounts": {}}
+    config |= {"setup_commands": [], "head_start_ray_commands": [], "worker_start_ray_commands": []}
+    # With this file in its home, Ray's head also asks no cloud metadata address.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text(yaml.safe_dump(prepare_config(config)))
     environment = os.environ | {
         "HOME": str(tmp_path),
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "RAY_AUTH_TOKEN": "0" * 32,
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_WORKER_NICENESS": "0",
         "GLOO_SOCKET_IFNAME": "own",
+        "RAY_FAKE_CLUSTER": "1",
+        "RAY_enable_autoscaler_v2": "1",
+        "RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_NODE_ID,
+        "RAY_OVERRIDE_NODE_ID_FOR_TESTING": FAKE_HEAD_NODE_ID,
+        "AUTOSCALER_UPDATE_INTERVAL_S": "1",
     }
     arguments = "--data", frame_shards, "--out", tmp_path / "run", *as_arguments(SHORT | {"cluster.workers": 2})
-    printed = run_isolated(SCRIPT, *arguments, env=environment).stdout
-    assert printed.count('"class_name": "RayTrainWorker"') == 2 and '"class_name": "RewardActor"' in printed
+    assert "Waiting for nodes" in run_isolated(SCRIPT, *arguments, env=environment).stdout
+    assert "AuthenticationError" in (tmp_path / "stranger.txt").read_text()
+
+    actors, nodes = (json.loads((tmp_path / f"{name}.json").read_text()) for name in ("actors", "nodes"))
+    kind = {node["node_id"]: node["resources_total"].keys() & {TRAINER, REWARD} for node in nodes}
+    for name, expected in {"RayTrainWorker": [{TRAINER}] * 2, "RewardActor": [{REWARD}]}.items():
+        assert [kind[actor["node_id"]] for actor in actors if actor["class_name"] == name] == expected
     assert [step for step, _ in history(tmp_path / "run", "loss/total")] == list(range(1, 11))

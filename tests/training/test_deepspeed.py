@@ -12,8 +12,9 @@ from reelcap.training.events import Checked, Stepped
 from support import prepare
 
 pytestmark = pytest.mark.usefixtures("process_group")
-# Five clips divide unevenly, and the clipping binds.
+# Five clips divide unevenly, the clipping binds, and weight decay gives the optimiser two groups.
 EXACT = {
+    "xe.weight_decay": 0.1,
     "model.dropout": 0,
     "checkpoint.keep": 9,
     "xe.clip_norm": 0.5,
