@@ -105,14 +105,17 @@ class Faults:
             printed = Job(self.cluster, "refused", "train", RECIPE, "--data", data, "--out", out, *keys).wait(False)
             seconds.append(time.monotonic() - started)
             assert message in printed and "Traceback" not in printed, printed[-2000:]
+        places = "--data", self.shards, "--out", self.root / "dry"
+        plan = Job(self.cluster, "dry-run", "train", RECIPE, *places, "--dry-run").wait()
+        assert "# training: 2 workers with 1 CPU on reelcap_trainer nodes" in plan and not (self.root / "dry").exists()
         return f"Five kinds are refused with the remedy, {min(seconds):.0f} to {max(seconds):.0f} s after submission"
 
     def worker(self) -> str:
         training = self._disturbed("worker")
-        for step, victim in ((20, 0), (100, 1)):
+        for step, victim, fault in ((20, 0, signal.SIGKILL), (90, 1, signal.SIGKILL), (120, 0, signal.SIGSTOP)):
             training.reach(step)
-            os.kill(processes(WORKER)[victim], signal.SIGKILL)
-        assert training.job.wait().count("Training on 2 of 2 workers") == 2
+            os.kill(processes(WORKER)[victim], fault)
+        assert training.job.wait().count("Training on 2 of 2 workers") == 3
         return self._same_bits(training)
 
     def driver(self) -> str:
@@ -278,7 +281,7 @@ class Faults:
 ROWS: dict[str, tuple[str, Callable[[Faults], str]]] = {
     "commands": ("None: `shards build`, `train`, `evaluate` and `compare` as jobs", Faults.commands),
     "preflight": ("A job that cannot work", Faults.preflight),
-    "worker": ("A worker is killed, in each stage", Faults.worker),
+    "worker": ("A worker is killed, in each stage, and then one is frozen", Faults.worker),
     "driver": ("The driver is killed, and the command is run again", Faults.driver),
     "reward": ("A reward actor is killed, then frozen", Faults.reward),
     "checkpoint": ("A kill during a checkpoint, then a damaged newest one", Faults.checkpoint),

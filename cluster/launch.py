@@ -8,10 +8,10 @@ from contextlib import ExitStack, closing
 from reelcap.cluster.attempt import POLL_SECONDS, Attempt
 from reelcap.cluster.nodes import Nodes, plan_cluster
 from reelcap.cluster.plan import REWARD, TOKEN_AMOUNT, embedded_cpus
+from reelcap.cluster.preflight import data_witness
 from reelcap.cluster.probe import Witness
 from reelcap.cluster.rewards import RewardPool
 from reelcap.cluster.session import ray_session
-from reelcap.datasets.manifest import Manifest
 from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
 from reelcap.files import sha256_of
@@ -21,10 +21,6 @@ from reelcap.training.run import Run, RunRecord
 
 # How long nodes have to answer, and old workers to leave, before a job settles for fewer workers than it wants.
 SETTLE_SECONDS = 3
-
-
-def data_witness(run: Run) -> Witness:
-    return Witness(run.data, Manifest.FILE, sha256_of(run.data / Manifest.FILE))
 
 
 def launch(run: Run, stopping: Callable[[], bool]) -> Generator[list[Event], None, None]:

@@ -53,13 +53,20 @@ def ui_command(uri: str) -> str:
 
 
 def connect(uri: str) -> MlflowClient:
-    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # it would print a traceback for each error that it raises
     # By default, a dead server holds each call for minutes.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
     if database := _database(uri):
         database.parent.mkdir(parents=True, exist_ok=True)
     return MlflowClient(uri)
+
+
+def check_server(run: Run) -> None:
+    """Raise if the run's store is a server that does not answer. Any other store would be created by asking."""
+    if (uri := tracking_uri(run.recipe, run.out)).startswith(("http://", "https://")):
+        with reporting_failure(uri):
+            connect(uri).get_experiment_by_name(run.recipe.mlflow.experiment)
 
 
 def _database(uri: str) -> Path | None:
@@ -72,7 +79,7 @@ def reporting_failure(uri: str) -> Iterator[None]:
         yield
     except Exception as error:  # each kind of store raises its own
         cause = str(error).strip().partition("\n")[0][:300]
-        raise ReelcapError(f"cannot log to the MLflow store {uri} (key mlflow.uri): {cause}") from None
+        raise ReelcapError(f"cannot log to the MLflow store {uri}; start it, or change mlflow.uri: {cause}") from None
 
 
 def reopen(client: MlflowClient, run_id: str | None) -> str | None:

@@ -78,7 +78,8 @@ def compare(
         canonical_split(split),
         as_paths(references or []),
     )
-    # MLflow takes seconds to import, which a mistake above should not wait for.
+    # MLflow and Ray take seconds to import, which a mistake above should not wait for.
+    from reelcap.cluster.preflight import checked_cluster
     from reelcap.training.parent_run import ParentRun, shared_store
 
     runs = {}
@@ -94,7 +95,11 @@ def compare(
             raise ReelcapError(f"{name} and {other} have other languages, so they cannot be compared: set `against`")
     wanted = {name: references_of(scored_items(shards, split, *languages[name], files)) for name in chosen.shown}
 
-    with exclusive(out), ParentRun(next(iter(runs.values())), out, Path(variants).stem) as parent:
+    with (
+        checked_cluster([run for run in runs.values() if not is_finished(run)]),
+        exclusive(out),
+        ParentRun(next(iter(runs.values())), out, Path(variants).stem) as parent,
+    ):
         _train_all({job: run for job, run in runs.items() if not is_finished(run)}, shards, parent, parallel, console)
         outcomes: dict[str, list[Outcome]] = {name: [] for name in chosen.shown}
         with ProgressBar(console, "scoring", seeds * len(outcomes)) as bar:

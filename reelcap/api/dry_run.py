@@ -5,34 +5,23 @@ from collections.abc import Mapping
 import torch
 import yaml
 
-from reelcap.cluster.launch import data_witness
-from reelcap.cluster.nodes import Nodes, plan_cluster
 from reelcap.cluster.plan import REWARD, plan_embedded
-from reelcap.cluster.session import is_embedded, ray_session
+from reelcap.cluster.preflight import checked_cluster
 from reelcap.datasets.reader import ShardFolder
-from reelcap.files import refuse_disposable
 from reelcap.storage import locate
 from reelcap.training.recipe_files import load_recipe
 from reelcap.training.run import plan_run, refuse_another_run
-from reelcap.training.tracking import connect, reporting_failure, tracking_uri
+from reelcap.training.tracking import check_server, tracking_uri
 
 
 def describe_run(recipe: str, data: str, out: str, overrides: Mapping[str, object]) -> str:
     """The resolved recipe as YAML, which is a recipe itself, with the plan in comments below."""
     settings, shards = load_recipe(recipe, overrides), ShardFolder(locate(data))
     run = plan_run(settings, shards, locate(out))
-    refuse_disposable(run.out)
     refuse_another_run(run, shards)
-    uri = tracking_uri(settings, run.out)
-    if uri.startswith(("http://", "https://")):  # any other store would be created by asking
-        with reporting_failure(uri):
-            connect(uri).get_experiment_by_name(settings.mlflow.experiment)
-    if is_embedded():
-        plan = plan_embedded(settings.cluster, torch.cuda.device_count())
-    else:
-        with ray_session(0):
-            plan = plan_cluster(settings.cluster)
-            Nodes(plan, [data_witness(run)]).preflight()
+    with checked_cluster([run]) as plans:
+        plan = plans[0] if plans else plan_embedded(settings.cluster, torch.cuda.device_count())
+    check_server(run)
     position = run.checkpoints.latest()
     lines = {
         "cluster": "started on this machine" if plan.embedded else f"attached, with room for {plan.capacity} workers",
@@ -43,7 +32,7 @@ def describe_run(recipe: str, data: str, out: str, overrides: Mapping[str, objec
         "steps": ", ".join(f"{stage.steps} {name}" for name, stage in settings.stages().items()),
         "data": f"{run.data}, {shards.manifest.counts()['train']} training clips",
         "output": f"{run.out}, {f'resumed after step {position.step}' if position else 'new'}",
-        "mlflow": uri,
+        "mlflow": tracking_uri(settings, run.out),
     }
     resolved = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False)
     return resolved + "\n".join(f"# {name}: {value}" for name, value in lines.items())

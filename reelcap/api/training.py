@@ -59,8 +59,10 @@ def train(
     settings = load_recipe(fspath(recipe), overrides)
     shards = ShardFolder(locate(data))
     run = plan_run(settings, shards, locate(out))
-    with open_run(run, shards, console):
-        # MLflow and Ray take seconds to import, which a mistake above should not wait for.
+    # MLflow and Ray take seconds to import, which a mistake above should not wait for.
+    from reelcap.cluster.preflight import checked_cluster
+
+    with checked_cluster([] if is_finished(run) else [run]), open_run(run, shards, console):
         from reelcap.training.tracking import tracking_uri, ui_command
 
         if is_finished(run):

@@ -82,7 +82,12 @@ class S3Path:
         return self.is_file() or self.is_dir()
 
     def iterdir(self) -> Iterator["S3Path"]:
-        return self._list(Delimiter="/")
+        """Found through the objects below, as some servers go on listing a folder that was emptied."""
+        seen = set()
+        for file in self._list():
+            if (name := file.key.removeprefix(self._prefix).partition("/")[0]) not in seen:
+                seen.add(name)
+                yield self / name
 
     def glob(self, pattern: str) -> Iterator["S3Path"]:
         return (child for child in self.iterdir() if fnmatchcase(child.name, pattern))
@@ -134,13 +139,12 @@ class S3Path:
     def _prefix(self) -> str:
         return f"{self.key}/" if self.key else ""
 
-    def _list(self, **options: str) -> Iterator["S3Path"]:
-        options |= {"Bucket": self.bucket, "Prefix": self._prefix}
+    def _list(self) -> Iterator["S3Path"]:
+        options = {"Bucket": self.bucket, "Prefix": self._prefix}
         while True:
             page = self._patiently(lambda: client().list_objects_v2(**options))
-            keys = [folder["Prefix"] for folder in page.get("CommonPrefixes", [])]
-            keys += [file["Key"] for file in page.get("Contents", [])]
-            yield from (S3Path(self.bucket, key.rstrip("/")) for key in keys if key != self._prefix)
+            keys = [file["Key"] for file in page.get("Contents", [])]
+            yield from (S3Path(self.bucket, key) for key in keys if not key.endswith("/"))
             if not page["IsTruncated"]:
                 return
             options["ContinuationToken"] = page["NextContinuationToken"]

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -95,3 +96,15 @@ def test_score_takes_predictions_for_a_split_that_was_dealt(clips, tmp_path):
     (tmp_path / "p.tsv").write_text(lines[0])
     with pytest.raises(reelcap.ReelcapError, match="no prediction"):
         reelcap.score(tmp_path / "p.tsv", tmp_path / "a.csv", meteor=False)
+
+
+def test_a_dry_run_prints_the_recipe_and_the_plan_and_writes_nothing(cli, frame_shards, tmp_path):
+    line = "train", "dcrl-tiny", "--data", frame_shards, "--out", tmp_path / "run", "--dry-run"
+    status, printed = cli(*line, "xe.steps=7", "cluster.workers=[1,2]", "cluster.device=cpu", "cluster.threads=1")
+    assert status == 0 and list(tmp_path.iterdir()) == []
+    assert "# training: 1 to 2 workers with 1 CPU\n" in printed.out and "# steps: 7 xe, 150 scst" in printed.out
+    (tmp_path / "resolved.yaml").write_text(printed.out)
+    assert cli("train", tmp_path / "resolved.yaml", *line[2:])[1].out == printed.out
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        assert "change mlflow.uri" in cli(*line, f"mlflow.uri=http://127.0.0.1:{deaf.getsockname()[1]}")[0]

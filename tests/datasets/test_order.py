@@ -1,3 +1,5 @@
+import tracemalloc
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -31,3 +33,14 @@ def test_a_batch_mixes_shards_while_a_worker_reads_few():
     order = SampleOrder([100] * 64, 16, [0])
     assert len({place.shard for place in order.batch(0)}) == 16
     assert len({place.shard for step in range(400) for place in order.batch(step, rank=3, world=8)}) == 8
+
+
+def test_a_rank_of_256_needs_little_memory_for_ten_million_clips_at_any_step():
+    counts, peaks = [128] * 78_125, []
+    for steps in (range(1), range(10**9, 10**9 + 1), range(2400, 2900)):  # the last cross into the second epoch
+        tracemalloc.start()
+        order = SampleOrder(counts, 4096, [0], 17)
+        assert all(len(order.batch(step, 255, 256)) == 16 for step in steps)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert max(peaks) < 6e6  # a shuffled list of the clips would take 80 MB

@@ -1,0 +1,34 @@
+"""Finding out whether a run can work on the cluster, before anything is written."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from reelcap.cluster.nodes import Nodes, plan_cluster
+from reelcap.cluster.plan import Plan
+from reelcap.cluster.probe import Witness
+from reelcap.cluster.session import is_embedded, ray_session
+from reelcap.datasets.manifest import Manifest
+from reelcap.files import refuse_disposable, sha256_of
+from reelcap.training.run import Run
+
+
+def data_witness(run: Run) -> Witness:
+    return Witness(run.data, Manifest.FILE, sha256_of(run.data / Manifest.FILE))
+
+
+@contextmanager
+def checked_cluster(runs: Sequence[Run]) -> Iterator[list[Plan]]:
+    """Join the user's cluster for the block, and raise if it cannot hold a run, or does not see its data.
+
+    Yields each run's plan or, if the cluster will be reelcap's own, none.
+    """
+    for run in runs:
+        refuse_disposable(run.out)
+    if is_embedded() or not runs:
+        yield []
+        return
+    with ray_session(0):
+        plans = [plan_cluster(run.recipe.cluster) for run in runs]
+        for plan, witness in {(plan, data_witness(run)) for plan, run in zip(plans, runs, strict=True)}:
+            Nodes(plan, [witness]).preflight()
+        yield plans

@@ -1,0 +1,75 @@
+"""What a kill or a bad disk leaves in a run's folder."""
+
+import shutil
+
+import pytest
+import torch
+
+from reelcap import ReelcapError
+from reelcap.datasets.reader import ShardFolder
+from reelcap.models.weights import read_tensors
+from reelcap.training.run import prepare_folder
+from support import plan, train_here
+
+OVERRIDES = {"model.dropout": 0.3, "checkpoint.every": 2}
+NEWEST = "checkpoints/step-000000010"
+
+
+@pytest.fixture(scope="module")
+def whole(feature_shards, process_group, tmp_path_factory):
+    out = tmp_path_factory.mktemp("whole")
+    train_here(feature_shards, out, OVERRIDES)
+    return out
+
+
+@pytest.fixture
+def run(whole, feature_shards, tmp_path):
+    return plan(feature_shards, shutil.copytree(whole, tmp_path / "run"), OVERRIDES, "dcrl-tiny")
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[-1] ^= 1
+    path.write_bytes(content)
+
+
+DAMAGE = {
+    "a flipped bit": lambda folder: flip_a_bit(folder / "weights.safetensors"),
+    "a missing file": lambda folder: (folder / "optimizer.safetensors").unlink(),
+    "an empty document": lambda folder: (folder / "checkpoint.json").write_text(""),
+    "an altered step": lambda folder: (folder / "checkpoint.json").write_text('{"format_version": 1, "step": 9}'),
+    "a kill while saving": lambda folder: folder.rename(folder.with_name(f".{folder.name}.partial")),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_the_previous_checkpoint_is_used_with_a_warning(run, whole, damage):
+    DAMAGE[damage](run.out / NEWEST)
+    (warning,) = prepare_folder(run, ShardFolder(run.data))
+    assert "step-000000010" in warning and warning.endswith("so step 8 is used")
+    train_here(run.data, run.out, OVERRIDES)
+    ends = (read_tensors(out / NEWEST / "weights.safetensors") for out in (run.out, whole))
+    torch.testing.assert_close(*ends, atol=0, rtol=0)
+    assert [event.step for event in run.journal.until(10) if hasattr(event, "step")] == list(range(1, 11))
+
+
+def test_if_every_checkpoint_is_damaged_nothing_is_removed(run):
+    for file in run.out.glob("checkpoints/*/weights.safetensors"):
+        flip_a_bit(file)
+    before = sorted(run.out.rglob("*"))
+    with pytest.raises(ReelcapError, match=r"every checkpoint in .* is damaged"):
+        prepare_folder(run, ShardFolder(run.data))
+    assert sorted(run.out.rglob("*")) == before
+
+
+def test_a_checkpoint_from_a_later_release_is_not_taken_for_damage(run):
+    (run.out / NEWEST / "checkpoint.json").write_text('{"format_version": 99}')
+    with pytest.raises(ReelcapError, match="upgrade reelcap"):
+        prepare_folder(run, ShardFolder(run.data))
+    assert (run.out / NEWEST).exists()
+
+
+def test_a_model_that_was_being_replaced_comes_back(run, whole):
+    (run.out / "stages/xe").rename(run.out / "stages/.xe.previous")
+    prepare_folder(run, ShardFolder(run.data))
+    assert (run.out / "stages/xe/config.json").read_bytes() == (whole / "stages/xe/config.json").read_bytes()
