@@ -232,6 +232,17 @@ class Faults:
     def node(self) -> str:
         return self._shrink_and_grow("node", self.cluster.kill_node, self.cluster.start_node)
 
+    def starting(self) -> str:
+        training = Training(self.cluster, self.shards, self.root / "starting", ELASTIC)
+        wait_for(lambda: len(processes(WORKER)) == 2, "the workers' processes", pause=0.01)
+        self.cluster.kill_node(2)
+        lost_at = time.monotonic()
+        training.reach(10, workers=1)
+        seconds = time.monotonic() - lost_at
+        training.job.stop()
+        self.cluster.start_node(2)
+        return f"One worker has a checkpoint after {seconds:.0f} s"
+
     def _shrink_and_grow(self, name: str, lose: Callable[[int], None], regain: Callable[[int], None]) -> str:
         training = Training(self.cluster, self.shards, self.root / name, ELASTIC)
         training.reach(20, workers=2)
@@ -290,4 +301,5 @@ ROWS: dict[str, tuple[str, Callable[[Faults], str]]] = {
     "s3": (f"S3 is down for {OUTAGE_SECONDS} s", Faults.s3),
     "cut-off": ("A node is cut off by nftables, and stays alive", Faults.cut_off),
     "node": ("A node is lost, then returns", Faults.node),
+    "starting": ("A node is lost while the workers start", Faults.starting),
 }

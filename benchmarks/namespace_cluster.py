@@ -28,7 +28,8 @@ def enter_namespaces() -> str | None:
     trial = "ip link add bridge0 type bridge && ip link add one type veth peer name other"
     if (result := subprocess.run([*_UNSHARE, "sh", "-c", trial], capture_output=True, text=True)).returncode:
         return f"network namespaces cannot be made here: {result.stderr.strip()}"
-    os.execvpe("unshare", [*_UNSHARE, sys.executable, *sys.argv], os.environ | {_INSIDE: "1"})
+    reaper = ["sh", "-c", '"$@"; exit $?', "sh"]  # the first process must collect those whose parent has died
+    os.execvpe("unshare", [*_UNSHARE, *reaper, sys.executable, *sys.argv], os.environ | {_INSIDE: "1"})
 
 
 def wait_for(condition: Callable[[], object], what: str, seconds: float = 240, pause: float = 0.1) -> None:

@@ -11,9 +11,10 @@ from typing import Any
 import ray
 from ray.train import RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
-from ray.train.v2._internal.execution.callback import ControllerCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 
 from reelcap.cluster import NODE_ID
+from reelcap.cluster.controller import end_controller, start_controller
 from reelcap.cluster.mailbox import Mailbox, News
 from reelcap.cluster.nodes import living_nodes
 from reelcap.cluster.plan import Plan
@@ -35,20 +36,31 @@ WORKER_TUNING = {
 }
 
 
+class _Trainer(TorchTrainer):
+    controller: Any
+
+    def _initialize_and_run_controller(self, **settings: Any) -> Any:
+        # `end_controller` does the work of this callback's process, and also for workers that never started.
+        settings["callbacks"] = [c for c in settings["callbacks"] if not isinstance(c, PlacementGroupCleanerCallback)]
+        return ray.get(self.controller.train.remote(**settings))
+
+
 class Attempt:
     """Ray Train's own restarts would retry our bugs too, and take over a minute to give up on a node."""
 
-    def __init__(self, run: Run, plan: Plan, seats: list[str], pool: RewardPool | None) -> None:
-        self.seats, self._lost_after = seats, run.recipe.cluster.lost_after
+    def __init__(self) -> None:
+        """Until `begin`, it is a standby that holds no worker."""
+        self.seats: list[str] = []
         self.loss: str | None = None  # why these workers cannot go on
-        self._news = News([], {}, set(), {})
+        self._news = News([], {}, set())
         here = {NODE_ID: ray.get_runtime_context().get_node_id()}
         self._mailbox: Any = ray.remote(num_cpus=0, label_selector=here)(Mailbox).remote()
-        mailbox, self._records = (
-            self._mailbox,
-            tempfile.TemporaryDirectory(prefix="reelcap-", ignore_cleanup_errors=True),
-        )
-        trainer = TorchTrainer(
+        self._controller = start_controller()
+        self._records = tempfile.TemporaryDirectory(prefix="reelcap-", ignore_cleanup_errors=True)
+
+    def begin(self, run: Run, plan: Plan, seats: list[str], pool: RewardPool | None) -> None:
+        self.seats, self._lost_after, mailbox = seats, run.recipe.cluster.lost_after, self._mailbox
+        trainer = _Trainer(
             lambda: work(run, plan.threads, pool, mailbox),
             torch_config=(OneMachineConfig if plan.embedded else TorchConfig)(backend="nccl" if plan.gpu else "gloo"),
             scaling_config=ScalingConfig(
@@ -61,9 +73,9 @@ class Attempt:
                 storage_path=self._records.name,
                 name="ray",
                 worker_runtime_env={"env_vars": NO_TELEMETRY | WORKER_TUNING},
-                callbacks=[_Introduce(mailbox)],  # type: ignore[list-item]
             ),
         )
+        trainer.controller = self._controller
         self._fitting = _in_background(trainer.fit)
 
     @property
@@ -98,24 +110,11 @@ class Attempt:
 
     def close(self) -> None:
         """Without their mailbox, workers that are out of reach write nothing more."""
-        if self.finished:
+        if self.seats and self.finished:
             wait([self._fitting], SHUTDOWN_SECONDS)
         ray.kill(self._mailbox)
-        if controller := self._news.handles.get("controller"):
-            ray.kill(controller)
-        if group := self._news.handles.get("group"):
-            ray.util.remove_placement_group(group)
+        end_controller(self._controller)
         self._records.cleanup()
-
-
-class _Introduce(ControllerCallback):
-    """Ray Train gives no handle on the actor that owns its workers."""
-
-    def __init__(self, mailbox: Any) -> None:
-        self.mailbox = mailbox
-
-    def after_controller_start(self, train_run_context: object) -> None:
-        ray.get(self.mailbox.register.remote(controller=ray.get_runtime_context().current_actor))
 
 
 def _in_background(function: Callable[[], object]) -> Future[object]:

@@ -30,14 +30,20 @@ def launch(run: Run, stopping: Callable[[], bool]) -> Generator[list[Event], Non
         output = Witness(run.out, RunRecord.FILE, sha256_of(run.out / RunRecord.FILE), written=True)
         nodes = Nodes(plan_cluster(run.recipe.cluster), [data_witness(run), output])
         stack.callback(nodes.ask_for, 0)
+        standby = [Attempt()]
+        stack.callback(lambda: [attempt.close() for attempt in standby])
         nodes.preflight()
         pool = stack.enter_context(closing(_start_rewards(run, nodes))) if run.recipe.scst.steps else None
         step, fruitless, restarted = run.position().step, 0, False
         while step < run.total_steps and (seats := (yield from _gather(nodes, stopping))):
             if restarted or len(seats) < nodes.plan.most:
                 yield [Notice(f"Training on {len(seats)} of {nodes.plan.most} workers after step {step}")]
-            with closing(Attempt(run, nodes.plan, seats, pool)) as attempt:
-                yield from _follow(attempt, nodes, stopping)
+            with closing(standby.pop() if standby else Attempt()) as attempt:
+                attempt.begin(run, nodes.plan, seats, pool)
+                for events in _follow(attempt, nodes, stopping):
+                    if events and not standby and not nodes.plan.embedded:  # one machine loses no node
+                        standby.append(Attempt())
+                    yield events
             before, restarted = step, True
             if attempt.loss:
                 nodes.doubt()

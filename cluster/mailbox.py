@@ -1,14 +1,13 @@
 """The actor between the driver and one set of workers. Letters travel as bytes, so it imports next to nothing."""
 
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 class News(NamedTuple):
     letters: list[bytes]
     silences: dict[int, float]  # seconds since each worker was last heard, by rank
     finished: set[int]
-    handles: dict[str, Any]
 
 
 class Mailbox:
@@ -16,7 +15,6 @@ class Mailbox:
         self._letters: list[bytes] = []
         self._heard: dict[int, float] = {}
         self._finished: set[int] = set()
-        self._handles: dict[str, Any] = {}
         self._stop = False
 
     def put(self, letter: bytes) -> None:
@@ -30,11 +28,7 @@ class Mailbox:
     def finish(self, rank: int) -> None:
         self._finished.add(rank)
 
-    def register(self, **handles: Any) -> None:
-        """What the driver needs to end these workers by force."""
-        self._handles |= handles
-
     def take(self, stop: bool) -> News:
         letters, self._letters, self._stop = self._letters, [], stop
         now = time.monotonic()
-        return News(letters, {rank: now - when for rank, when in self._heard.items()}, self._finished, self._handles)
+        return News(letters, {rank: now - when for rank, when in self._heard.items()}, self._finished)

@@ -103,7 +103,7 @@ def _embedded_cluster(cpus: int) -> Iterator[None]:
 
 @contextmanager
 def _own_process_groups() -> Iterator[None]:
-    """`timeout` sends SIGTERM to our whole group, and Ray must outlive that for the checkpoint. It still dies with us."""
+    """`timeout` sends SIGTERM to our whole group, which Ray must outlive for a checkpoint. It still dies with us."""
     usual = services.ConsolePopen
     if sys.platform == "linux":  # elsewhere, it is through the group that Ray dies with us
         services.ConsolePopen = partial(usual, process_group=0)  # type: ignore[misc, assignment]

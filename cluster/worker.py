@@ -56,7 +56,6 @@ def work(run: Run, threads: int, pool: RewardPool | None, mailbox: Any) -> None:
                 finished.wait(BEAT_SECONDS)
 
     Thread(target=beat, daemon=True).start()
-    mailbox.register.remote(group=ray.util.get_current_placement_group())
     torch.set_num_threads(threads)
     if pool:
         pool.turn = rank
