@@ -97,8 +97,8 @@ class Attempt:
             return [], None
         letters = [pickle.loads(letter) for letter in self._news.letters]
         failures = [letter for letter in letters if isinstance(letter, Failure)]
-        silent = [rank for rank, seconds in self._news.silences.items() if seconds > self._lost_after]
-        if set(silent) - self._news.finished:
+        silent = {rank for rank, seconds in self._news.silences.items() if seconds > self._lost_after}
+        if silent - self._news.finished:
             self.loss = f"a worker has been silent for {self._lost_after:g} s"
         elif failures or (ended and not self.finished):
             cause = str(self._fitting.exception()).strip().splitlines()[-1][:300] if ended and not self.started else ""

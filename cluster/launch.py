@@ -53,7 +53,8 @@ def launch(run: Run, stopping: Callable[[], bool]) -> Generator[list[Event], Non
             if attempt.loss and step < run.total_steps and max(fruitless, 1) > run.recipe.cluster.restarts:
                 raise ReelcapError(
                     f"{attempt.loss}, and cluster.restarts={run.recipe.cluster.restarts} is used up with no new "
-                    "checkpoint: if a node is short of memory, raise deepspeed.accumulate; the same command resumes"
+                    "checkpoint: raise deepspeed.accumulate if nodes are short of memory, or cluster.lost_after if "
+                    "they are slow; the same command resumes"
                 )
 
 

@@ -14,11 +14,11 @@ from reelcap.training.events import Stepped
 from reelcap.training.loop import Trainer
 
 
-def train_together(world, data, jobs):
-    """Each job is a prepared folder, its recipe and overrides, and a step to stop after or None."""
+def train_together(world, jobs):
+    """Each job is a prepared folder, its data, recipe and overrides, and a step to stop after or None."""
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     with tempfile.TemporaryDirectory() as folder:
-        line = [sys.executable, __file__, f"{folder}/group", str(world), str(data), json.dumps(jobs, default=str)]
+        line = [sys.executable, __file__, f"{folder}/group", str(world), json.dumps(jobs, default=str)]
         workers = [subprocess.Popen([*line, str(rank)], env=environment) for rank in range(world)]
         try:
             assert [worker.wait(400) for worker in workers] == [0] * world
@@ -42,8 +42,8 @@ def train(run, last_step=None):
 
 
 if __name__ == "__main__":
-    file, world, data, jobs, rank = sys.argv[1:]
+    file, world, jobs, rank = sys.argv[1:]
     store = distributed.FileStore(file, int(world))
     distributed.init_process_group("gloo", store=store, rank=int(rank), world_size=int(world))
-    for out, recipe, overrides, last_step in json.loads(jobs):
+    for out, data, recipe, overrides, last_step in json.loads(jobs):
         train(support.plan(Path(data), Path(out), overrides, recipe), last_step)

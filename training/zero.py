@@ -1,6 +1,7 @@
 """Setting DeepSpeed up, and moving between its ZeRO partitions and whole tensors, which fit any number of workers."""
 
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -17,8 +18,13 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 def import_deepspeed(device: torch.device) -> Any:
     os.environ["DS_ACCELERATOR"] = device.type  # read once, at import
     os.environ["LOCAL_RANK"] = str(device.index or 0)  # DeepSpeed takes this as the number of its device
-    import deepspeed
-
+    if "mlflow" not in sys.modules:  # DeepSpeed's autotuner would spend most of the import's time on it
+        sys.modules["mlflow"] = None  # type: ignore[assignment]
+    try:
+        import deepspeed
+    finally:
+        if sys.modules["mlflow"] is None:
+            del sys.modules["mlflow"]
     # On a CPU, DeepSpeed would spend over a minute compiling a shared-memory collective that gloo makes unnecessary.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     return deepspeed

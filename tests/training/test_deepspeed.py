@@ -1,12 +1,15 @@
 """ZeRO, accumulation, offload and fp16 beside one plain process, and checkpoints between numbers of workers."""
 
 import shutil
+import zlib
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
+import reelcap
 from group_worker import train, train_together
+from reelcap.datasets.synthetic import write_synthetic_set
 from reelcap.training import engine
 from reelcap.training.events import Checked, Stepped
 from support import prepare
@@ -33,15 +36,26 @@ SETTINGS = STAGES | {
 CUT_AT, NEXT_STAGE = 2, {f"zero{stage}": {"deepspeed.zero": (stage + 1) % 4} for stage in range(4)}
 OTHERS = [("xlsnet", "zero3"), ("cta", "zero2"), ("cta", "zero3"), ("nic", "zero2")]
 HALF = {"bf16": STAGES["zero1"] | {"precision": "bf16"}, "fp16": STAGES["zero3"] | {"precision": "fp16"}}
+# Five steps are three epochs of ten clips. The encoder trains too.
+FEW = EXACT | STAGES["zero3"] | {"xe.batch_clips": 6, "scst.baseline": "greedy", "scst.optimizer": "sgd"}
 
 
 @pytest.fixture(scope="module")
-def runs(paired_shards, process_group, tmp_path_factory):
+def one_shard(tmp_path_factory):
+    """Of three workers, one has no validation clip."""
+    root = tmp_path_factory.mktemp("few")
+    write_synthetic_set(root, {"train": 10, "val": 2, "test": 1})
+    reelcap.build_shards(root / "captions.jsonl", media=root, out=root / "shards", encoder="tiny", frames=2)
+    return root / "shards"
+
+
+@pytest.fixture(scope="module")
+def runs(paired_shards, one_shard, process_group, tmp_path_factory):
     root, runs = tmp_path_factory.mktemp("zero"), {}
 
-    def job(name, overrides, last_step=None, model="dcrl"):
-        runs[name] = prepare(paired_shards, root / name, overrides, f"{model}-tiny")
-        return root / name, f"{model}-tiny", overrides, last_step
+    def job(name, overrides, last_step=None, model="dcrl", data=paired_shards):
+        runs[name] = prepare(data, root / name, overrides, f"{model}-tiny")
+        return root / name, data, f"{model}-tiny", overrides, last_step
 
     for model in ("dcrl", "xlsnet", "cta", "nic"):
         job(f"{model}-alone", EXACT, model=model)
@@ -52,13 +66,16 @@ def runs(paired_shards, process_group, tmp_path_factory):
     for name in ("zero2", "zero3"):
         jobs += [job(f"{name}-noisy", NOISY | STAGES[name])]
         jobs += [job(f"{name}-resumed", NOISY | STAGES[name], last_step) for last_step in (2, 7, None)]
-    train_together(2, paired_shards, jobs)
+    train_together(2, jobs)
     for name in STAGES:
         for copy in ("one", "three"):
             shutil.copytree(root / f"{name}-cut", root / f"{name}-{copy}")
         job(f"{name}-one", EXACT | NEXT_STAGE[name])
         train(runs[f"{name}-one"])
-    train_together(3, paired_shards, [job(f"{name}-three", EXACT | settings) for name, settings in STAGES.items()])
+    job("few-alone", FEW | STAGES["zero0"], data=one_shard)
+    train(runs["few-alone"])
+    jobs = [job(f"{name}-three", EXACT | settings) for name, settings in STAGES.items()]
+    train_together(3, [*jobs, job("few", FEW, data=one_shard)])
     return runs
 
 
@@ -106,6 +123,15 @@ def test_a_checkpoint_of_two_workers_continues_on_another_number(runs, name, cop
     run = runs[f"{name}-{copy}"]
     assert [step.metrics["cluster/workers"] for step in steps(run, "xe")] == [2] * CUT_AT + [workers] * 4
     assert_same_training(run, runs["dcrl-alone"])
+
+
+def test_three_workers_share_one_shard_and_two_validation_clips(runs):
+    few, alone = runs["few"], runs["few-alone"]
+    epoch = sum(zlib.crc32(f"synthetic-train-{number:04d}".encode()) for number in range(10))
+    assert sum(step.digest for step in steps(few, "xe")[:5]) == 3 * epoch
+    torch.testing.assert_close(saved(few, 6, "optimizer"), saved(alone, 6, "optimizer"), atol=1e-5, rtol=0.01)
+    assert few.position().best["xe"] == alone.position().best["xe"] and few.position().best["xe"].scores["bleu1"] > 0
+    assert len(steps(few, "scst")) == 2
 
 
 @pytest.mark.parametrize("name", ["zero2", "zero3"])
