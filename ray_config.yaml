@@ -43,16 +43,14 @@ available_node_types:
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk
 
-# Only the dependencies are needed on the nodes, as --working-dir brings reelcap itself.
+# Run `ray up` in reelcap's checkout.
 file_mounts:
-  ~/reelcap/pyproject.toml: pyproject.toml
-  ~/reelcap/constraints.txt: constraints.txt
+  ~/reelcap: .
+rsync_exclude: ["**/.git"]
+rsync_filter: [.gitignore]
 setup_commands:
-  - test -d ~/reelcap/venv || (python3 -m venv ~/reelcap/venv && echo 'source ~/reelcap/venv/bin/activate' >> ~/.bashrc)
-  - >-
-    cd ~/reelcap &&
-    venv/bin/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")'
-    > requirements.txt && venv/bin/pip install --constraint constraints.txt --requirement requirements.txt
+  - test -d ~/venv || (python3 -m venv ~/venv && echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc)
+  - ~/venv/bin/pip install --constraint ~/reelcap/constraints.txt ~/reelcap
 
 # The dashboard stays on loopback, where `ray dashboard` reaches it through SSH.
 # `ray job stop` would give a job only 3 seconds to save its checkpoint.

@@ -69,13 +69,7 @@ class Faults:
     def commands(self) -> str:
         model, flags = self.undisturbed.run.model_folder(), [f"--{k.replace('_', '-')}={v}" for k, v in BUILD.items()]
         places = self.clips / "captions.jsonl", "--media", self.clips, "--out", self.root / "spread"
-        build, builders = Job(self.cluster, "build", "shards", "build", *places, *flags), set()
-        while build.process.poll() is None:
-            with suppress(OSError):
-                builders |= set(map(self.cluster.node_of, processes("ray::JobActor")))
-            time.sleep(0.2)
-        build.wait()
-        assert builders == {1, 2}, f"shards were built on {builders}"
+        self._on_both_nodes(Job(self.cluster, "build", "shards", "build", *places, *flags), "ray::JobActor")
         assert reelcap.verify_shards(self.root / "spread") == reelcap.verify_shards(self.shards)
         printed = Job(
             self.cluster, "evaluate", "evaluate", model, "--data", self.shards, "--no-meteor", "--json"
@@ -86,9 +80,9 @@ class Faults:
         settings = COMMON | {"xe.steps": 10, "scst.steps": 0, "cluster.workers": 1}
         (self.root / "set.yaml").write_text(json.dumps({"recipe": RECIPE, "settings": settings, "variants": variants}))
         places = self.root / "set.yaml", "--data", self.shards, "--out", self.root / "comparison"
-        table = Job(self.cluster, "compare", "compare", *places, "--seeds=1", "--parallel=2", "--no-meteor").wait()
-        assert "| context" in table
-        return "Shards built on both nodes, and the scores, equal those of one process"
+        compare = Job(self.cluster, "compare", "compare", *places, "--seeds=1", "--parallel=2", "--no-meteor")
+        assert "| context" in self._on_both_nodes(compare, WORKER)
+        return "Building and comparing use both nodes at once. The shards and the scores equal those of one process"
 
     def preflight(self) -> str:
         unshared = Path(shutil.copytree(self.shards, "/mnt/unshared"))
@@ -254,7 +248,7 @@ class Faults:
         training.reach(training.saved_step() + 1, workers=2)
         printed = training.job.stop()
         steps, (expected, weights) = training.steps(), training.in_one_process(self.root / f"{name}-alone")
-        assert f"resumes after step {len(steps)}." in printed, printed[-2000:]
+        assert "has been silent for 10 s" in printed and f"resumes after step {len(steps)}." in printed, printed[-2000:]
         assert [workers for workers, _ in groupby(step.metrics["cluster/workers"] for step in steps)] == [2, 1, 2]
         assert [(step.step, step.digest) for step in steps] == [(step.step, step.digest) for step in expected]
         difference = max(float((weight - weights[key]).abs().max()) for key, weight in training.weights().items())
@@ -264,6 +258,17 @@ class Faults:
             f"One worker has a new checkpoint after {seconds:.0f} s; later two go on. All {len(steps)} steps have the "
             f"clips of one undisturbed process, and the weights differ from its by {difference:.0e}"
         )
+
+    def _on_both_nodes(self, job: Job, title: str) -> str:
+        """Wait for a job that must at some time have such a process on each node."""
+        seen = []
+        while job.process.poll() is None:
+            with suppress(OSError):
+                seen.append(set(map(self.cluster.node_of, processes(title))))
+            time.sleep(0.2)
+        printed = job.wait()
+        assert {1, 2} in seen, f"{title} was never on both nodes"
+        return printed
 
     def _train(self, name: str, data: object = None, out: object = None, **keys: object) -> Training:
         return Training(self.cluster, data or self.shards, out or self.root / name, FIXED | keys)

@@ -9,7 +9,7 @@ from threading import Thread
 from typing import Any
 
 import ray
-from ray.train import RunConfig, ScalingConfig
+from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 
@@ -20,7 +20,7 @@ from reelcap.cluster.nodes import living_nodes
 from reelcap.cluster.plan import Plan
 from reelcap.cluster.rendezvous import OneMachineConfig
 from reelcap.cluster.rewards import RewardPool
-from reelcap.cluster.worker import Failure, work
+from reelcap.cluster.worker import Failure, brief, work
 from reelcap.privacy import NO_TELEMETRY
 from reelcap.training.events import Event
 from reelcap.training.run import Run
@@ -72,6 +72,8 @@ class Attempt:
             run_config=RunConfig(  # type: ignore[call-arg]
                 storage_path=self._records.name,
                 name="ray",
+                # By default, Ray Train tries for ever to start workers on the same nodes.
+                failure_config=FailureConfig(controller_failure_limit=0, max_preemption_failures=0),  # type: ignore[call-arg]
                 worker_runtime_env={"env_vars": NO_TELEMETRY | WORKER_TUNING},
             ),
         )
@@ -100,9 +102,12 @@ class Attempt:
         silent = {rank for rank, seconds in self._news.silences.items() if seconds > self._lost_after}
         if silent - self._news.finished:
             self.loss = f"a worker has been silent for {self._lost_after:g} s"
-        elif failures or (ended and not self.finished):
-            cause = str(self._fitting.exception()).strip().splitlines()[-1][:300] if ended and not self.started else ""
-            self.loss = f"the workers did not start ({cause})" if cause else "a worker was lost"
+        elif failures:
+            self.loss = f"a worker was lost ({failures[0].cause})"
+        elif ended and not self.started:
+            self.loss = f"the workers did not start ({brief(self._fitting.exception())})"
+        elif ended and not self.finished:
+            self.loss = "a worker was lost"
         elif not self.started and set(self.seats) - living_nodes().keys():
             self.loss = "a node was lost"
         events = [letter for letter in letters if not isinstance(letter, Failure)]

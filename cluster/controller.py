@@ -5,7 +5,7 @@ from typing import Any
 
 import ray
 from ray._private import state
-from ray._raylet import PlacementGroupID  # type: ignore[attr-defined]
+from ray._raylet import PlacementGroupID
 from ray.core.generated.gcs_pb2 import PlacementGroupTableData  # type: ignore[attr-defined]
 from ray.train.v2._internal import constants
 from ray.train.v2._internal.execution.controller import TrainController

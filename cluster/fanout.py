@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import ray
 
+from reelcap.cluster.nodes import node_kinds
 from reelcap.cluster.plan import local_cores
 from reelcap.cluster.session import is_embedded, ray_session
 from reelcap.errors import ReelcapError
@@ -50,7 +51,9 @@ def fan_out(
     """Call `finished` with each job's key and result as they arrive. `load` returns the function that does a job."""
     embedded = is_embedded()
     with ray_session(max(workers or 1, local_cores())):
-        cpus, gpus = (int(ray.cluster_resources().get(name, 0)) for name in ("CPU", "GPU"))
+        cpus, gpus = _most("CPU"), _most("GPU")
+        if not cpus + gpus:
+            raise ReelcapError("the cluster declares no CPU and no GPU: add a node, or give the head --num-cpus")
         count = plan_actors(workers, len(jobs), cpus, gpus, embedded)
         threads = max(1, local_cores() // count) if embedded else 1
         remote = ray.remote(
@@ -70,6 +73,11 @@ def fan_out(
         finally:
             for actor in actors:
                 ray.kill(actor)
+
+
+def _most(resource: str) -> int:
+    """As the cluster is, or as far as it scales."""
+    return int(max(sum(each.get(resource, 0) * most for each, most in kinds) for kinds in node_kinds()))
 
 
 def _deal(actors: list[Any], jobs: Mapping[Key, Job], finished: Callable[[Key, Any], None]) -> None:

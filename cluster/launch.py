@@ -31,15 +31,15 @@ def launch(run: Run, stopping: Callable[[], bool]) -> Generator[list[Event], Non
         nodes = Nodes(plan_cluster(run.recipe.cluster), [data_witness(run), output])
         stack.callback(nodes.ask_for, 0)
         standby = [Attempt()]
-        stack.callback(lambda: [attempt.close() for attempt in standby])
+        stack.callback(_close_all, standby)
         nodes.preflight()
         pool = stack.enter_context(closing(_start_rewards(run, nodes))) if run.recipe.scst.steps else None
         step, fruitless, restarted = run.position().step, 0, False
-        while step < run.total_steps and (seats := (yield from _gather(nodes, stopping))):
-            if restarted or len(seats) < nodes.plan.most:
-                yield [Notice(f"Training on {len(seats)} of {nodes.plan.most} workers after step {step}")]
-            with closing(standby.pop() if standby else Attempt()) as attempt:
+        while step < run.total_steps and (seats := (yield from _gather(nodes, stopping, strict=not restarted))):
+            with nodes.taking(seats), closing(standby.pop() if standby else Attempt()) as attempt:
                 attempt.begin(run, nodes.plan, seats, pool)
+                if restarted or len(seats) < nodes.plan.most:
+                    yield [Notice(f"Training on {len(seats)} of {nodes.plan.most} workers after step {step}")]
                 for events in _follow(attempt, nodes, stopping):
                     if events and not standby and not nodes.plan.embedded:  # one machine loses no node
                         standby.append(Attempt())
@@ -47,7 +47,7 @@ def launch(run: Run, stopping: Callable[[], bool]) -> Generator[list[Event], Non
             before, restarted = step, True
             if attempt.loss:
                 nodes.doubt()
-                yield [Notice(f"warning: {text}") for text in (attempt.loss, *run.recover())]
+                yield _warnings([attempt.loss, *run.recover()])
             step = run.position().step
             fruitless = fruitless + 1 if step <= before else 0
             if attempt.loss and step < run.total_steps and max(fruitless, 1) > run.recipe.cluster.restarts:
@@ -58,6 +58,11 @@ def launch(run: Run, stopping: Callable[[], bool]) -> Generator[list[Event], Non
                 )
 
 
+def _close_all(attempts: list[Attempt]) -> None:
+    for attempt in attempts:
+        attempt.close()
+
+
 def _start_rewards(run: Run, nodes: Nodes) -> RewardPool:
     cluster, own_nodes = run.recipe.cluster, {REWARD: TOKEN_AMOUNT} if nodes.plan.reward_nodes else {}
     pool = RewardPool.start(run.rewards(), cluster.reward_actors, own_nodes, cluster.lost_after)
@@ -65,11 +70,13 @@ def _start_rewards(run: Run, nodes: Nodes) -> RewardPool:
     return pool
 
 
-def _gather(nodes: Nodes, stopping: Callable[[], bool]) -> Generator[list[Event], None, list[str]]:
-    """Wait until enough workers fit, and return their nodes."""
+def _gather(nodes: Nodes, stopping: Callable[[], bool], strict: bool) -> Generator[list[Event], None, list[str]]:
+    """Wait until enough workers fit, and return their nodes. If `strict`, a node that fails its check is an error."""
     plan, settled, waiting = nodes.plan, time.monotonic() + SETTLE_SECONDS, False
     while not stopping():
-        yield _new_faults(nodes)
+        if (faults := nodes.refresh()) and strict:
+            raise ReelcapError(faults[0])
+        yield _warnings(faults)
         seats, late = nodes.seats(), time.monotonic() > settled
         if len(seats) >= (plan.fewest if late else plan.most):
             nodes.ask_for(0)
@@ -92,10 +99,11 @@ def _follow(attempt: Attempt, nodes: Nodes, stopping: Callable[[], bool]) -> Gen
             raise error
         check_leases()
         if attempt.started and running < plan.most and not growing:
-            yield _new_faults(nodes)
+            yield _warnings(nodes.refresh())
             growing = bool(nodes.seats())
-            nodes.ask_for(0 if growing else min(plan.most, plan.capacity) - running)
+            # An autoscaler whose limits are unknown, such as KubeRay's, is asked for one worker at a time.
+            nodes.ask_for(0 if growing else max(1, min(plan.most, plan.capacity) - running))
 
 
-def _new_faults(nodes: Nodes) -> list[Event]:
-    return [Notice(f"warning: {fault}") for fault in nodes.refresh()]
+def _warnings(texts: list[str]) -> list[Event]:
+    return [Notice(f"warning: {text}") for text in texts]

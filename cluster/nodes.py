@@ -1,10 +1,14 @@
 """Which nodes can take a worker now. Ray lists a vanished node for up to a minute, so each must answer a probe."""
 
 import time
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import ray
+import yaml
 from ray._private import state
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
@@ -16,6 +20,8 @@ from reelcap.errors import ReelcapError
 from reelcap.training.recipe import ClusterConfig
 
 PREFLIGHT_SECONDS, PROBE_AGAIN_SECONDS = 30, 30
+# By node, what the runs of this process have taken. Ray shows it as free for some seconds more.
+_taken: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
 
 def living_nodes() -> dict[str, dict[str, Any]]:
@@ -25,12 +31,21 @@ def living_nodes() -> dict[str, dict[str, Any]]:
 def plan_cluster(config: ClusterConfig) -> Plan:
     if is_embedded():
         return plan_embedded(config, int(ray.cluster_resources().get("GPU", 0)))
-    autoscaler = state.state.get_cluster_config()
+    return plan_attached(config, *node_kinds())
+
+
+def node_kinds() -> tuple[list[NodeKind], list[NodeKind]]:
+    """The nodes that are there, and those that the autoscaler may keep.
+
+    Ray does not publish the latter, but `ray up` leaves its file on the head.
+    """
+    file = Path.home() / "ray_bootstrap_config.yaml"
+    launcher = (yaml.safe_load(file.read_bytes()) if file.is_file() and not is_embedded() else None) or {}
     scalable = [
-        NodeKind(dict(group.resources), group.max_count if group.max_count >= 0 else config.worker_range[1])
-        for group in (autoscaler.node_group_configs if autoscaler else [])
+        NodeKind(kind.get("resources", {}), kind.get("max_workers", 0) + (name == launcher.get("head_node_type")))
+        for name, kind in launcher.get("available_node_types", {}).items()
     ]
-    return plan_attached(config, [NodeKind(node["Resources"]) for node in living_nodes().values()], scalable)
+    return [NodeKind(node["Resources"]) for node in living_nodes().values()], scalable
 
 
 class Nodes:
@@ -91,8 +106,24 @@ class Nodes:
         """A node for each further worker that fits, up to the most that the job wants."""
         free, nodes = state.available_resources_per_node(), living_nodes()
         ready = sorted(self._ready & nodes.keys())
-        rooms = {key: self.plan.room(nodes[key]["Resources"], free.get(key, {})) for key in ready}
+        rooms = {}
+        for key in ready:
+            whole = nodes[key]["Resources"]
+            left = {
+                name: min(amount, whole.get(name, 0) - _taken[key][name]) for name, amount in free.get(key, {}).items()
+            }
+            rooms[key] = self.plan.room(whole, left)
         return [key for key in sorted(rooms, key=lambda key: -rooms[key]) for _ in range(rooms[key])][: self.plan.most]
+
+    @contextmanager
+    def taking(self, seats: Sequence[str]) -> Iterator[None]:
+        for key in seats:
+            _taken[key].update(self.plan.demand)
+        try:
+            yield
+        finally:
+            for key in seats:
+                _taken[key].subtract(self.plan.demand)
 
     def ask_for(self, wanted: int) -> None:
         """Show an autoscaler the demand for so many more, as a placement group that is given up once it is placed."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ class Witness(NamedTuple):
 
 
 def find_fault(witnesses: Sequence[Witness]) -> str | None:
+    if missing := [name for name in ("torch", "deepspeed") if not find_spec(name)]:
+        return f"lacks {' and '.join(missing)}: install reelcap's dependencies there"
     for folder, file, digest, written in witnesses:
         try:
             if not has_sha256(locate(str(folder)) / file, digest):

@@ -15,6 +15,7 @@ from ray.train.torch import get_device
 
 from reelcap.cluster.rewards import RewardPool
 from reelcap.errors import ReelcapError
+from reelcap.files import guarding_writes
 from reelcap.training.loop import Trainer
 from reelcap.training.run import Run
 
@@ -27,6 +28,12 @@ class Failure:
     """`error` is raised in the driver. Without one, another process is to blame, and a restart may help."""
 
     error: Exception | None
+    cause: str = ""
+
+
+def brief(error: object) -> str:
+    """Ray and NCCL give the cause last."""
+    return " ".join(str(error).split())[-300:]
 
 
 def failure_of(error: BaseException) -> Failure:
@@ -34,10 +41,9 @@ def failure_of(error: BaseException) -> Failure:
         error = error.cause
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Failure(OSError(error.errno, error.strerror))
-    if isinstance(error, ray.exceptions.RayError | torch.distributed.DistError) or _COLLECTIVE_FAILED.search(
-        str(error)
-    ):
-        return Failure(None)
+    from_elsewhere = ray.exceptions.RayError | torch.distributed.DistError
+    if isinstance(error, from_elsewhere) or _COLLECTIVE_FAILED.search(str(error)):
+        return Failure(None, brief(error))
     if isinstance(error, ReelcapError | OSError):
         return Failure(ReelcapError(str(error)))
     if isinstance(error, torch.OutOfMemoryError):
@@ -61,14 +67,8 @@ def work(run: Run, threads: int, pool: RewardPool | None, mailbox: Any) -> None:
         pool.turn = rank
     try:
         # An actor serves one caller's calls in order, so each answer also shows that all earlier events have arrived.
-        Trainer(
-            run,
-            get_device(),
-            pool,
-            report=lambda event: mailbox.put.remote(pickle.dumps(event)),
-            asked_to_stop=stop.is_set,
-            before_writing=lambda: ray.get(mailbox.beat.remote(rank)),
-        ).train()
+        with guarding_writes(lambda: ray.get(mailbox.beat.remote(rank))):  # which raises once we are given up
+            Trainer(run, get_device(), pool, lambda event: mailbox.put.remote(pickle.dumps(event)), stop.is_set).train()
         ray.get(mailbox.finish.remote(rank))
     except Exception as error:
         ray.get(mailbox.put.remote(pickle.dumps(failure_of(error))))

@@ -1,6 +1,6 @@
 # A KubeRay job with the nodes of ray_config.yaml. See clusters.md.
-# Replace the image with one that has reelcap installed, and the bucket with yours. The secret `reelcap-s3` holds the
-# AWS_ variables.
+# Replace the image with one that has reelcap installed, and the bucket and the MLflow server with yours. The secret
+# `reelcap-s3` holds the AWS_ variables.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -8,7 +8,7 @@ metadata:
 spec:
   entrypoint: >-
     python -m reelcap train dcrl --data s3://my-bucket/shards --out s3://my-bucket/run
-    'cluster.workers=[1,4]' cluster.threads=4 cluster.reward_actors=2
+    'cluster.workers=[1,4]' cluster.threads=4 cluster.reward_actors=2 mlflow.uri=http://mlflow:5000
   backoffLimit: 2  # if the head is lost, the same command runs on a new cluster and resumes
   shutdownAfterJobFinishes: true
   rayClusterSpec:
@@ -28,11 +28,10 @@ spec:
               resources:
                 limits: {cpu: 4, memory: 16Gi}
     enableInTreeAutoscaling: true
-    autoscalerOptions: {version: v2}  # through which the preflight learns of nodes that have yet to start
     workerGroupSpecs:
       - groupName: trainer
         replicas: 1
-        minReplicas: 1
+        minReplicas: 1  # enough for the fewest workers, as the preflight counts only pods that run
         maxReplicas: 4
         rayStartParams: {resources: '"{\"reelcap_trainer\": 1}"'}
         template:

@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import ClassVar, Self
@@ -17,6 +18,18 @@ from reelcap.errors import ReelcapError
 from reelcap.storage import Location, S3Path
 from reelcap.storage.lease import check_leases, leased
 from reelcap.storage.s3 import Overtaken
+
+_guard: ContextVar[Callable[[], object]] = ContextVar("guard", default=check_leases)
+
+
+@contextmanager
+def guarding_writes(guard: Callable[[], object]) -> Iterator[None]:
+    """Call `guard` just before each change to a stored file. It raises if this process may write no more."""
+    token = _guard.set(guard)
+    try:
+        yield
+    finally:
+        _guard.reset(token)
 
 
 @contextmanager
@@ -30,6 +43,7 @@ def staged_file(path: Location) -> Iterator[Path]:
     try:
         yield scratch
         _sync(scratch)
+        _guard.get()()
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
@@ -43,12 +57,14 @@ def staged_folder(path: Location) -> Iterator[Path]:
             yield folder
         return
     scratch, previous = (path.with_name(f".{path.name}.{state}") for state in ("partial", "previous"))
+    _guard.get()()
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
     try:
         yield scratch
         for file in scratch.iterdir():
             _sync(file)
+        _guard.get()()
         if path.exists():
             shutil.rmtree(previous, ignore_errors=True)
             path.rename(previous)
@@ -66,11 +82,14 @@ def undo_half_replacement(path: Location) -> None:
 
 @contextmanager
 def _uploading(folder: S3Path) -> Iterator[Path]:
-    """S3 cannot rename a folder. Its document goes last, and without that a folder counts as unfinished."""
+    """S3 cannot rename a folder. Its document goes last, so a new folder counts as unfinished until then.
+
+    A model that is replaced differs in its weights, which change at once, and in the scores that its document gives.
+    """
     with TemporaryDirectory(prefix="reelcap-") as scratch:
         yield Path(scratch)
-        check_leases()
         for file in sorted(Path(scratch).iterdir(), key=lambda file: file.suffix == ".json"):
+            _guard.get()()
             (folder / file.name).upload(file)
 
 
@@ -87,6 +106,7 @@ def write_file(path: Location, data: bytes) -> None:
 
 
 def remove_folder(folder: Location) -> None:
+    _guard.get()()
     if isinstance(folder, S3Path):
         folder.remove_tree()
     elif folder.exists():

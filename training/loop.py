@@ -18,7 +18,7 @@ from reelcap.training.batches import Batch, BatchStream, caption_odds
 from reelcap.training.checkpoints import Position
 from reelcap.training.engine import Engine
 from reelcap.training.events import Checked, Event, Stepped
-from reelcap.training.model_folder import WEIGHTS, Model, Validated
+from reelcap.training.model_folder import WEIGHTS, Model, ModelCard, Validated
 from reelcap.training.objectives import CrossEntropy, Detection, Objective, RewardScorer, SelfCritical
 from reelcap.training.run import Run
 from reelcap.training.validation import Validator
@@ -32,14 +32,10 @@ class Trainer:
         scorer: RewardScorer | None,
         report: Callable[[Event], None],
         asked_to_stop: Callable[[], bool] = lambda: False,
-        before_writing: Callable[[], object] = lambda: None,
     ) -> None:
-        """`scorer` is needed only for a self-critical stage. Only the first worker reports and writes.
-
-        `before_writing` raises in a worker that has been given up for lost.
-        """
+        """`scorer` is needed only for a self-critical stage. Only the first worker reports and writes."""
         self.run, self.recipe, self.device, self.scorer, self.report = run, run.recipe, device, scorer, report
-        self.asked_to_stop, self.before_writing = asked_to_stop, before_writing
+        self.asked_to_stop = asked_to_stop
         self.rank, self.world = distributed.get_rank(), distributed.get_world_size()
         self.shards = ShardFolder(run.data)
         self.validator = Validator(self.shards, run.card)
@@ -131,7 +127,6 @@ class Trainer:
             scores, examples = self.validator(model) if validate and stage != "detector" else ({}, [])
             if self.rank:
                 return
-            self.before_writing()
             if validate:
                 validated = Validated(stage=stage, step=position.step, scores=scores)
                 is_best = self._keep_if_best(model, validated, position)
@@ -151,6 +146,9 @@ class Trainer:
         if validated.beats(position.best.get(stage)):
             model.save(self.run.model_folder(stage), validated, self.shards)
             position.best[stage] = validated
+        elif validated.step == self.run.stage_steps()[stage].stop:
+            # The folder may hold a better model from steps that were lost, and taken again by other workers.
+            position.best[stage] = ModelCard.load(self.run.model_folder(stage)).validated or position.best[stage]
         if is_best:
             model.save(self.run.model_folder(), validated, self.shards)
         return is_best

@@ -9,7 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -22,6 +22,7 @@ from mlflow.exceptions import MlflowException
 from reelcap import __version__
 from reelcap.datasets.manifest import Manifest
 from reelcap.errors import ReelcapError
+from reelcap.files import refuse_disposable
 from reelcap.storage import Location, S3Path
 from reelcap.storage.cache import cache_home
 from reelcap.training.events import Checked, Event, Stepped
@@ -39,6 +40,7 @@ def tracking_uri(recipe: Recipe, out: Location) -> str:
     default = f"sqlite:///{quote(str(out / 'mlflow.db'))}"
     uri = recipe.mlflow.uri or os.environ.get("MLFLOW_TRACKING_URI") or default
     if uri.startswith("sqlite:///") and not uri.startswith("sqlite:////"):
+        refuse_disposable(Path(uri.removeprefix("sqlite:///")))
         return f"sqlite:///{quote(str(Path.cwd()))}/{uri.removeprefix('sqlite:///')}"
     return uri
 
@@ -109,8 +111,10 @@ class Tracker:
     A thread does the writing, so a store that is away holds nothing up. Events wait here until it is back.
     """
 
-    def __init__(self, run: Run, manifest: Manifest, name: str, parent: str | None = None) -> None:
-        self.uri, self._out = tracking_uri(run.recipe, run.out), run.out
+    def __init__(
+        self, run: Run, manifest: Manifest, name: str, parent: str | None, warn: Callable[[str], None]
+    ) -> None:
+        self.uri, self._out, self._warn = tracking_uri(run.recipe, run.out), run.out, warn
         with reporting_failure(self.uri):
             self._client = connect(self.uri)
             self.run_id = reopen(self._client, RunRecord.load(run.out).mlflow_run) or self._create(run, manifest, name)
@@ -133,7 +137,7 @@ class Tracker:
                 if self._queue(_VALIDATION_METRIC, scores, event.validated.step):
                     self._tables.append(event)
 
-    def close(self, status: str, warn: Callable[[str], None]) -> None:
+    def close(self, status: str) -> None:
         """A finished run waits some minutes for a store that is away. The same command again delivers the rest."""
         self._closing.set()
         self._writer.join()
@@ -146,10 +150,10 @@ class Tracker:
                 break
             except ReelcapError as error:
                 if time.monotonic() > deadline:
-                    warn(f"{error}; the same command again delivers the rest")
+                    self._warn(f"{error}; the same command again delivers the rest")
                     return
                 if not tries:
-                    warn(f"MLflow at {self.uri} does not answer; waiting for up to {PATIENCE_SECONDS} s")
+                    self._warn(f"MLflow at {self.uri} does not answer; waiting for up to {PATIENCE_SECONDS} s")
                 time.sleep(1)
         if status == "FINISHED":
             self._record(behind=False)
@@ -166,12 +170,23 @@ class Tracker:
         return True
 
     def _write_until_closed(self) -> None:
+        failing = False
         while not self._closing.wait(FLUSH_SECONDS):
-            with suppress(ReelcapError), reporting_failure(self.uri):  # `close` reports a store that stays away
-                self._flush()
+            try:
+                with reporting_failure(self.uri):
+                    self._flush()
+                failing = False
+            except ReelcapError as error:
+                if not failing:
+                    self._warn(f"training goes on, and its metrics are kept for later, but reelcap {error}")
+                failing = True
 
     def _flush(self) -> None:
         """The store drops a metric that it already has, so a call that may have got through is safe to repeat."""
+        while steps := [self._metrics[at] for at in range(min(len(self._metrics), _STEPS_IN_CALL))]:
+            self._client.log_batch(self.run_id, [metric for step in steps for metric in step])
+            for _ in steps:
+                self._metrics.popleft()
         while self._tables:
             validated, examples = self._tables[0].validated, self._tables[0].examples
             table = {
@@ -183,10 +198,6 @@ class Tracker:
             }
             self._client.log_table(self.run_id, table, f"samples/step-{validated.step:09d}.json")
             self._tables.popleft()
-        while steps := [self._metrics[at] for at in range(min(len(self._metrics), _STEPS_IN_CALL))]:
-            self._client.log_batch(self.run_id, [metric for step in steps for metric in step])
-            for _ in steps:
-                self._metrics.popleft()
 
     def _last_step(self, key: str) -> int:
         return max((metric.step for metric in self._client.get_metric_history(self.run_id, key)), default=0)

@@ -127,7 +127,8 @@ def advance(
     from reelcap.cluster.launch import launch
     from reelcap.training.tracking import Tracker
 
-    tracker, status = Tracker(run, shards.manifest, name, parent), "FAILED"
+    tracker = Tracker(run, shards.manifest, name, parent, lambda text: make_console().print(f"warning: {text}"))
+    status = "FAILED"
     try:
         tracker.log(run.journal.until(run.position().step))
         if run.position().step < run.total_steps:
@@ -140,7 +141,7 @@ def advance(
         status = "KILLED"
         raise
     finally:
-        tracker.close(status, lambda warning: make_console().print(f"warning: {warning}"))
+        tracker.close(status)
 
 
 def _show_training(run: Run, shards: ShardFolder, name: str, console: Console) -> None:

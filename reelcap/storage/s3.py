@@ -14,6 +14,7 @@ from reelcap.errors import ReelcapError
 PATIENCE_SECONDS = 600
 CONNECTIONS = 32
 _SETTINGS = "check the bucket's name, AWS_ENDPOINT_URL and the AWS credentials"
+_STALLED = ("RequestTimeout", "RequestTimeoutException", "PriorRequestNotComplete")  # AWS gives these status 400
 Result = TypeVar("Result")
 
 
@@ -165,9 +166,9 @@ class S3Path:
                     raise FileNotFoundError(f"{self} does not exist, or is cut short") from None
                 if status in (409, 412):
                     raise Overtaken from None
-                if time.monotonic() > deadline or not (
-                    isinstance(error, passing) or status in (408, 429) or status >= 500
-                ):
+                stalled = answered and error.response.get("Error", {}).get("Code") in _STALLED
+                may_pass = isinstance(error, passing) or stalled or status in (408, 429) or status >= 500
+                if time.monotonic() > deadline or not may_pass:
                     raise ReelcapError(f"cannot use {self}: {' '.join(str(error).split())}; {_SETTINGS}") from None
             time.sleep(pause)
             pause = min(2 * pause, 3)

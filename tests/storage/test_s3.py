@@ -15,7 +15,7 @@ import torch
 import reelcap
 from reelcap import ReelcapError
 from reelcap.datasets.reader import ShardFolder
-from reelcap.files import exclusive, write_file
+from reelcap.files import exclusive, guarding_writes, staged_folder, write_file
 from reelcap.models.weights import read_tensors
 from reelcap.storage import lease, locate, s3
 from reelcap.storage.cache import node_cache
@@ -185,3 +185,12 @@ def test_a_killed_command_is_replaced_and_a_replaced_one_writes_no_more(folder, 
                 write_file(folder / "second", b"")
                 time.sleep(0.1)
     assert (folder / ".lock").read_bytes() == b"of the next command"
+
+
+@pytest.mark.parametrize("on_s3", [False, True])
+def test_a_worker_that_is_given_up_while_it_writes_finishes_no_folder(folder, tmp_path, on_s3):
+    target, answers = (folder if on_s3 else tmp_path) / "checkpoint", [True]
+    with pytest.raises(IndexError), guarding_writes(answers.pop), staged_folder(target) as scratch:
+        for name in ("a.json", "weights"):
+            (scratch / name).write_text("")
+    assert not answers and not (target / "a.json").exists()

@@ -24,7 +24,7 @@ EXACT = {"model.dropout": 0, "checkpoint.keep": 9, "scst.steps": 2, "scst.reward
 def two_workers(paired_shards, tmp_path_factory):
     root = tmp_path_factory.mktemp("two")
     runs = {name: prepare(paired_shards, root / name, EXACT, f"{name}-tiny") for name in model_names()}
-    train_together(2, paired_shards, [(root / name, f"{name}-tiny", EXACT, None) for name in runs])
+    train_together(2, [(root / name, paired_shards, f"{name}-tiny", EXACT, None) for name in runs])
     return runs
 
 

@@ -81,8 +81,8 @@ def test_a_resumed_run_ends_on_the_same_bits(frame_shards, tmp_path):
     assert losses(train_here(frame_shards, tmp_path / "cut", overrides)) == undisturbed[8:]
     torch.testing.assert_close(last_weights(tmp_path / "cut"), last_weights(tmp_path / "whole"), atol=0, rtol=0)
     assert len(list((tmp_path / "cut" / "checkpoints").iterdir())) == 2
-    journal = prepare(frame_shards, tmp_path / "cut", overrides).journal.until(9)
-    assert losses(journal) == undisturbed[:9]
+    journal = prepare(frame_shards, tmp_path / "cut", overrides).journal.until(8)
+    assert losses(journal) == undisturbed[:8]
     assert [event.validated.step for event in journal if isinstance(event, Checked)] == [3, 6, 8]
 
 

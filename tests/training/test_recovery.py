@@ -8,7 +8,10 @@ import torch
 from reelcap import ReelcapError
 from reelcap.datasets.reader import ShardFolder
 from reelcap.models.weights import read_tensors
+from reelcap.training.checkpoints import Position
+from reelcap.training.model_folder import ModelCard
 from reelcap.training.run import prepare_folder
+from reelcap.training.validation import Validator
 from support import plan, train_here
 
 OVERRIDES = {"model.dropout": 0.3, "checkpoint.every": 2}
@@ -73,3 +76,13 @@ def test_a_model_that_was_being_replaced_comes_back(run, whole):
     (run.out / "stages/xe").rename(run.out / "stages/.xe.previous")
     prepare_folder(run, ShardFolder(run.data))
     assert (run.out / "stages/xe/config.json").read_bytes() == (whole / "stages/xe/config.json").read_bytes()
+
+
+def test_a_better_model_from_lost_steps_is_the_one_on_record(feature_shards, process_group, tmp_path, monkeypatch):
+    scores = iter([1.0, 9.0, 0.5])  # at step 3, at step 6, and at step 6 again
+    monkeypatch.setattr(Validator, "__call__", lambda *_: ({"cider": next(scores)}, []))
+    train_here(feature_shards, tmp_path, {"scst.steps": 0})
+    shutil.rmtree(tmp_path / "checkpoints/step-000000006")
+    train_here(feature_shards, tmp_path, {"scst.steps": 0})
+    best = Position.load(tmp_path / "checkpoints/step-000000006").best["xe"]
+    assert best == ModelCard.load(tmp_path / "model").validated and best.scores == {"cider": 9.0}
