@@ -68,9 +68,12 @@ class Faults:
 
     def commands(self) -> str:
         model, flags = self.undisturbed.run.model_folder(), [f"--{k.replace('_', '-')}={v}" for k, v in BUILD.items()]
-        places = self.clips / "captions.jsonl", "--media", self.clips, "--out", self.root / "spread"
+        many = self.root / "many"  # enough that one node has not finished before the other begins
+        write_synthetic_set(many, {"train": 600, "val": 5, "test": 6})
+        alone = reelcap.build_shards(many / "captions.jsonl", media=many, out=self.root / "alone", quiet=True, **BUILD)
+        places = many / "captions.jsonl", "--media", many, "--out", self.root / "spread"
         self._on_both_nodes(Job(self.cluster, "build", "shards", "build", *places, *flags), "ray::JobActor")
-        assert reelcap.verify_shards(self.root / "spread") == reelcap.verify_shards(self.shards)
+        assert reelcap.verify_shards(self.root / "spread") == alone
         printed = Job(
             self.cluster, "evaluate", "evaluate", model, "--data", self.shards, "--no-meteor", "--json"
         ).wait()
@@ -261,13 +264,13 @@ class Faults:
 
     def _on_both_nodes(self, job: Job, title: str) -> str:
         """Wait for a job that must at some time have such a process on each node."""
-        seen = []
+        seen = set()
         while job.process.poll() is None:
             with suppress(OSError):
-                seen.append(set(map(self.cluster.node_of, processes(title))))
+                seen.add(frozenset(map(self.cluster.node_of, processes(title))))
             time.sleep(0.2)
         printed = job.wait()
-        assert {1, 2} in seen, f"{title} was never on both nodes"
+        assert {1, 2} in seen, f"{title} was never on both nodes, only on {[set(nodes) for nodes in seen]}"
         return printed
 
     def _train(self, name: str, data: object = None, out: object = None, **keys: object) -> Training:
