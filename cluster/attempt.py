@@ -1,5 +1,6 @@
 """One set of Ray Train workers, from its start until it finishes or one of them is lost."""
 
+import os
 import pickle
 import tempfile
 import time
@@ -17,23 +18,16 @@ from reelcap.cluster import NODE_ID
 from reelcap.cluster.controller import end_controller, start_controller
 from reelcap.cluster.mailbox import Mailbox, News
 from reelcap.cluster.nodes import living_nodes
-from reelcap.cluster.plan import Plan
+from reelcap.cluster.plan import WORKER_TUNING, Plan
 from reelcap.cluster.rendezvous import OneMachineConfig
 from reelcap.cluster.rewards import RewardPool
 from reelcap.cluster.worker import Failure, brief, work
+from reelcap.models.cuda_tuning import SWITCH
 from reelcap.privacy import NO_TELEMETRY
 from reelcap.training.events import Event
 from reelcap.training.run import Run
 
 POLL_SECONDS, SHUTDOWN_SECONDS = 0.3, 5
-# Together these take a third off a step on a CPU: keep generated bf16 kernels, and keep freed memory mapped.
-WORKER_TUNING = {
-    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "8192",
-    "LRU_CACHE_CAPACITY": "8192",
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
-    "MALLOC_TOP_PAD_": str(64 << 20),
-}
 
 
 class _Trainer(TorchTrainer):
@@ -74,7 +68,7 @@ class Attempt:
                 name="ray",
                 # By default, Ray Train tries for ever to start workers on the same nodes.
                 failure_config=FailureConfig(controller_failure_limit=0, max_preemption_failures=0),  # type: ignore[call-arg]
-                worker_runtime_env={"env_vars": NO_TELEMETRY | WORKER_TUNING},
+                worker_runtime_env={"env_vars": NO_TELEMETRY | WORKER_TUNING | {SWITCH: os.environ.get(SWITCH, "")}},
             ),
         )
         trainer.controller = self._controller

@@ -13,15 +13,20 @@ from pydantic import Field
 from torch import Tensor
 
 from reelcap.errors import ReelcapError
+from reelcap.models import cuda_tuning
 from reelcap.models.interface import Captioner, Memory
+from reelcap.models.kernels import distributions, fused
+from reelcap.models.precision import Precision
 from reelcap.settings import Settings
 
 MAX_BEAM = 256
+_NOTHING = -1  # after a sentence's last token
 
 
 class DecodeConfig(Settings):
     beam: int = Field(5, ge=1, le=MAX_BEAM)
     length_penalty: float = Field(0.0, ge=0, le=4)
+    precision: Precision = "fp32"  # so that a score does not depend on the hardware
 
     def with_beam(self, beam: int | None) -> Self:
         if beam is not None and not 1 <= beam <= MAX_BEAM:
@@ -35,48 +40,66 @@ class Hypothesis:
     score: float
 
 
-@torch.no_grad()
 def beam_search(
     model: Captioner, memory: Memory, config: DecodeConfig, max_tokens: int, best: int = 1
 ) -> list[list[Hypothesis]]:
-    """The `best` sentences of each clip, best first. A clip leaves the batch once nothing live can beat them."""
+    """The `best` sentences of each clip, best first."""
+    scores, sentences = search(model, memory, config, max_tokens, best)
+    return [
+        [
+            Hypothesis([token for token in sentence if token != _NOTHING], score)
+            for score, sentence in zip(*clip, strict=True)
+            if score > -torch.inf
+        ]
+        for clip in zip(scores.tolist(), sentences.tolist(), strict=True)
+    ]
+
+
+@torch.no_grad()
+def search(model: Captioner, memory: Memory, config: DecodeConfig, max_tokens: int, best: int) -> tuple[Tensor, Tensor]:
+    """Scores [clips, best] and their tokens [clips, best, time].
+
+    A clip leaves the batch once nothing live can beat its sentences, unless `cuda_tuning` is on.
+    """
     any_rows, vocabulary = next(iter(memory.values())), model.vocabulary
-    clips = torch.arange(len(any_rows), device=any_rows.device)
-    finished: list[list[Hypothesis]] = [[] for _ in clips]
-    state = model.start(memory, clips)
-    totals = torch.zeros(len(clips), 1, device=clips.device)  # [live clips, beams]
-    prefixes = torch.full((len(clips), 1), vocabulary.start, device=clips.device)  # [live clips × beams, time]
+    device, size = any_rows.device, vocabulary.size
+    step, shrinks = cuda_tuning.decoding_step(device), not cuda_tuning.is_on(device)
+    clips, banned = torch.arange(len(any_rows), device=device), torch.tensor(vocabulary.banned, device=device)
+    scores = torch.full((len(clips), best), -torch.inf, device=device)
+    sentences = clips.new_full((len(clips), best, max_tokens), _NOTHING)
+    state, tokens = model.start(memory, clips), torch.full_like(clips, vocabulary.start)
+    totals = torch.zeros(len(clips), 1, device=device)  # [live clips, beams]
+    prefixes = clips.new_full((len(clips), max_tokens), _NOTHING)  # [live clips × beams, time]
     for length in range(1, max_tokens + 1):
-        log_probs, state = model.step(memory, state, prefixes[:, -1])
-        log_probs[:, list(vocabulary.banned)] = -torch.inf
-        totals, parents, tokens = _best_extensions(totals, log_probs, 2 * config.beam)
-        ends = tokens == vocabulary.end
+        log_probs, state = step(model, memory, state, tokens)
+        beams, log_probs = totals.shape[1], log_probs.index_fill_(1, banned, -torch.inf)
+        totals, places = _best_extensions(totals, log_probs, min(2 * config.beam, beams * size))
+        parents, tokens = beams * torch.arange(len(clips), device=device)[:, None] + places // size, places % size
+        extended, ends = prefixes[parents], tokens == vocabulary.end
+        extended[:, :, length - 1] = tokens
         live = ends.int().argsort(dim=1, stable=True)[:, : config.beam]
-        done = ends & (torch.arange(ends.shape[1], device=ends.device) < config.beam)
+        done = ends & (torch.arange(ends.shape[1], device=device) < config.beam)
         if length == max_tokens:
             done |= ~ends & torch.zeros_like(ends).scatter(1, live, True)
 
-        row, column = (done & totals.isfinite()).nonzero(as_tuple=True)
-        sentences = torch.cat([prefixes[parents[row, column], 1:], tokens[row, column, None]], 1)
-        scores = totals[row, column] / length**config.length_penalty
-        for clip, sentence, score in zip(clips[row].tolist(), sentences.tolist(), scores.tolist(), strict=True):
-            finished[clip] = sorted([*finished[clip], Hypothesis(sentence, score)], key=lambda h: -h.score)[:best]
+        finished = (totals / length**config.length_penalty).masked_fill(~done, -torch.inf)
+        ranked, order = torch.cat([scores[clips], finished], 1).sort(dim=1, descending=True, stable=True)
+        scores[clips] = ranked[:, :best]
+        sentences[clips] = torch.cat([sentences[clips], extended], 1).take_along_dim(order[:, :best, None], 1)
 
         totals = totals.masked_fill(ends, -torch.inf).gather(1, live)
-        to_beat = [finished[clip][-1].score if len(finished[clip]) == best else -torch.inf for clip in clips.tolist()]
-        going = totals[:, 0] / max_tokens**config.length_penalty > totals.new_tensor(to_beat)
-        if length == max_tokens or not going.any():
+        parents, tokens = parents.gather(1, live), tokens.gather(1, live)
+        prefixes = extended.take_along_dim(live[:, :, None], 1)
+        going = totals[:, 0] / max_tokens**config.length_penalty > ranked[:, best - 1]
+        if length == max_tokens or (shrinks and not going.any()):
             break
-        clips, totals = clips[going], totals[going]
-        parents, tokens = parents.gather(1, live)[going].flatten(), tokens.gather(1, live)[going].flatten()
-        prefixes, state = torch.cat([prefixes[parents], tokens[:, None]], 1), model.reorder(state, parents)
-    return finished
+        if shrinks and not going.all():
+            clips, totals, parents, tokens, prefixes = (of[going] for of in (clips, totals, parents, tokens, prefixes))
+        state, tokens, prefixes = model.reorder(state, parents.flatten()), tokens.flatten(), prefixes.flatten(0, 1)
+    return scores, sentences
 
 
-def _best_extensions(totals: Tensor, log_probs: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """For each clip, its best extensions in order: their totals, the rows they extend, and their tokens."""
-    (clips, beams), size = totals.shape, log_probs.shape[1]
-    extended = (totals.reshape(-1, 1) + log_probs).view(clips, beams * size)
-    totals, places = extended.topk(min(count, beams * size))
-    first_rows = torch.arange(clips, device=places.device)[:, None] * beams
-    return totals, first_rows + places // size, places % size
+@fused(distributions.best_extensions)
+def _best_extensions(totals: Tensor, log_probs: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """For each clip, its best extensions in order: their totals, and their places among its beams × tokens."""
+    return (totals.reshape(-1, 1) + log_probs).view(len(totals), -1).topk(count)

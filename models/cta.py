@@ -64,11 +64,9 @@ class CTA(RecurrentCaptioner):
         self.cell = (SplitLSTM if config.decoder == "lstm" else SplitGRU)(embedding, contexts, width)
         self.output = nn.Linear(width + contexts + embedding, embedding)
         self.words = WordLayer(vocabulary, embedding, config.tie_embeddings)
-        self.attended = ("word_keys", "words", "word_prior")
         self.cross = None
         if config.looks:
             self.frames = nn.Linear(widths["features"], width)
-            self.attended += ("frame_keys", "frames", "frame_prior") if config.frames == "attention" else ("pooled",)
             if config.frames == "attention":
                 self.temporal_attention = AdditiveAttention(width, width, config.attention_width)
             if config.cross_attention:
@@ -105,13 +103,13 @@ class CTA(RecurrentCaptioner):
 
     def advance(self, memory: Memory, state: State, word: Tensor) -> tuple[Tensor, State]:
         last = Cell(state["hidden"], state["content"])
-        query = torch.cat([last.hidden, word], 1)
-        contexts = [self.source_attention(query, memory["word_keys"], memory["words"], memory["word_prior"])]
+        query, rows = torch.cat([last.hidden, word], 1), state["clip"]
+        contexts = [self.source_attention(query, memory["word_keys"], memory["words"], memory["word_prior"], rows)]
         if self.config.frames == "attention":
             frames = memory["frame_keys"], memory["frames"], memory["frame_prior"]
-            contexts.append(self.temporal_attention(last.hidden, *frames))
+            contexts.append(self.temporal_attention(last.hidden, *frames, rows))
         elif self.config.frames == "mean":
-            contexts.append(memory["pooled"])
+            contexts.append(memory["pooled"].index_select(0, rows))
         context = torch.cat(contexts, 1)
         cell = self.cell(self.cell.ahead(word), context, last)
         return torch.cat([cell.hidden, context], 1), cell._asdict()

@@ -24,7 +24,7 @@ from reelcap.models.layers import (
     masked_mean,
 )
 from reelcap.models.packing import Packing
-from reelcap.models.words import WordLayer, pick
+from reelcap.models.words import WordLayer
 
 
 class DCRLConfig(ModelConfig):
@@ -80,20 +80,20 @@ class DCRL(Captioner):
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
         keep_input, keep_output = state["keep_input"], state["keep_output"]
-        context = self.attention(state["local_hidden"], *_frames(memory, state["clip"]))
+        context = self.attention(state["local_hidden"], *_frames(memory), state["clip"])
         local = Cell(state["local_hidden"], state["local_content"])
         local = self.local(self.local.ahead(self.words.embed(tokens) * keep_input), context, local)
-        log_probs = self.words(local.hidden * keep_output)
         state = state | {"local_hidden": local.hidden, "local_content": local.content}
         if not self.config.self_learning:
-            return log_probs, state
+            return self.words(local.hidden * keep_output), state
         own = Cell(state["self_hidden"], state["self_content"])
         own = self.self_learning(self.self_learning.ahead(context), state["expected"] * keep_input, own)
-        own_log_probs = self.words(own.hidden * keep_output)
-        return self._mix(log_probs, own_log_probs), state | {
+        hidden = local.hidden * keep_output, own.hidden * keep_output
+        log_probs, own_probs = self.words.mixed(*hidden, self.config.local_share)
+        return log_probs, state | {
             "self_hidden": own.hidden,
             "self_content": own.content,
-            "expected": self.words.expect(own_log_probs),
+            "expected": self.words.expect(own_probs),
         }
 
     def score(self, memory: Memory, state: State, sentences: Sentences) -> Tensor:
@@ -126,15 +126,14 @@ class DCRL(Captioner):
 
     def _run_local(self, memory: Memory, state: State, packing: Packing) -> tuple[Tensor, Tensor]:
         """hˡ and c for every token, packed."""
-        words = self.local.ahead(self.words.embed(packing.previous) * state["keep_input"][packing.rows])
-        frames = _frames(memory, state["clip"][packing.order])
+        words = self.words.embed(packing.previous) * state["keep_input"][packing.rows]
+        advance, clips = self.local.stepper(words, packing.sizes), state["clip"][packing.order]
         cell = Cell(state["local_hidden"][packing.order], state["local_content"][packing.order])
         hidden, contexts = [], []
-        for word in words.split(packing.sizes):
-            if len(word) < len(cell.hidden):
-                cell, frames = cell.head(len(word)), [part[: len(word)] for part in frames]
-            contexts.append(self.attention(cell.hidden, *frames))
-            cell = self.local(word, contexts[-1], cell)
+        for rows in packing.sizes:
+            cell = cell.head(rows)
+            contexts.append(self.attention(cell.hidden, *_frames(memory), clips[:rows]))
+            cell = advance(contexts[-1], cell)
             hidden.append(cell.hidden)
         return torch.cat(hidden), torch.cat(contexts)
 
@@ -142,14 +141,13 @@ class DCRL(Captioner):
         """log pˢ of every target, packed. This decoder reads its own last distribution, never the true word."""
         state = self.reorder(state, packing.order)
         cell, expected = Cell(state["self_hidden"], state["self_content"]), state["expected"]
+        advance, predict = self.self_learning.stepper(contexts, packing.sizes), self.words.stepper(packing.sizes)
         picked = []
-        steps = self.self_learning.ahead(contexts).split(packing.sizes), packing.targets.split(packing.sizes)
-        for context, targets, next_rows in zip(*steps, [*packing.sizes[1:], 0], strict=True):
+        for targets in packing.targets.split(packing.sizes):
             rows = len(targets)
-            cell = self.self_learning(context, expected * state["keep_input"][:rows], cell.head(rows))
-            log_probs = self.words(cell.hidden * state["keep_output"][:rows])
-            picked.append(pick(log_probs, targets))
-            expected = self.words.expect(log_probs[:next_rows])
+            cell = advance(expected * state["keep_input"][:rows], cell.head(rows))
+            log_probs, expected = predict(cell.hidden * state["keep_output"][:rows], targets)
+            picked.append(log_probs)
         return torch.cat(picked)
 
     def _run_context(self, hidden: Tensor, state: State, packing: Packing) -> Tensor:
@@ -168,5 +166,5 @@ class DCRL(Captioner):
         return torch.logaddexp(local + math.log(share), own + math.log(1 - share))
 
 
-def _frames(memory: Memory, clips: Tensor) -> list[Tensor]:
-    return [memory[name].index_select(0, clips) for name in ("keys", "items", "prior")]
+def _frames(memory: Memory) -> tuple[Tensor, Tensor, Tensor]:
+    return memory["keys"], memory["items"], memory["prior"]

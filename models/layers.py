@@ -3,18 +3,26 @@
 The recurrent ones are our own because nn.LSTM fails under bf16 autocast on processors without bf16.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+
+from reelcap.models.kernels import attention, cells, fused, runs_kernels
+from reelcap.models.kernels.dropout import fill_mask
+from reelcap.models.stepwise import StepwiseProduct
 
 
 def dropout_mask(shape: Sequence[int], rate: float, training: bool, device: torch.device) -> Tensor:
-    """From uniform numbers, which a CPU draws three times as fast as Bernoulli ones."""
     if not training or not rate:
         return torch.ones(*shape, device=device)
-    return torch.rand(*shape, device=device).ge_(rate).div_(1 - rate)
+    mask = torch.empty(*shape, device=device)
+    if not runs_kernels(mask):
+        return mask.bernoulli_(1 - rate).div_(1 - rate)
+    fill_mask(mask.view(-1).numpy(), rate, *torch.randint(2**32, (2,)).tolist())
+    return mask
 
 
 class Dropout(nn.Dropout):
@@ -45,12 +53,17 @@ class Cell(NamedTuple):
     content: Tensor
 
     def head(self, rows: int) -> "Cell":
-        return Cell(self.hidden[:rows], self.content[:rows])
+        return Cell(self.hidden[:rows], self.content[:rows]) if rows < len(self.hidden) else self
 
     def update(self, gates: Tensor) -> "Cell":
-        write, forget, candidate, show = gates.float().chunk(4, -1)
-        content = forget.sigmoid() * self.content + write.sigmoid() * candidate.tanh()
-        return Cell(show.sigmoid() * content.tanh(), content)
+        return Cell(*_lstm(gates, self.content))
+
+
+@fused(cells.lstm, cells.lstm_backward)
+def _lstm(gates: Tensor, content: Tensor) -> tuple[Tensor, Tensor]:
+    write, forget, candidate, show = gates.float().chunk(4, -1)
+    content = forget.sigmoid() * content + write.sigmoid() * candidate.tanh()
+    return show.sigmoid() * content.tanh(), content
 
 
 class SplitLSTM(nn.Module):
@@ -62,7 +75,12 @@ class SplitLSTM(nn.Module):
         self.recurrent = nn.Linear(step_width + width, 4 * width, bias=False)
 
     def forward(self, ahead: Tensor, step_input: Tensor, cell: Cell) -> Cell:
-        return cell.update(ahead + self.recurrent(torch.cat([step_input, cell.hidden], 1)))
+        return cell.update(torch.addmm(ahead, torch.cat([step_input, cell.hidden], 1), self.recurrent.weight.T))
+
+    def stepper(self, packed: Tensor, sizes: list[int]) -> Callable[[Tensor, Cell], Cell]:
+        """Takes the first input of all steps. Call the result at each, with the second input and the cell."""
+        gates = StepwiseProduct(self.ahead(packed), self.recurrent.weight, sizes)
+        return lambda step_input, cell: cell.update(gates(torch.cat([step_input, cell.hidden], 1)))
 
 
 class SplitGRU(nn.Module):
@@ -90,14 +108,16 @@ class LSTM(nn.Module):
         self.recurrent = nn.Linear(width, 4 * width, bias=False)
 
     def step(self, ahead: Tensor, cell: Cell) -> Cell:
-        return cell.update(ahead + self.recurrent(cell.hidden))
+        return cell.update(torch.addmm(ahead, cell.hidden, self.recurrent.weight.T))
 
     def forward(self, packed: Tensor, sizes: list[int], cell: Cell | None = None) -> Tensor:
         """Inputs laid out by time step, `sizes[t]` rows for step t, to hidden states in the same layout."""
         zeros = torch.zeros(sizes[0], self.recurrent.in_features, device=packed.device)
         cell, hidden = cell or Cell(zeros, zeros), []
-        for ahead in self.ahead(packed).split(sizes):
-            cell = self.step(ahead, cell.head(len(ahead)))
+        gates = StepwiseProduct(self.ahead(packed), self.recurrent.weight, sizes)
+        for rows in sizes:
+            cell = cell.head(rows)
+            cell = cell.update(gates(cell.hidden))
             hidden.append(cell.hidden)
         return torch.cat(hidden)
 
@@ -127,11 +147,16 @@ class AdditiveAttention(nn.Module):
         self.query = nn.Linear(query_width, width, bias=False)
         self.energy = nn.Linear(width, 1, bias=False)
 
-    def forward(self, query: Tensor, keys: Tensor, items: Tensor, prior: Tensor) -> Tensor:
-        """query [rows, Q], keys and items [rows, items, ...]; returns the context [rows, D].
+    def forward(self, query: Tensor, keys: Tensor, items: Tensor, prior: Tensor, clips: Tensor) -> Tensor:
+        """query [rows, Q] and each row's clip, keys and items [clips, items, ...]; returns the context [rows, D].
 
-        `prior` [rows, items] is added to the logits. It is `log_mask(mask)` where no item is favoured.
+        `prior` [clips, items] is added to the logits. It is `log_mask(mask)` where no item is favoured.
         """
-        energies = self.energy((keys + self.query(query)[:, None]).tanh()).squeeze(2)
-        weights = (energies + prior).softmax(1)
-        return (weights[:, None].to(items.dtype) @ items).squeeze(1)
+        return _attend(self.query(query), keys, items, prior, self.energy.weight, clips)
+
+
+@fused(attention.additive, attention.additive_backward)
+def _attend(query: Tensor, keys: Tensor, items: Tensor, prior: Tensor, energy: Tensor, clips: Tensor) -> Tensor:
+    keys, items, prior = (part.index_select(0, clips) for part in (keys, items, prior))
+    weights = (F.linear((keys + query[:, None]).tanh(), energy).squeeze(2) + prior).softmax(1)
+    return (weights[:, None].to(items.dtype) @ items).squeeze(1)

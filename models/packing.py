@@ -5,7 +5,7 @@ from torch import Tensor
 
 from reelcap.models.interface import Sentences
 
-# bf16 kernels are generated for each new shape, at a millisecond each, so row counts are kept to a few values.
+# A CPU's bf16 kernels are generated for each new shape, at a millisecond each, so row counts are kept few.
 ROW_MULTIPLE = 8
 
 
@@ -19,7 +19,8 @@ class Packing:
     def __init__(self, sentences: Sentences, start: int) -> None:
         self.mask = sentences.mask()
         self.order = sentences.lengths.argsort(descending=True, stable=True)
-        rounded = (self.mask.sum(0) + ROW_MULTIPLE - 1) // ROW_MULTIPLE * ROW_MULTIPLE
+        multiple = ROW_MULTIPLE if torch.is_autocast_enabled("cpu") else 1
+        rounded = (self.mask.sum(0) + multiple - 1) // multiple * multiple
         running = torch.arange(len(self.order), device=rounded.device) < rounded[:, None]
         self.times, ranks = running.nonzero(as_tuple=True)
         self.rows = self.order[ranks]

@@ -16,7 +16,6 @@ class RecurrentCaptioner(Captioner):
 
     words: WordLayer
     dropout_rate: float
-    attended: tuple[str, ...] = ()  # the entries of the memory that `advance` looks at
 
     @abstractmethod
     def first_state(self, memory: Memory, clips: Tensor) -> State:
@@ -24,7 +23,7 @@ class RecurrentCaptioner(Captioner):
 
     @abstractmethod
     def advance(self, memory: Memory, state: State, word: Tensor) -> tuple[Tensor, State]:
-        """The step's output, and the entries of the state that changed. `memory` has a row for each sentence."""
+        """The step's output, and the entries of the state that changed. `state["clip"]` indexes the memory."""
 
     def read(self, embedded: Tensor) -> Tensor:
         return embedded
@@ -40,26 +39,18 @@ class RecurrentCaptioner(Captioner):
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
         embedded = self.words.embed(tokens) * state["keep_input"]
-        output, changed = self.advance(self._rows(memory, state), state, self.read(embedded))
+        output, changed = self.advance(memory, state, self.read(embedded))
         return self.words(self.project(output, embedded) * state["keep_output"]), state | changed
 
     def score(self, memory: Memory, state: State, sentences: Sentences) -> Tensor:
         packing = Packing(sentences, self.vocabulary.start)
         embedded = self.words.embed(packing.previous) * state["keep_input"][packing.rows]
-        running = self.reorder(state, packing.order)
-        memory, outputs = self._rows(memory, running), []
+        running, outputs = self.reorder(state, packing.order), []
         for word in self.read(embedded).split(packing.sizes):
             if len(word) < len(running["clip"]):
-                memory, running = _head(memory, len(word)), _head(running, len(word))
+                running = {name: tensor[: len(word)] for name, tensor in running.items()}
             output, changed = self.advance(memory, running, word)
             running |= changed
             outputs.append(output)
         hidden = self.project(torch.cat(outputs), embedded) * state["keep_output"][packing.rows]
         return packing.pad(self.words.log_probs_of(hidden, packing.targets))
-
-    def _rows(self, memory: Memory, state: State) -> Memory:
-        return {name: memory[name].index_select(0, state["clip"]) for name in self.attended}
-
-
-def _head(tensors: dict[str, Tensor], rows: int) -> dict[str, Tensor]:
-    return {name: tensor[:rows] for name, tensor in tensors.items()}

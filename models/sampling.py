@@ -5,7 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from reelcap.models import cuda_tuning
 from reelcap.models.interface import Captioner, Memory, Sentences, State
+from reelcap.models.kernels import distributions, fused
 
 
 def greedy(model: Captioner, memory: Memory, state: State, max_tokens: int) -> Sentences:
@@ -13,35 +15,40 @@ def greedy(model: Captioner, memory: Memory, state: State, max_tokens: int) -> S
 
 
 def sample(model: Captioner, memory: Memory, state: State, max_tokens: int) -> Sentences:
-    return _unroll(model, memory, state, max_tokens, _draw)
+    def choose(log_probs: Tensor) -> Tensor:
+        return _draw(log_probs, 1 - torch.rand(len(log_probs), 1, device=log_probs.device))
+
+    return _unroll(model, memory, state, max_tokens, choose)
 
 
-def _draw(log_probs: Tensor) -> Tensor:
-    """By the inverse distribution function: one random number a row, where torch.multinomial takes one a word."""
+@fused(distributions.draw)
+def _draw(log_probs: Tensor, levels: Tensor) -> Tensor:
+    """By the inverse distribution function: one random number a row, where torch.multinomial takes one a word.
+
+    A level in (0, 1] never falls on a token of probability zero.
+    """
     cumulative = log_probs.exp().cumsum(1)
-    # A level in (0, total] never falls on a token of probability zero.
-    levels = (1 - torch.rand(len(cumulative), 1, device=cumulative.device)) * cumulative[:, -1:]
-    return torch.searchsorted(cumulative, levels).squeeze(1).clamp(max=cumulative.shape[1] - 1)
+    return torch.searchsorted(cumulative, levels * cumulative[:, -1:]).squeeze(1).clamp(max=cumulative.shape[1] - 1)
 
 
 @torch.no_grad()
 def _unroll(
     model: Captioner, memory: Memory, state: State, max_tokens: int, choose: Callable[[Tensor], Tensor]
 ) -> Sentences:
-    """Finished sentences leave the batch."""
-    any_rows = next(iter(state.values()))
+    """Finished sentences leave the batch, unless `cuda_tuning` is on."""
+    any_rows, end = next(iter(state.values())), model.vocabulary.end
+    step, shrinks = cuda_tuning.decoding_step(any_rows.device), not cuda_tuning.is_on(any_rows.device)
     rows = torch.arange(len(any_rows), device=any_rows.device)
-    written = rows.new_zeros(len(rows), max_tokens)
-    lengths = torch.zeros_like(rows)
+    written = rows.new_zeros(max_tokens, len(rows))
     tokens = torch.full_like(rows, model.vocabulary.start)
     for time in range(max_tokens):
-        log_probs, state = model.step(memory, state, tokens)
+        log_probs, state = step(model, memory, state, tokens)
         tokens = choose(log_probs)
-        written[rows, time] = tokens
-        lengths[rows] = time + 1
-        going = (tokens != model.vocabulary.end).nonzero().squeeze(1)
-        if not len(going):
-            break
-        if len(going) < len(rows):
+        written[time].index_copy_(0, rows, tokens)
+        if shrinks and len(going := (tokens != end).nonzero().squeeze(1)) < len(rows):
+            if not len(going):
+                break
             rows, tokens, state = rows[going], tokens[going], model.reorder(state, going)
-    return Sentences(written[:, : time + 1], lengths)
+    ends = end == written[: time + 1].T
+    is_token = ends.cumsum(1) <= ends  # no end came before
+    return Sentences(written[: time + 1].T * is_token, is_token.sum(1))

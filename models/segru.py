@@ -5,13 +5,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from reelcap.models.interface import State
+from reelcap.models.kernels import cells, fused
 from reelcap.models.layers import dropout_mask
 
 GATES = 3  # update, reset and candidate
 
 
 class FactorisedMap(nn.Module):
-    """F(s, u) = P3((P1 s) ⊙ (P2 u)) for each gate. Inputs and outputs are [rows, gates, width].
+    """F(s, u) = P3((P1 s) ⊙ (P2 u)) for each gate. Inputs and outputs are [gates, rows, width].
 
     s ends with a constant 1, whose column of P1 is `constant`. So the map starts as an ordinary low-rank one.
     """
@@ -25,15 +26,11 @@ class FactorisedMap(nn.Module):
 
     def gains(self, semantics: Tensor) -> Tensor:
         """P1 s."""
-        constant = self.constant.view(GATES, -1).expand(len(semantics), -1, -1)
-        return constant if self.semantic is None else constant + _each_gate(semantics, self.semantic)
+        constant = self.constant.view(GATES, 1, -1).expand(-1, semantics.shape[1], -1)
+        return constant if self.semantic is None else constant + torch.bmm(semantics, self.semantic)
 
     def forward(self, gains: Tensor, inputs: Tensor) -> Tensor:
-        return _each_gate(gains * _each_gate(inputs, self.down), self.up).float()
-
-
-def _each_gate(inputs: Tensor, matrices: Tensor) -> Tensor:
-    return torch.bmm(inputs.transpose(0, 1), matrices).transpose(0, 1)
+        return torch.bmm(torch.bmm(inputs, self.down) * gains, self.up)
 
 
 class SEGRU(nn.Module):
@@ -49,30 +46,49 @@ class SEGRU(nn.Module):
         self.shift = nn.Parameter(torch.zeros(GATES * width))
 
     def start(self, semantics: Tensor, video: Tensor) -> State:
-        """All that stays the same through a sentence: each gate's dropout masks, P1 s, and the term in v."""
-
-        def keep(width: int) -> Tensor:
-            return dropout_mask((len(video), GATES, width), self.dropout, self.training, video.device)
-
-        semantics, width = semantics[:, None] * keep(semantics.shape[1]), video.shape[1]
-        return {
-            "keep_x": keep(self.input_width),
-            "keep_h": keep(width),
+        """All that stays the same through a sentence, as [rows, gates, width]: P1 s, the term in v, dropout masks."""
+        rows, width = video.shape
+        widths = {"keep_s": semantics.shape[1], "keep_v": width, "keep_x": self.input_width, "keep_h": width}
+        fixed = {
+            name: dropout_mask((rows, GATES, size), self.dropout, True, video.device)
+            for name, size in widths.items()
+            if self.training and self.dropout
+        }
+        semantics, video = (
+            _for_gates(semantics, fixed.pop("keep_s", None)),
+            _for_gates(video, fixed.pop("keep_v", None)),
+        )
+        by_gate = {
             "gains_x": self.of_input.gains(semantics),
             "gains_h": self.of_hidden.gains(semantics),
-            "video_term": self.of_video(self.of_video.gains(semantics), video[:, None] * keep(width)),
+            "video_term": self.of_video(self.of_video.gains(semantics), video).float(),
         }
+        return fixed | {name: values.transpose(0, 1) for name, values in by_gate.items()}
 
     def forward(self, inputs: Tensor, hidden: Tensor, fixed: State) -> Tensor:
-        outside = self.of_input(fixed["gains_x"], inputs[:, None] * fixed["keep_x"]) + fixed["video_term"]
-        own = self.of_hidden(fixed["gains_h"], hidden[:, None] * fixed["keep_h"])
-        (outside_gates, outside_candidate), (own_gates, own_candidate) = outside.split(2, 1), own.split(2, 1)
-        update, reset = self._normalise(outside_gates + own_gates, slice(0, 2)).sigmoid().split(1, 1)
-        candidate = self._normalise(torch.addcmul(outside_candidate, reset, own_candidate), slice(2, 3)).tanh()
-        return hidden.lerp(candidate.squeeze(1), update.squeeze(1))
+        outside = self.of_input(fixed["gains_x"].transpose(0, 1), _for_gates(inputs, fixed.get("keep_x")))
+        own = self.of_hidden(fixed["gains_h"].transpose(0, 1), _for_gates(hidden, fixed.get("keep_h")))
+        update = _update if self.gain is None else _normed_update
+        return update(outside, own, fixed["video_term"], hidden, self.gain, self.shift)
 
-    def _normalise(self, sums: Tensor, gates: slice) -> Tensor:
-        shift = self.shift.view(GATES, -1)[gates]
-        if self.gain is None:
-            return sums + shift
-        return torch.addcmul(shift, F.layer_norm(sums, sums.shape[2:]), self.gain.view(GATES, -1)[gates])
+
+def _for_gates(values: Tensor, keep: Tensor | None) -> Tensor:
+    """[rows, width] to [gates, rows, width]."""
+    return values.expand(GATES, -1, -1) if keep is None else keep.transpose(0, 1) * values
+
+
+def _update(outside: Tensor, own: Tensor, video: Tensor, hidden: Tensor, gain: Tensor | None, shift: Tensor) -> Tensor:
+    def normalise(sums: Tensor, gates: slice) -> Tensor:
+        moved = shift.view(GATES, 1, -1)[gates]
+        if gain is None:
+            return sums + moved
+        return torch.addcmul(moved, F.layer_norm(sums, sums.shape[2:]), gain.view(GATES, 1, -1)[gates])
+
+    outside_gates, outside_candidate = (outside + video.transpose(0, 1)).split(2)
+    own_gates, own_candidate = own.float().split(2)
+    update, reset = normalise(outside_gates + own_gates, slice(0, 2)).sigmoid()
+    candidate = normalise(torch.addcmul(outside_candidate, reset, own_candidate), slice(2, 3)).tanh()
+    return hidden.lerp(candidate.squeeze(0), update)
+
+
+_normed_update = fused(cells.segru, cells.segru_backward)(_update)

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from reelcap.models.kernels import attention, fused
+
 CELU_ALPHA = 1.3
 
 
@@ -13,14 +15,13 @@ class _Projections(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.linear = nn.Linear(width, 2 * width)
-        self.groups = 2, heads, width // heads
+        self.heads = heads
         self.gain = nn.Parameter(torch.ones(2 * width))  # vectors, which weight decay leaves alone
         self.shift = nn.Parameter(torch.zeros(2 * width))
 
     def forward(self, values: Tensor) -> tuple[Tensor, ...]:
-        groups = self.linear(values).float().unflatten(-1, self.groups)
-        normalised = torch.addcmul(self.shift, F.layer_norm(groups, groups.shape[-1:]).flatten(-3), self.gain)
-        return F.celu(normalised, CELU_ALPHA).unflatten(-1, self.groups).unbind(-3)
+        maps = _normed_celu(self.linear(values.flatten(0, -2)), self.gain, self.shift, self.heads, CELU_ALPHA)
+        return maps if values.ndim == 2 else tuple(part.unflatten(0, values.shape[:-1]) for part in maps)
 
 
 class XLinear(nn.Module):
@@ -34,11 +35,31 @@ class XLinear(nn.Module):
         self.spatial = nn.Linear(head // 2, 1)  # w_s
         self.channel = nn.Linear(head // 2, head)  # W_c
 
-    def forward(self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
-        """query [rows, width], keys and values [rows, items, heads, width / heads], mask [rows, items]."""
+    def forward(self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, clips: Tensor) -> Tensor:
+        """query [rows, width] and each row's clip, keys and values [clips, items, heads, ...], mask [clips, items]."""
         asked, own_value = self.query(query)
-        mask = mask[:, :, None, None]
-        joint = self.bilinear(asked[:, None] * keys).relu()
-        weights = self.spatial(joint).float().masked_fill(~mask, -torch.inf).softmax(1)
-        gate = self.channel((joint * mask).sum(1) / mask.sum(1)).sigmoid()
-        return (own_value * (weights * values).sum(1) * gate).flatten(1)
+        joint = self.bilinear(_pair(asked, keys, clips))
+        seen, mean = _pool(joint, values, self.spatial.weight, self.spatial.bias, mask, clips)
+        return (own_value * seen * self.channel(mean).sigmoid()).flatten(1)
+
+
+@fused(attention.normed_celu, attention.normed_celu_backward)
+def _normed_celu(sums: Tensor, gain: Tensor, shift: Tensor, heads: int, alpha: float) -> tuple[Tensor, ...]:
+    groups = sums.float().unflatten(1, (2, heads, -1))
+    normalised = torch.addcmul(shift, F.layer_norm(groups, groups.shape[3:]).flatten(1), gain)
+    return F.celu(normalised, alpha).view_as(groups).unbind(1)
+
+
+@fused(attention.pair, attention.pair_backward)
+def _pair(asked: Tensor, keys: Tensor, clips: Tensor) -> Tensor:
+    return asked[:, None] * keys.index_select(0, clips)
+
+
+@fused(attention.pool, attention.pool_backward)
+def _pool(
+    sums: Tensor, values: Tensor, spatial: Tensor, bias: Tensor, mask: Tensor, clips: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The values weighted across items, and the mean of the joint features."""
+    joint, mask = sums.relu(), mask.index_select(0, clips)[:, :, None, None]
+    weights = F.linear(joint, spatial, bias).float().masked_fill(~mask, -torch.inf).softmax(1)
+    return (weights * values.index_select(0, clips)).sum(1), (joint * mask).sum(1) / mask.sum(1)

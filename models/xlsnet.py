@@ -79,13 +79,13 @@ class EncoderLayer(nn.Module):
         self.norm = nn.LayerNorm(width)
 
     def forward(self, summary: Tensor, items: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        summary = self.attention(summary, *self.attention.items(items), mask)
+        clips = torch.arange(len(items), device=items.device)
+        summary = self.attention(summary, *self.attention.items(items), mask, clips)
         return summary, self.norm(items + self.update(torch.cat([summary[:, None].expand_as(items), items], 2)))
 
 
 class XLSNet(RecurrentCaptioner):
     Config = XLSNetConfig
-    attended = ("keys", "values", "mask", "video")
 
     def __init__(self, config: XLSNetConfig, vocabulary: Vocabulary, widths: Mapping[str, int]) -> None:
         super().__init__(config, vocabulary, widths)
@@ -132,8 +132,9 @@ class XLSNet(RecurrentCaptioner):
         return {"hidden": zeros, "context": zeros, **self.cell.start(memory["s"].index_select(0, clips), video)}
 
     def advance(self, memory: Memory, state: State, word: Tensor) -> tuple[Tensor, State]:
-        hidden = self.cell(torch.cat([word, memory["video"] + state["context"]], 1), state["hidden"], state)
-        seen = self.attention(hidden, memory["keys"], memory["values"], memory["mask"])
+        video = memory["video"].index_select(0, state["clip"])
+        hidden = self.cell(torch.cat([word, video + state["context"]], 1), state["hidden"], state)
+        seen = self.attention(hidden, memory["keys"], memory["values"], memory["mask"], state["clip"])
         attended = self.attend_norm(self.attend(torch.cat([hidden, seen], 1)).float())
         context = F.glu(self.context(torch.cat([attended, hidden], 1)).float())
         return context, {"hidden": hidden, "context": context}

@@ -123,3 +123,10 @@ def fake_java(tmp_path, monkeypatch):
 
     monkeypatch.setenv("PATH", str(tmp_path))
     return install
+
+
+@pytest.fixture(params=["kernels", "formulas"])
+def either_arithmetic(request, monkeypatch):
+    """Once with a CPU's compiled loops, and once with the PyTorch formulas that a GPU runs."""
+    if request.param == "formulas":
+        monkeypatch.setattr("reelcap.models.kernels.DEVICES", ())

@@ -1,6 +1,6 @@
 """From stored samples to tensors."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,12 +15,11 @@ from reelcap.datasets.prefetch import prefetch
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.samples import Sample, Streams
 from reelcap.datasets.tokenizer import UNKNOWN
-from reelcap.eval.rewards import CiderReward
+from reelcap.models.cuda_tuning import upload
 from reelcap.models.interface import Sentences, Source, Visuals
+from reelcap.training.consensus import Odds
 from reelcap.training.corpus import Item, items_of
 from reelcap.training.model_folder import Model
-
-_CONSENSUS_FLOOR = 0.01  # a caption that shares nothing with the others is still drawn now and then
 
 
 @dataclass(frozen=True)
@@ -39,26 +38,17 @@ class Batch:
 def stack_visuals(clips: Sequence[Streams], device: torch.device) -> Visuals:
     """Clips may be without streams, for a model that does not look at them."""
     streams = {
-        name: pad_sequence([torch.from_numpy(clip[name]) for clip in clips], batch_first=True).to(device)
+        name: upload(pad_sequence([torch.from_numpy(clip[name]) for clip in clips], batch_first=True), device)
         for name in clips[0]
     }
     lengths = torch.tensor([max(map(len, clip.values()), default=1) for clip in clips])
-    return Visuals(streams, (torch.arange(int(lengths.max())) < lengths[:, None]).to(device))
+    return Visuals(streams, upload(torch.arange(int(lengths.max())) < lengths[:, None], device))
 
 
 def with_source(visuals: Visuals, sentences: list[list[int]], clips: list[int], identities: list[int]) -> Visuals:
     device = visuals.mask.device
     source = Source(Sentences.pad(sentences, device), *torch.tensor([clips, identities], device=device))
     return replace(visuals, source=source)
-
-
-def caption_odds(shards: ShardFolder, lang: str, power: float) -> dict[str, np.ndarray]:
-    """By clip, the odds of drawing each training caption. A clip that is not listed has even odds."""
-    if not power:
-        return {}
-    references = {clip: captions for clip, captions in shards.captions("train", lang).items() if captions}
-    reward = CiderReward(references, lang)
-    return {clip: (reward.consensus(clip, own) + _CONSENSUS_FLOOR) ** power for clip, own in references.items()}
 
 
 @dataclass(frozen=True)
@@ -70,7 +60,7 @@ class BatchStream:
     batch_clips: int
     captions: int
     seed: tuple[int, ...]
-    odds: Mapping[str, np.ndarray]
+    odds: Odds | None = None
     tagged: bool = False
 
     def batches(
@@ -89,8 +79,9 @@ class BatchStream:
         sources, clips, identities = [], [], []
         for clip, (place, sample) in enumerate(zip(places, samples, strict=True)):
             rng = np.random.default_rng([*self.seed, 3, *place])
+            odds = self.odds(shards[place.shard].name)[place.sample] if self.odds else 1.0
             # A clip without text keeps its place with a token that counts for nothing: ranks never branch.
-            for item in self._draw(sample, rng) or [Item(sample.id, "", [])]:
+            for item in self._draw(sample, odds, rng) or [Item(sample.id, "", [])]:
                 encoded = [self.model.tokenizer.encode(text, card.max_tokens) for text in item.references]
                 sentences += encoded or [[UNKNOWN]]
                 rows += [len(items)] * max(1, len(encoded))
@@ -113,14 +104,14 @@ class BatchStream:
             else None,
         )
 
-    def _draw(self, sample: Sample, rng: np.random.Generator) -> list[Item]:
+    def _draw(self, sample: Sample, odds: np.ndarray | float, rng: np.random.Generator) -> list[Item]:
         card = self.model.card
         items = items_of(sample, card.lang, card.source_lang)
         if card.source_lang or not items:
             return [items[at] for at in rng.permutation(len(items))[: self.captions]]
         # The first to finish an exponential race are a weighted draw without replacement.
         captions = items[0].references
-        times = rng.exponential(size=len(captions)) / self.odds.get(sample.id, 1.0)
+        times = rng.exponential(size=len(captions)) / odds
         return [items[0]._replace(references=[captions[at] for at in np.argsort(times)[: self.captions]])]
 
     def _tags(self, sample: Sample) -> np.ndarray:

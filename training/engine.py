@@ -13,6 +13,7 @@ from reelcap.errors import ReelcapError
 from reelcap.models.network import Network
 from reelcap.models.precision import Precision, autocast
 from reelcap.training.batches import Batch
+from reelcap.training.clock import StepClock
 from reelcap.training.objectives import Objective
 from reelcap.training.recipe import Recipe, StageConfig
 from reelcap.training.zero import Partitions, deepspeed_settings, import_deepspeed
@@ -71,9 +72,11 @@ class _Forward(nn.Module):
 
 
 class Engine:
-    def __init__(self, network: Network, objective: Objective, config: StageConfig, recipe: Recipe) -> None:
+    def __init__(
+        self, network: Network, objective: Objective, config: StageConfig, recipe: Recipe, clock: StepClock
+    ) -> None:
         self.config, self._device, self._fp16 = config, network.device, recipe.precision == "fp16"
-        self.loss_scale = FIRST_LOSS_SCALE
+        self.loss_scale, self._clock = FIRST_LOSS_SCALE, clock
         weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         alike = defaultdict(list)
         for name, weight in weights.items():
@@ -83,7 +86,7 @@ class Engine:
                 weight.register_hook(self._unscale)
         groups = [{"params": ws, "lr_scale": scale, "weight_decay": decay} for (scale, decay), ws in alike.items()]
         self._optimizer = (
-            torch.optim.SGD(groups, config.lr)
+            torch.optim.SGD(groups, config.lr, fused=True)
             if config.optimizer == "sgd"
             else torch.optim.AdamW(groups, config.lr, betas=(0.9, config.beta2), fused=True)
         )
@@ -107,7 +110,9 @@ class Engine:
             metrics = self._accumulate(batches, seeds)
             if not math.isfinite(total := metrics["loss/total"]):
                 raise ReelcapError(f"the loss became {total} at step {step + 1} of its stage: lower the learning rate")
-            if self._update():
+            with self._clock.part("optimiser"):
+                updated = self._update()
+            if updated:
                 return metrics | {"lr": rate} | ({"loss_scale": self.loss_scale} if self._fp16 else {})
             if not self._fp16 or self.loss_scale <= 1:
                 raise ReelcapError(f"the gradients overflowed at step {step + 1} of its stage: lower the learning rate")
@@ -123,8 +128,10 @@ class Engine:
         for batch, seed, share in zip(batches, seeds, self._shares(batches), strict=True):
             torch.manual_seed(seed)
             self._engine.set_gradient_accumulation_boundary(batch is batches[-1])
-            loss = self._engine(torch.zeros((), device=self._device, requires_grad=True), batch, share)
-            self._engine.backward(loss * factor)
+            with self._clock.part("forward"):
+                loss = self._engine(torch.zeros((), device=self._device, requires_grad=True), batch, share)
+            with self._clock.part("backward"):
+                self._engine.backward(loss * factor)
             passes.append(self._forward.sums)
             if batch is not batches[-1]:
                 self._engine.step()

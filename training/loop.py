@@ -1,6 +1,5 @@
 """The training loop that every worker runs. It needs a process group, and knows nothing of Ray."""
 
-import time
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -14,8 +13,9 @@ from torch import distributed
 from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
 from reelcap.models.weights import load_weights
-from reelcap.training.batches import Batch, BatchStream, caption_odds
+from reelcap.training.batches import Batch, BatchStream
 from reelcap.training.checkpoints import Position
+from reelcap.training.clock import StepClock, tracing
 from reelcap.training.engine import Engine
 from reelcap.training.events import Checked, Event, Stepped
 from reelcap.training.model_folder import WEIGHTS, Model, ModelCard, Validated
@@ -35,7 +35,7 @@ class Trainer:
     ) -> None:
         """`scorer` is needed only for a self-critical stage. Only the first worker reports and writes."""
         self.run, self.recipe, self.device, self.scorer, self.report = run, run.recipe, device, scorer, report
-        self.asked_to_stop = asked_to_stop
+        self.asked_to_stop, self.clock = asked_to_stop, StepClock(device)
         self.rank, self.world = distributed.get_rank(), distributed.get_world_size()
         self.shards = ShardFolder(run.data)
         self.validator = Validator(self.shards, run.card)
@@ -54,29 +54,34 @@ class Trainer:
         config, passes = self.recipe.stages()[stage], self.recipe.deepspeed.accumulate
         model, engine = self._restore(stage, steps, position)
         seed = (self.recipe.seed, steps.start)
-        odds = {} if model.card.source_lang else caption_odds(self.shards, model.card.lang, config.consensus)
+        odds = self.run.consensus.odds(config) if self.run.draws_by_consensus else None
         stream = BatchStream(self.shards, model, config.batch_clips, config.captions, seed, odds, stage == "detector")
         remaining, own = (
             range(position.step - steps.start, config.steps),
             range(self.rank * passes, (self.rank + 1) * passes),
         )
-        with closing(engine), closing(stream.batches(remaining, self.rank, self.world, self.device, passes)) as coming:
+        with (
+            closing(engine),
+            closing(stream.batches(remaining, self.rank, self.world, self.device, passes)) as coming,
+            tracing(self.recipe.profile, None if self.rank else self.run.trace_file(stage)) as traced,
+        ):
+            self.clock.restart()
             for done in remaining:
-                started = time.perf_counter()
-                batches = list(islice(coming, passes))
-                loaded = time.perf_counter()
+                with self.clock.part("data"):
+                    batches = list(islice(coming, passes))
                 seeds = [int(np.random.default_rng([*seed, 4, done, part]).integers(2**63)) for part in own]
                 metrics = engine.step(batches, done, seeds)
                 stop, digest = self._confer(batches)
-                seconds = time.perf_counter() - started
-                metrics |= {"time/data": loaded - started, "time/step": seconds, "cluster/workers": self.world}
-                metrics["throughput/clips_per_second"] = config.batch_clips / seconds
+                metrics |= self.clock.lap() | {"cluster/workers": self.world}
+                metrics["throughput/clips_per_second"] = config.batch_clips / metrics["time/step"]
                 position.step += 1
                 if self.rank == 0:
                     self._announce(Stepped(stage, position.step, metrics, digest))
+                traced()
                 validate = (done + 1) % config.validate_every == 0 or position.step == steps.stop
                 if validate or stop or position.step % self.recipe.checkpoint.every == 0:
                     self._save(model, engine, stage, position, validate)
+                    self.clock.restart()
                 if stop:
                     return False
         return True
@@ -104,7 +109,7 @@ class Trainer:
         state = self.run.checkpoints.optimizer_state(position) if position.step > steps.start else {}
         model.network.to(self.device)
         objective = self._objective(stage, model, position)
-        engine = Engine(model.network, objective, self.recipe.stages()[stage], self.recipe)
+        engine = Engine(model.network, objective, self.recipe.stages()[stage], self.recipe, self.clock)
         engine.partitions.load_optimizer_state(state)
         if position.step > steps.start and position.loss_scale:
             engine.loss_scale = position.loss_scale
@@ -115,7 +120,7 @@ class Trainer:
             return Detection() if stage == "detector" else CrossEntropy()
         assert self.scorer is not None
         return SelfCritical(
-            self.recipe.scst, self.scorer, model.tokenizer, model.card.max_tokens, position.reward_bests
+            self.recipe.scst, self.scorer, model.tokenizer, model.card.max_tokens, position.reward_bests, self.clock
         )
 
     def _save(self, model: Model, engine: Engine, stage: str, position: Position, validate: bool) -> None:

@@ -13,9 +13,10 @@ from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.tokenizer import END, PAD, START, UNKNOWN, Style, Tokenizer
 from reelcap.errors import ReelcapError
 from reelcap.files import Document, staged_folder
-from reelcap.models.beam import DecodeConfig, beam_search
-from reelcap.models.interface import Sentences, Visuals, Vocabulary
+from reelcap.models.beam import DecodeConfig, Hypothesis, beam_search
+from reelcap.models.interface import Memory, Sentences, Visuals, Vocabulary
 from reelcap.models.network import Network
+from reelcap.models.precision import autocast
 from reelcap.models.registry import AnyModelConfig
 from reelcap.models.weights import load_weights, save_weights
 from reelcap.settings import VisualSpec
@@ -112,27 +113,37 @@ class Model:
 
     @torch.no_grad()
     def write(self, visuals: Visuals, decode: DecodeConfig | None = None) -> list[str]:
-        """One caption for each clip. It is decoded in fp32, so that a score does not depend on the hardware."""
-        model, memory = self.network.captioner, self.network.eval().encode(visuals)
+        """One caption for each clip."""
         decode = decode or self.card.decode
-        found = beam_search(model, memory, decode, self.card.max_tokens)
+        memory = self._encode(visuals, decode)
+        found = self._search(memory, decode, self.card.max_tokens)
         # A long sentence whose translation was cut off is searched again, with room for it.
         for row, length in enumerate(visuals.source.sentences.lengths.tolist() if visuals.source else []):
             if found[row][0].tokens[-1] != END and (room := 2 * length + 16) > self.card.max_tokens:
                 own = {name: tensor[row : row + 1] for name, tensor in memory.items()}
-                (found[row],) = beam_search(model, own, decode, room)
+                (found[row],) = self._search(own, decode, room)
         return [self.tokenizer.decode(best.tokens) for (best,) in found]
 
     @torch.no_grad()
     def candidates(self, visuals: Visuals, decode: DecodeConfig, best: int) -> list[list[Candidate]]:
         """Up to `best` sentences for each clip, best first."""
-        model, memory = self.network.captioner, self.network.eval().encode(visuals)
-        found = beam_search(model, memory, decode, self.card.max_tokens, best)
+        model, memory = self.network.captioner, self._encode(visuals, decode)
+        found = self._search(memory, decode, self.card.max_tokens, best)
         rows = [(clip, hypothesis) for clip, hypotheses in enumerate(found) for hypothesis in hypotheses]
-        state = model.start(memory, torch.tensor([clip for clip, _ in rows], device=self.network.device))
         sentences = Sentences.pad([hypothesis.tokens for _, hypothesis in rows], self.network.device)
+        with autocast(decode.precision, self.network.device):
+            state = model.start(memory, torch.tensor([clip for clip, _ in rows], device=self.network.device))
+            log_probs = model.score(memory, state, sentences)
         candidates: list[list[Candidate]] = [[] for _ in found]
-        for (clip, hypothesis), chances in zip(rows, model.score(memory, state, sentences).exp().tolist(), strict=True):
+        for (clip, hypothesis), chances in zip(rows, log_probs.exp().tolist(), strict=True):
             tokens = list(zip(map(self.tokenizer.piece, hypothesis.tokens), chances, strict=False))
             candidates[clip].append(Candidate(self.tokenizer.decode(hypothesis.tokens), hypothesis.score, tokens))
         return candidates
+
+    def _encode(self, visuals: Visuals, decode: DecodeConfig) -> Memory:
+        with autocast(decode.precision, self.network.device):
+            return self.network.eval().encode(visuals)
+
+    def _search(self, memory: Memory, decode: DecodeConfig, max_tokens: int, best: int = 1) -> list[list[Hypothesis]]:
+        with autocast(decode.precision, self.network.device):
+            return beam_search(self.network.captioner, memory, decode, max_tokens, best)

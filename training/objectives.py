@@ -1,6 +1,5 @@
 """What a stage minimises. An objective returns sums and counts, which the loop turns into means over all workers."""
 
-import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
@@ -16,6 +15,7 @@ from reelcap.models.interface import Sentences, TokenLoss
 from reelcap.models.network import Network
 from reelcap.models.sampling import greedy, sample
 from reelcap.training.batches import Batch
+from reelcap.training.clock import StepClock
 from reelcap.training.recipe import SelfCriticalConfig
 
 
@@ -93,28 +93,27 @@ class SelfCritical:
         tokenizer: Tokenizer,
         max_tokens: int,
         bests: dict[str, float],
+        clock: StepClock,
     ) -> None:
         self.config, self.scorer, self.tokenizer, self.max_tokens = config, scorer, tokenizer, max_tokens
-        self.mix = RewardMix(config.reward_weights, bests)
+        self.mix, self.clock = RewardMix(config.reward_weights, bests), clock
 
     def __call__(self, network: Network, batch: Batch) -> dict[str, Mean]:
         model, memory = network.captioner, network.encode(batch.visuals)
         clips = torch.arange(len(batch.ids), device=network.device).repeat_interleave(self.config.samples)
         state = model.start(memory, clips)
-        samples = sample(model, memory, state, self.max_tokens)
-        texts, ended = self._decode(samples, model.vocabulary.end)
-        asked = [self.scorer.submit([batch.ids[clip] for clip in clips.tolist()], texts, ended)]
-        if self.config.baseline == "greedy":
-            asked.append(
-                self.scorer.submit(batch.ids, *self._decode(self._greedy(network, batch), model.vocabulary.end))
-            )
+        with self.clock.part("sampling"):
+            samples, end = sample(model, memory, state, self.max_tokens), model.vocabulary.end
+            texts, ended = self._decode(samples, end)
+            asked = [self.scorer.submit([batch.ids[clip] for clip in clips.tolist()], texts, ended)]
+            if self.config.baseline == "greedy":
+                asked.append(self.scorer.submit(batch.ids, *self._decode(self._greedy(network, batch), end)))
 
         # The reward actors work during these forward passes.
         log_probs = model.score(memory, state, samples).sum(1)
         means = _per_token(model.beside_reward(memory, batch.reference_clips, batch.references), batch)
-        waiting_since = time.perf_counter()
-        scores = [wait() for wait in asked]
-        means["time/reward_wait"] = Mean(time.perf_counter() - waiting_since, 1)
+        with self.clock.part("reward_wait"):
+            scores = [wait() for wait in asked]
         counted = batch.captioned[clips]
         means |= self.mix.observe(scores[0], counted)
         rewards, *greedy_rewards = (torch.tensor(self.mix(part), device=network.device) for part in scores)

@@ -133,6 +133,11 @@ class ClusterConfig(Settings):
         return self
 
 
+class ProfileConfig(Settings):
+    steps: int = Field(0, ge=0, le=100)
+    after: PositiveInt = 10
+
+
 class MlflowConfig(Settings):
     uri: str | None = None
     experiment: str = Field("reelcap", min_length=1)
@@ -154,6 +159,7 @@ class Recipe(Settings):
     deepspeed: DeepSpeedConfig = DeepSpeedConfig()
     cluster: ClusterConfig = ClusterConfig()
     mlflow: MlflowConfig = MlflowConfig()
+    profile: ProfileConfig = ProfileConfig()
 
     def stages(self) -> dict[str, StageConfig]:
         """The stages that have steps, in order. Only a model that reads tags has a detector to train."""

@@ -14,6 +14,7 @@ from reelcap.files import Document, undo_half_replacement
 from reelcap.models.weights import load_weights
 from reelcap.storage import Location
 from reelcap.training.checkpoints import Checkpoints, Position
+from reelcap.training.consensus import Consensus
 from reelcap.training.corpus import stored_items, training_references
 from reelcap.training.journal import Journal
 from reelcap.training.model_folder import SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard
@@ -22,8 +23,8 @@ from reelcap.training.recipe import Recipe
 from reelcap.training.text import choose_languages, load_word_vectors, source_style, text_style, write_tokenizers
 
 # Changing these does not change what is being trained, so a run may resume with other values.
-HARMLESS_KEYS = ("cluster.", "checkpoint.", "deepspeed.", "mlflow.", "precision")
-JOURNAL = "journal"
+HARMLESS_KEYS = ("cluster.", "checkpoint.", "deepspeed.", "mlflow.", "precision", "profile.")
+JOURNAL, CONSENSUS, TRACES = "journal", "consensus", "traces"
 _CLIPS_FOR_STATISTICS = {"features": 1024, "frames": 32}
 
 
@@ -55,6 +56,14 @@ class Run:
         return Journal(self.out / JOURNAL)
 
     @property
+    def consensus(self) -> Consensus:
+        return Consensus(self.out / CONSENSUS)
+
+    @property
+    def draws_by_consensus(self) -> bool:
+        return not self.card.source_lang and any(stage.consensus for stage in self.recipe.stages().values())
+
+    @property
     def total_steps(self) -> int:
         return sum(stage.steps for stage in self.recipe.stages().values())
 
@@ -69,6 +78,9 @@ class Run:
     def model_folder(self, stage: str | None = None) -> Location:
         """The best model of one stage, or of the whole run."""
         return self.out / "stages" / stage if stage else self.out / "model"
+
+    def trace_file(self, stage: str) -> Location:
+        return self.out / TRACES / f"{stage}.json"
 
     def position(self) -> Position:
         if (position := self.checkpoints.latest()) is None:
@@ -134,7 +146,7 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
 def refuse_another_run(run: Run, shards: ShardFolder) -> None:
     """Raise if training in `run.out` would overwrite trained weights, or files that are not a run's."""
     if not (run.out / RunRecord.FILE).exists():
-        for name in ("model", "stages", "checkpoints", TOKENIZER, SOURCE_TOKENIZER, JOURNAL):
+        for name in ("model", "stages", "checkpoints", TOKENIZER, SOURCE_TOKENIZER, JOURNAL, CONSENSUS, TRACES):
             if (run.out / name).exists():
                 raise ReelcapError(f"{run.out} already holds {name}, which is not from a run: choose another --out")
         return
@@ -158,10 +170,14 @@ def prepare_folder(run: Run, shards: ShardFolder) -> list[str]:
     record, encoder_weights = _record(run, shards), shards.encoder_weights()
     if run.checkpoints.latest() and not _changes(before := RunRecord.load(run.out), record):
         before.model_copy(update={"recipe": run.recipe}).save(run.out)
+        if run.draws_by_consensus and not run.consensus.is_whole(shards):
+            run.consensus.write(shards, run.card.lang)
         return warnings
     run.checkpoints.clear()
     record.save(run.out)
     write_tokenizers(run.recipe.data, run.card, shards, run.out)
+    if run.draws_by_consensus:
+        run.consensus.write(shards, run.card.lang)
     run.checkpoints.save(Position(step=0), _initial_model(run, shards, encoder_weights).network, {})
     return warnings
 

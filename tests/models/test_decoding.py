@@ -10,6 +10,7 @@ from reelcap.models.sampling import greedy, sample
 from support import all_sentences, one_clip, random_visuals, tiny_model
 
 END = 3
+pytestmark = pytest.mark.usefixtures("either_arithmetic")
 
 
 def sharp_model(words, seed):

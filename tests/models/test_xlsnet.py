@@ -23,7 +23,7 @@ def randomised(module):
 
 
 def attend(block, query, items, mask):
-    return block(query, *block.items(items), mask)
+    return block(query, *block.items(items), mask, torch.arange(len(query)))
 
 
 def test_a_block_has_the_known_number_of_parameters():
@@ -85,7 +85,8 @@ def test_variational_masks_differ_by_gate_and_sentence_and_not_by_step():
     for name, value in fixed.items():
         assert len(value.flatten(0, 1).unique(dim=0)) == 6, name
     assert torch.equal(cell(ones, ones, fixed), cell(ones, ones, fixed))
-    assert cell.eval().start(ones, ones)["keep_h"].eq(1).all()
+    assert len(cell(ones, ones, fixed).unique(dim=0)) == 2
+    torch.testing.assert_close(*cell(ones, ones, cell.eval().start(ones, ones)))
 
 
 @pytest.mark.parametrize(("semantics", "width"), [("none", 0), ("classes", 4), ("tags", 5), ("both", 9)])

@@ -1,10 +1,13 @@
+import shutil
 from collections import Counter
 
 import numpy as np
 import pytest
 
 from reelcap.datasets.reader import ShardFolder
-from reelcap.training.batches import BatchStream, caption_odds
+from reelcap.errors import ReelcapError
+from reelcap.eval.rewards import CiderReward
+from reelcap.training.batches import BatchStream
 from support import CPU, prepare
 
 
@@ -14,8 +17,9 @@ def test_references_are_drawn_by_their_odds_and_never_twice(frame_shards, first_
     model = prepare(frame_shards, tmp_path, {"data.max_tokens": 64}).new_model()
     references, tokenizer = shards.captions("train", "en"), model.tokenizer
     odds = {clip: np.array([first_odds] + [1] * (len(captions) - 1)) for clip, captions in references.items()}
+    by_shard = {s.name: [odds[shards.read(s, at).id] for at in range(s.count)] for s in shards.shards("train")}
     seen = Counter()
-    for batch in BatchStream(shards, model, 23, drawn, (0,), odds).batches(range(40), 0, 1, CPU):
+    for batch in BatchStream(shards, model, 23, drawn, (0,), by_shard.get).batches(range(40), 0, 1, CPU):
         rows = batch.references.lists()
         for at, clip in enumerate(batch.ids):
             known = [tokenizer.encode(caption, 64) for caption in references[clip]]
@@ -26,9 +30,24 @@ def test_references_are_drawn_by_their_odds_and_never_twice(frame_shards, first_
     assert seen[0] / seen.total() == pytest.approx(expected, abs=0.05)
 
 
-def test_the_power_sharpens_the_odds(frame_shards):
-    even, plain, sharp = (caption_odds(ShardFolder(frame_shards), "en", power) for power in (0, 1, 2))
-    assert even == {} and len(plain) == 23
-    for clip, odds in plain.items():
-        assert 0 < odds.min() < odds.max()
-        np.testing.assert_allclose(sharp[clip], odds**2)
+@pytest.mark.parametrize("power", [1, 2])
+def test_each_sample_has_the_odds_of_its_own_consensus(frame_shards, power, tmp_path):
+    shards, run = ShardFolder(frame_shards), prepare(frame_shards, tmp_path, {"xe.consensus": power})
+    references = shards.captions("train", "en")
+    reward, odds = CiderReward(references), run.consensus.odds(run.recipe.xe)
+    for shard, at in shards.places("train"):
+        clip = shards.read(shard, at).id
+        np.testing.assert_allclose(odds(shard.name)[at], (reward.consensus(clip, references[clip]) + 0.01) ** power)
+    assert run.consensus.odds(run.recipe.scst) is None
+
+
+def test_damaged_consensus_is_named_and_written_again_once_deleted(frame_shards, tmp_path):
+    run = prepare(frame_shards, tmp_path, {"xe.consensus": 1})
+    file = tmp_path / "consensus" / "train-00001.json"
+    whole = file.read_bytes()
+    file.write_bytes(whole[:20])
+    with pytest.raises(ReelcapError, match="consensus is damaged: delete it"):
+        run.consensus.odds(run.recipe.xe)("train-00001")
+    shutil.rmtree(file.parent)
+    prepare(frame_shards, tmp_path, {"xe.consensus": 1})
+    assert file.read_bytes() == whole

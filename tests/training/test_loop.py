@@ -55,7 +55,7 @@ def test_losses_equal_a_plain_pytorch_loop(frame_shards, tmp_path):
         for name, weight in network.named_parameters()
     ]
     optimizer, expected = torch.optim.AdamW(groups, betas=(0.9, config.beta2)), []
-    stream = BatchStream(ShardFolder(frame_shards), model, config.batch_clips, 3, (0, 0), {})
+    stream = BatchStream(ShardFolder(frame_shards), model, config.batch_clips, 3, (0, 0))
     for step, batch in enumerate(stream.batches(range(config.steps), 0, 1, CPU)):
         memory = network.encode(batch.visuals)
         state = network.captioner.start(memory, batch.reference_clips)

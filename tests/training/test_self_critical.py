@@ -11,6 +11,7 @@ from reelcap.models.interface import Sentences
 from reelcap.models.precision import autocast
 from reelcap.training import objectives
 from reelcap.training.batches import Batch
+from reelcap.training.clock import StepClock
 from reelcap.training.objectives import SelfCritical
 from reelcap.training.recipe import SelfCriticalConfig
 from support import CPU, InlineScorer, all_sentences, random_visuals, tiny_model
@@ -51,7 +52,7 @@ def make_batch(captioned=True):
 
 def objective(samples, baseline):
     config = SelfCriticalConfig(samples=samples, baseline=baseline)
-    return SelfCritical(config, InlineScorer(reward), NumberTokenizer(), MAX_TOKENS, {})
+    return SelfCritical(config, InlineScorer(reward), NumberTokenizer(), MAX_TOKENS, {}, StepClock(CPU))
 
 
 def gradient(value, network):

@@ -37,7 +37,7 @@ def test_the_detector_trains_first_and_alone_and_then_stays(frame_shards, tmp_pa
 
 def test_a_clips_tags_are_those_in_any_of_its_captions(frame_shards, tmp_path):
     shards, model = ShardFolder(frame_shards), prepare(frame_shards, tmp_path, recipe="xlsnet-tiny").new_model()
-    (batch,) = BatchStream(shards, model, 23, 1, (0,), {}, tagged=True).batches(range(1), 0, 1, CPU)
+    (batch,) = BatchStream(shards, model, 23, 1, (0,), tagged=True).batches(range(1), 0, 1, CPU)
     assert "moving" in model.card.tags and "the" not in model.card.tags
     for clip, row in zip(batch.ids, batch.tags.tolist(), strict=True):
         words = normalise(" ".join(shards.captions("train", "en")[clip])).split()

@@ -1,0 +1,134 @@
+"""Time training steps and beam search beside the plain versions, on one core or one GPU.
+
+    python benchmarks/steps.py SHARDS RUN...
+
+Each RUN is the output of `reelcap train` with a DC-RL or XLSNet recipe on SHARDS. Its weights give sentences their real
+lengths. bf16 is measured where the hardware computes it.
+"""
+
+import argparse
+import statistics
+from functools import partial
+from pathlib import Path
+
+import torch
+from timing import header, in_turns, ratios, row, spread
+from torch.utils.flop_counter import FlopCounterMode
+
+from bare_step import SENTENCES, BareStep, finished_run, optimizer_of, restart_as_a_worker
+from plain import decoding, plain_copy, training
+from reelcap.datasets.reader import ShardFolder
+from reelcap.eval.tokenize import tokenize
+from reelcap.models.precision import best_device, uses_bf16
+from reelcap.training.corpus import stored_items
+from reelcap.training.model_folder import Model
+from reelcap.training.prediction import stored_inputs
+
+DEVICE = best_device()
+PRECISIONS = {"fp32": torch.float32} | ({"bf16": torch.bfloat16} if uses_bf16("auto", DEVICE) else {})
+
+
+def peak_rate(kind):
+    """Operations a second in the best of several large square products."""
+    size = 8192 if DEVICE.type == "cuda" else 1024
+    matrix = torch.randn(size, size, dtype=kind, device=DEVICE)
+    return 2 * size**3 / min(in_turns({"": lambda: (matrix @ matrix)[0, 0].item()}, 20)[""])
+
+
+def operations(work):
+    """Of the matrix products alone."""
+    with FlopCounterMode(display=False) as counter, torch.compiler.set_stance("force_eager"):
+        work()
+    return counter.get_total_flops()
+
+
+def compare(title, plain, fast, units, repeats, peaks):
+    """`fast` takes a precision. Times are divided by `units`, the steps or clips in one call."""
+    contenders = {"plain": plain} | {precision: partial(fast, precision) for precision in PRECISIONS}
+    in_turns(contenders, 1)
+    times = in_turns(contenders, repeats)
+    for precision in PRECISIONS:
+        count = operations(contenders[precision])
+        share = count / statistics.median(times[precision]) / peaks[precision]
+        milliseconds = (spread(times[name], 1000 / units) for name in ("plain", precision))
+        ratio = spread(ratios(times["plain"], times[precision]))
+        row(title, precision, *milliseconds, ratio, f"{count / units / 1e9:.3g}", f"{share:.0%}")
+
+
+def plain_steps(bare, stage):
+    plain, tokenizer, card = plain_copy(bare.network.captioner), bare.model.tokenizer, bare.run.card
+    optimizer = optimizer_of(plain.train(bare.config.dropout))
+    captions = ShardFolder(bare.run.data).captions("train", card.lang)
+    scorer = training.TrainingScorer(
+        {clip: [f"{tokenize(text)} END" for text in own] for clip, own in captions.items()}
+    )
+
+    def reward(ids, sentences):
+        return scorer.score(
+            ids, [tokenizer.decode(row) + " END" * (row[-1] == plain.vocabulary.end) for row in sentences]
+        )
+
+    def take_all():
+        torch.manual_seed(0)
+        for batch in bare.batches:
+            streams = bare.network.prepare(batch.visuals).streams
+            if stage == "xe":
+                loss = training.cross_entropy(plain, streams, batch)
+            else:
+                loss = training.self_critical(plain, streams, batch, reward, SENTENCES, card.max_tokens)
+            training.update(plain, optimizer, loss, bare.config.clip_norm)
+
+    return take_all
+
+
+def beam_searches(run):
+    """The two searches of the test split, its size, and a dictionary in which they leave their captions."""
+    model, shards = Model.load(run.model_folder(), DEVICE), ShardFolder(run.data)
+    items = stored_items(shards, "test", run.card.lang, None)
+    batches, plain = list(stored_inputs(model, shards, items)), plain_copy(model.network.captioner).eval()
+    decode, captions = run.card.decode.with_beam(5), {}
+
+    def slow():
+        captions["plain"] = []
+        for batch in batches:
+            streams = model.network.prepare(batch).streams
+            for clip in range(len(batch.mask)):
+                own = {name: stream[clip : clip + 1] for name, stream in streams.items()}
+                tokens = decoding.beam_search(plain, own, 5, decode.length_penalty, run.card.max_tokens)
+                captions["plain"].append(model.tokenizer.decode(tokens))
+
+    def fast(precision):
+        rounded = decode.model_copy(update={"precision": precision})
+        captions[precision] = [caption for batch in batches for caption in model.write(batch, rounded)]
+
+    return slow, fast, len(items), captions
+
+
+def measure(data, outs, steps, repeats):
+    torch.set_num_threads(1)
+    peaks = {precision: peak_rate(kind) for precision, kind in PRECISIONS.items()}
+    print(f"Peak on {DEVICE}, in GFLOP/s:", ", ".join(f"{name} {rate / 1e9:,.0f}" for name, rate in peaks.items()))
+    header("Work", "Precision", "Plain, ms", "reelcap, ms", "Ratio", "GFLOP", "Share of the peak")
+    notes = []
+    for run in (finished_run(data, out) for out in outs):
+        name = run.card.model.name
+        for stage, title in {"xe": "cross-entropy step", "scst": "self-critical step"}.items():
+            bare = BareStep(run, stage, steps, DEVICE)
+            compare(f"{name}, {title}", plain_steps(bare, stage), bare.take_all, steps, repeats, peaks)
+        slow, fast, clips, captions = beam_searches(run)
+        compare(f"{name}, beam search of a clip", slow, fast, clips, repeats, peaks)
+        for precision in PRECISIONS:
+            same = sum(map(str.__eq__, captions["plain"], captions[precision]))
+            notes.append(f"{name} in {precision}: {same} of {clips} captions are the plain version's.")
+    print("", *notes, sep="\n")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("shards", type=Path)
+    parser.add_argument("runs", type=Path, nargs="+")
+    parser.add_argument("--steps", type=int, default=6, help="in one repeat")
+    parser.add_argument("--repeats", type=int, default=5)
+    arguments = parser.parse_args()
+    restart_as_a_worker()
+    measure(arguments.shards, arguments.runs, arguments.steps, arguments.repeats)
