@@ -1,5 +1,11 @@
-"""The training step alone: no Ray, DeepSpeed or MLflow, the batches in memory, and the reward in line."""
+"""The training step alone: no Ray, DeepSpeed or MLflow, the batches in memory, and the reward in line.
 
+    python benchmarks/bare_step.py SHARDS RUN STAGE...
+
+prints the seconds of a step in each stage.
+"""
+
+import json
 import os
 import sys
 from dataclasses import dataclass
@@ -10,15 +16,17 @@ import torch
 from plain.training import update
 from reelcap.cluster.plan import WORKER_TUNING
 from reelcap.datasets.reader import ShardFolder
-from reelcap.models.precision import autocast
+from reelcap.models.precision import autocast, best_device
 from reelcap.models.weights import load_weights
 from reelcap.training.batches import BatchStream
 from reelcap.training.clock import StepClock
 from reelcap.training.model_folder import WEIGHTS, ModelCard
 from reelcap.training.objectives import CrossEntropy, SelfCritical
 from reelcap.training.run import Run, RunRecord
+from timing import seconds
 
 CLIPS, SENTENCES = 16, 5
+WARM_STEPS = 20  # a process spends these loading and generating kernels
 
 
 def restart_as_a_worker():
@@ -58,7 +66,8 @@ class BareStep:
         self.network.to(device).train(self.config.dropout)
         captions = SENTENCES if stage == "xe" else self.config.captions
         odds = run.consensus.odds(self.config)
-        stream = BatchStream(ShardFolder(run.data), self.model, CLIPS, captions, (run.recipe.seed, 0), odds)
+        seed = run.recipe.seed, run.stage_steps()[stage].start
+        stream = BatchStream(ShardFolder(run.data), self.model, CLIPS, captions, seed, odds)
         self.batches = list(stream.batches(range(steps), 0, 1, device))
         self.objective, self.optimizer = CrossEntropy(), optimizer_of(self.network, fused=True)
         if stage == "scst":
@@ -66,9 +75,23 @@ class BareStep:
             scorer, tokenizer = InlineScorer(run.rewards()), self.model.tokenizer
             self.objective = SelfCritical(config, scorer, tokenizer, run.card.max_tokens, {}, StepClock(device))
 
-    def take_all(self, precision: str, count: int | None = None) -> None:
+    def take_all(self, precision: str, which: slice = slice(None)) -> None:
         torch.manual_seed(0)
-        for batch in self.batches[:count]:
+        for batch in self.batches[which]:
             with autocast(precision, self.network.device):
                 loss = loss_of(self.objective(self.network, batch))
             update(self.network, self.optimizer, loss, self.config.clip_norm)
+
+
+def seconds_of_a_step(run: Run, stage: str) -> float:
+    steps, precision = run.recipe.stages()[stage].steps, run.recipe.precision
+    bare = BareStep(run, stage, steps, best_device())
+    bare.take_all(precision, slice(WARM_STEPS))
+    return seconds(lambda: bare.take_all(precision, slice(WARM_STEPS, None))) / (steps - WARM_STEPS)
+
+
+if __name__ == "__main__":
+    restart_as_a_worker()
+    torch.set_num_threads(1)
+    finished = finished_run(*map(Path, sys.argv[1:3]))
+    print(json.dumps({stage: seconds_of_a_step(finished, stage) for stage in sys.argv[3:]}))

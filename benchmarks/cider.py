@@ -1,4 +1,4 @@
-"""Compare the compiled CIDEr-D with pycocoevalcap and with the usual training scorer, on one core.
+"""Time CIDEr-D on one core beside pycocoevalcap and the usual training scorer, and watch the actors' memory.
 
     python benchmarks/cider.py DATA_FOLDER
 
@@ -8,47 +8,35 @@ DATA_FOLDER holds msrvtt-1k/videodatainfo.json and scores/msrvtt_train_val_video
 import argparse
 import gzip
 import json
-import math
 import pickle
 import random
-import statistics
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from itertools import cycle, islice, product
 from pathlib import Path
+from string import ascii_lowercase
 
 import numpy as np
+import psutil
+import ray
 from pycocoevalcap.cider.cider import Cider
-from pycocoevalcap.cider.cider_scorer import CiderScorer, cook_refs, cook_test
 
+from plain.training import TrainingScorer
+from reelcap.cluster.rewards import RewardPool
+from reelcap.cluster.session import ray_session
 from reelcap.eval.cider import CiderD
-from reelcap.eval.rewards import CiderReward
+from reelcap.eval.rewards import MetricRewards
 from reelcap.eval.tokenize import tokenize
+from timing import header, in_turns, ratios, row, spread
 
-CLIPS_PER_BATCH = 16
-SAMPLES_PER_CLIP = 5
-FAST_BATCHES = 500
-SLOW_BATCHES = 10
+CLIPS_PER_BATCH, SAMPLES_PER_CLIP = 16, 5
+BATCH = CLIPS_PER_BATCH * SAMPLES_PER_CLIP
+FAST_BATCHES, SLOW_BATCHES = 500, 10
 
 References = dict[str, list[str]]
 Batch = tuple[list[str], list[str]]
-
-
-class TrainingScorer(CiderScorer):
-    """pycocoevalcap's own scorer with document frequencies computed once, as self-critical code bases use it."""
-
-    def __init__(self, references: References) -> None:
-        super().__init__()
-        self.references = references
-        self.crefs = [cook_refs(sentences) for sentences in references.values()]
-        self.compute_doc_freq()
-
-    def score(self, ids: list[str], sentences: list[str]) -> list[float]:
-        self.ctest = [cook_test(sentence) for sentence in sentences]
-        self.crefs = [cook_refs(self.references[clip_id]) for clip_id in ids]
-        # It takes the corpus size from this list's length, and scores only the entries that have a sentence.
-        self.crefs += [[]] * (len(self.references) - len(ids))
-        return self.compute_cider()
 
 
 def read_training_captions(path: Path) -> References:
@@ -77,28 +65,9 @@ def sample_batches(references: References, count: int) -> list[Batch]:
     return [(ids, [sample(clip_id) for clip_id in ids]) for ids in id_lists]
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def sentences_per_second(score: Callable[[list[str], list[str]], object], batches: list[Batch]) -> float:
-    return sum(len(ids) for ids, _ in batches) / seconds(lambda: [score(*batch) for batch in batches])
-
-
-def spread(values: list[float]) -> str:
-    digits = max(0, 2 - math.floor(math.log10(min(values))))
-    return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
-
-
-def ratios(numerators: list[float], denominators: list[float]) -> list[float]:
-    return [numerator / denominator for numerator, denominator in zip(numerators, denominators, strict=True)]
-
-
 def compare_scoring(captions: References, references: References, repeats: int) -> None:
-    compiled, reward, training = CiderD(references), CiderReward(captions), TrainingScorer(references)
-    batches = sample_batches(references, FAST_BATCHES)
+    compiled, training = CiderD(references), TrainingScorer(references)
+    reward, batches = MetricRewards(captions, "en", ["cider"]), sample_batches(references, FAST_BATCHES)
     # This also loads the compiled code before any timing.
     np.testing.assert_allclose(compiled.score(*batches[0]), training.score(*batches[0]), atol=1e-6)
 
@@ -106,31 +75,52 @@ def compare_scoring(captions: References, references: References, repeats: int) 
         candidates = {row: [sentence] for row, sentence in enumerate(sentences)}
         return Cider().compute_score({row: references[clip_id] for row, clip_id in enumerate(ids)}, candidates)
 
-    contenders = {
+    scorers = {
         "pycocoevalcap": (pycocoevalcap, batches[:SLOW_BATCHES]),
-        "training scorer": (training.score, batches[:SLOW_BATCHES]),
-        "CiderD": (compiled.score, batches),
-        "CiderReward": (lambda ids, sentences: reward(ids, sentences, [True] * len(ids)), batches),
+        "The training scorer": (training.score, batches[:SLOW_BATCHES]),
+        "`CiderD`, from tokens": (compiled.score, batches),
+        "An actor's reward, from raw text": (lambda ids, texts: reward(ids, texts, [True] * len(ids)), batches),
     }
-    rates = defaultdict(list)
-    for _ in range(repeats):
-        for name, (score, work) in contenders.items():
-            rates[name].append(sentences_per_second(score, work))
-
-    print(f"  {'':<17}{'sentences/s':<32}{'x pycocoevalcap':<24}x training scorer")
+    times = in_turns({name: partial(score_all, *scorer) for name, scorer in scorers.items()}, repeats)
+    rates = {name: [BATCH * len(scorers[name][1]) / taken for taken in times[name]] for name in scorers}
+    header("Scorer", "Sentences a second", "Times pycocoevalcap", "Times the training scorer")
     for name, values in rates.items():
-        against = [spread(ratios(values, rates[baseline])) for baseline in ("pycocoevalcap", "training scorer")]
-        print(f"  {name:<17}{spread(values):<32}{against[0]:<24}{against[1]}")
+        row(name, spread(values), *(spread(ratios(values, rates[baseline])) for baseline in list(rates)[:2]))
 
 
-def compare_preparation(references: References, repeats: int) -> None:
-    ours, theirs = [], []
-    for _ in range(repeats):
-        ours.append(seconds(lambda: CiderD(references)))
-        theirs.append(seconds(lambda: TrainingScorer(references)))
-    megabytes = len(pickle.dumps(CiderD(references))) / 1e6
-    print(f"  Preparing references: CiderD {spread(ours)} s and {megabytes:.1f} MB,")
-    print(f"  pycocoevalcap's counting pass {spread(theirs)} s, ratio {spread(ratios(theirs, ours))}")
+def score_all(score: Callable[[list[str], list[str]], object], batches: list[Batch]) -> None:
+    for batch in batches:
+        score(*batch)
+
+
+def compare_preparation(captions: References, references: References, repeats: int) -> None:
+    contenders = {
+        "pycocoevalcap's counting pass, from tokens": lambda: TrainingScorer(references),
+        "`CiderD`, from tokens": lambda: CiderD(references),
+        "An actor's reward, from raw text": lambda: MetricRewards(captions, "en", ["cider"]),
+    }
+    times = in_turns(contenders, repeats)
+    header("Preparing the references", "Seconds", "Times as fast")
+    for name, values in times.items():
+        row(name, spread(values), spread(ratios(next(iter(times.values())), values)))
+
+
+def watch_actors(captions: References, references: References, sentences: int) -> None:
+    """Each sentence has a word that no other has, which a scorer that remembers n-grams would keep."""
+    reward, batches = MetricRewards(captions, "en", ["cider"]), sample_batches(references, FAST_BATCHES)
+    new_words = map("".join, product(ascii_lowercase, repeat=6))
+    size = len(pickle.dumps(reward)) / 1e6
+    header(f"Sentences scored against a reward of {size:.0f} MB", "Each actor's private memory, MB")
+    with closing(RewardPool.start(reward, 2)) as pool:
+        for number, (ids, texts) in enumerate(islice(cycle(batches), sentences // BATCH), 1):
+            pool.submit(ids, [f"{text} {next(new_words)}" for text in texts], [True] * BATCH)()
+            if number * BATCH in (sentences // 10, sentences):
+                private = ray.get([actor.__ray_call__.remote(private_megabytes) for actor in pool.actors])
+                row(f"{number * BATCH:,}", ", ".join(f"{each:.1f}" for each in private))
+
+
+def private_megabytes(actor: object) -> float:
+    return psutil.Process().memory_full_info().uss / 1e6
 
 
 def main() -> None:
@@ -139,13 +129,17 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
 
-    print(f"Median (least to most) of {arguments.repeats} repeats. Batches of {CLIPS_PER_BATCH} x {SAMPLES_PER_CLIP}.")
+    sets = {}
     for name in ("msrvtt-1k/videodatainfo.json", "scores/msrvtt_train_val_videodatainfo.json.gz"):
         captions = read_training_captions(arguments.data_folder / name)
         references = {clip_id: [tokenize(text) for text in texts] for clip_id, texts in captions.items()}
         print(f"\n{name}: {len(references):,} training clips, {sum(map(len, references.values())):,} captions")
         compare_scoring(captions, references, arguments.repeats)
-        compare_preparation(references, arguments.repeats)
+        compare_preparation(captions, references, arguments.repeats)
+        sets[name] = captions, references
+    with ray_session(1):
+        for texts in sets.values():
+            watch_actors(*texts, sentences=1_000_000)
 
 
 if __name__ == "__main__":

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import torch
 from mlflow import MlflowClient
-from namespace_cluster import JOBS, Cluster, wait_for
 from torch import distributed
 
+from namespace_cluster import JOBS, Cluster, wait_for
 from reelcap.datasets.reader import ShardFolder
 from reelcap.models.weights import read_tensors
 from reelcap.storage import locate

@@ -13,10 +13,10 @@ from itertools import groupby
 from pathlib import Path
 
 import torch
-from fault_jobs import RECIPE, Job, Training
-from namespace_cluster import HEAD, Cluster, listens, processes, shell, wait_for
 
 import reelcap
+from fault_jobs import RECIPE, Job, Training
+from namespace_cluster import HEAD, Cluster, listens, processes, shell, wait_for
 from reelcap.datasets.synthetic import write_synthetic_set
 from reelcap.storage import locate
 from reelcap.storage.s3 import client

@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from timing import header, in_turns, ratios, row, spread
 from torch.utils.flop_counter import FlopCounterMode
 
 from bare_step import SENTENCES, BareStep, finished_run, optimizer_of, restart_as_a_worker
@@ -23,6 +22,7 @@ from reelcap.models.precision import best_device, uses_bf16
 from reelcap.training.corpus import stored_items
 from reelcap.training.model_folder import Model
 from reelcap.training.prediction import stored_inputs
+from timing import header, in_turns, ratios, row, spread
 
 DEVICE = best_device()
 PRECISIONS = {"fp32": torch.float32} | ({"bf16": torch.bfloat16} if uses_bf16("auto", DEVICE) else {})

@@ -49,6 +49,6 @@ def _unroll(
             if not len(going):
                 break
             rows, tokens, state = rows[going], tokens[going], model.reorder(state, going)
-    ends = end == written[: time + 1].T
+    ends = written[: time + 1].T.eq(end)
     is_token = ends.cumsum(1) <= ends  # no end came before
     return Sentences(written[: time + 1].T * is_token, is_token.sum(1))

@@ -32,7 +32,9 @@ class Consensus:
         references = shards.captions("train", lang)
         reward, clips = CiderReward(references, lang), iter(references.items())
         for shard in shards.shards("train"):
-            scores = [reward.consensus(clip, own).tolist() if own else [] for clip, own in islice(clips, shard.count)]
+            scores: list[list[float]] = [
+                reward.consensus(clip, own).tolist() if own else [] for clip, own in islice(clips, shard.count)
+            ]
             write_file(self.folder / f"{shard.name}.json", _SCORES.dump_json(scores))
 
     def is_whole(self, shards: ShardFolder) -> bool:

@@ -1,0 +1,43 @@
+"""Shards of random features and captions, for timing alone. They need no media and no download."""
+
+from itertools import islice, product
+from string import ascii_lowercase
+
+import numpy as np
+
+from reelcap.datasets.build import Receipt, divide, finish_folder, train_tokenizers
+from reelcap.datasets.clips import Clip
+from reelcap.datasets.samples import FRAMES, visual_members
+from reelcap.datasets.writer import write_shard
+from reelcap.models.encoders import TINY
+from reelcap.settings import VisualSpec
+
+CAPTIONS, HELD_OUT = 20, 64
+
+
+def write_synthetic_shards(out, train_clips, frames, streams, words):
+    """`streams` gives each one's width. As in MSR-VTT, a caption has about nine words, which follow Zipf's law."""
+    rng, odds = np.random.default_rng(0), 1 / np.arange(1, words + 1)
+    vocabulary = np.array(["".join(letters) for letters in islice(product(ascii_lowercase, repeat=4), words)])
+
+    def clip(number, split):
+        lengths = 4 + rng.poisson(5, CAPTIONS)
+        drawn = np.split(rng.choice(vocabulary, lengths.sum(), p=odds / odds.sum()), lengths.cumsum()[:-1])
+        return Clip(f"clip{number}", f"clip{number}", split, {"en": list(map(" ".join, drawn))}, [])
+
+    def features(_):
+        return {name: rng.random((frames, width), np.float32) for name, width in streams.items()}
+
+    def stored(members):
+        return ((each, *visual_members([{FRAMES: np.empty(frames)}], {FRAMES: features})) for each in members)
+
+    splits = ["train"] * train_clips + ["val", "test"] * HELD_OUT
+    clips = [clip(number, split) for number, split in enumerate(splits)]
+    receipts = {
+        name: Receipt(media_sha256="", shard=write_shard(out, name, stored(members)), skipped=[])
+        for name, members in divide(clips, 128)
+    }
+    encoder = TINY.model_copy(update={"name": "synthetic", "streams": streams})
+    visual = VisualSpec(encoder=encoder, frames=frames, store="features")
+    finish_folder(out, out, visual, receipts, train_tokenizers(clips[:HELD_OUT], None))
+    return out

@@ -1,0 +1,61 @@
+"""One short `reelcap train`, watched from outside."""
+
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+from bare_step import CLIPS, SENTENCES, WARM_STEPS, finished_run
+from reelcap.training.events import Stepped
+from reelcap.training.recipe_files import load_recipe
+from reelcap.training.run import Run, RunRecord
+from reelcap.training.tracking import connect, tracking_uri
+
+PARTS = ("data", "forward", "sampling", "reward_wait", "backward", "optimiser", "other")
+
+
+@dataclass(frozen=True)
+class Trial:
+    run: Run
+    first_step: float  # seconds from the command's start until the driver heard of it
+    worker_megabytes: float  # the most that one had resident
+
+    def seconds(self, stage, part="step"):
+        """The mean over the stage's steps, once it is warm."""
+        events = self.run.journal.until(self.run.total_steps)
+        steps = [event.metrics for event in events if isinstance(event, Stepped) and event.stage == stage]
+        return statistics.mean(metrics.get(f"time/{part}", 0) for metrics in steps[WARM_STEPS:])
+
+
+def trial(recipe, data, out, xe, scst=0, workers=1, overrides=(), env=None):
+    """Each worker has one thread, and CLIPS × SENTENCES. `xe` and `scst` are the steps that count."""
+    settings = {"cluster.workers": workers, "cluster.threads": 1, "checkpoint.every": 10**6, "decode.beam": 1}
+    settings |= {"xe.captions": SENTENCES, "xe.warmup": 10, "scst.samples": SENTENCES, "scst.baseline": "others"}
+    settings |= {"detector.steps": 5} if load_recipe(recipe, None).model.tag_count else {}
+    for stage, steps in {"xe": xe, "scst": scst}.items():
+        own = {"steps": steps and steps + WARM_STEPS, "batch_clips": CLIPS * workers, "validate_every": 10**6}
+        settings |= {f"{stage}.{key}": value for key, value in own.items()}
+    command = [sys.executable, "-m", "reelcap", "train", recipe, "--data", data, "--out", out]
+    command += [*(f"{key}={value}" for key, value in settings.items()), *overrides]
+
+    started, most, log = time.time(), 0, out.with_suffix(".log")
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file, env=env) as process:
+        while process.poll() is None:
+            most = max(most, _worker_bytes(process.pid))
+            time.sleep(1)
+    if process.returncode:
+        sys.exit(log.read_text())
+    run = finished_run(data, out)
+    losses = connect(tracking_uri(run.recipe, out)).get_metric_history(RunRecord.load(out).mlflow_run, "loss/total")
+    return Trial(run, min(loss.timestamp for loss in losses) / 1000 - started, most / 1e6)
+
+
+def _worker_bytes(driver):
+    with suppress(psutil.Error):
+        workers = [child for child in psutil.Process(driver).children(True) if "RayTrainW" in child.name()]
+        return max((worker.memory_info().rss for worker in workers), default=0)
+    return 0
