@@ -5,6 +5,7 @@ python benchmarks/building.py FOLDER_OF_CLIPS
 
 import argparse
 import json
+from fractions import Fraction
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -69,11 +70,7 @@ def write_video(path, minutes):
         packets = [packet for frame in frames for packet in stream.encode(frame)]
         for number, packet in enumerate(islice(cycle(packets), minutes * 60 * RATE)):
             copy = av.Packet(bytes(packet))
-            copy.stream, copy.is_keyframe, copy.time_base = (
-                stream,
-                packet.is_keyframe,
-                1 / stream.codec_context.framerate,
-            )
+            copy.stream, copy.is_keyframe, copy.time_base = stream, packet.is_keyframe, Fraction(1, RATE)
             copy.pts = copy.dts = number
             container.mux(copy)
 
