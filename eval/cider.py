@@ -8,9 +8,7 @@ import numba
 import numpy as np
 
 from reelcap.errors import ReelcapError
-
-MAX_ORDER = 4
-LENGTH_SIGMA = 6.0
+from reelcap.eval.ngrams import LENGTH_SIGMA, MAX_ORDER, changes, count_ngrams, number_words, split_words
 
 
 class CiderD:
@@ -24,11 +22,11 @@ class CiderD:
         clips = {clip_id: sentences for clip_id, sentences in references.items() if sentences}
         if not clips:
             raise ReelcapError("CIDEr-D needs at least one clip with a reference caption.")
-        words, word_offsets = _split(list(chain.from_iterable(clips.values())))
+        words, word_offsets = split_words(chain.from_iterable(clips.values()))
         self._clip_numbers = {clip_id: number for number, clip_id in enumerate(clips)}
-        self._word_numbers = {word: number for number, word in enumerate(dict.fromkeys(words))}
+        numbers, self._word_numbers = number_words(words)
         clip_offsets = _offsets([len(sentences) for sentences in clips.values()])
-        self._index = _build_index(self._number_words(words), word_offsets, clip_offsets, len(self._word_numbers))
+        self._index = _build_index(numbers, word_offsets, clip_offsets, len(self._word_numbers))
         self._freeze()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -43,7 +41,7 @@ class CiderD:
             clips = np.fromiter(map(self._clip_numbers.__getitem__, ids), np.int64, len(ids))
         except KeyError as error:
             raise ReelcapError(f"Clip {error} has no reference captions to score against.") from None
-        words, word_offsets = _split(sentences)
+        words, word_offsets = split_words(sentences)
         scores = np.empty(len(ids))
         _score_sentences(self._index, clips, self._number_words(words), word_offsets, scores)
         return scores
@@ -81,16 +79,6 @@ class _Index(NamedTuple):
     inverse_norms: np.ndarray  # [references, MAX_ORDER] 0 where the vector is 0
 
 
-def _split(sentences: Sequence[str]) -> tuple[list[str], np.ndarray]:
-    """Return all the words in one list, and where each sentence starts in it."""
-    words: list[str] = []
-    offsets = [0]
-    for sentence in sentences:
-        words += sentence.split()
-        offsets.append(len(words))
-    return words, np.array(offsets, np.int64)
-
-
 def _offsets(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 
@@ -99,26 +87,18 @@ def _build_index(words: np.ndarray, word_offsets: np.ndarray, clip_offsets: np.n
     lengths = np.diff(word_offsets)
     reference_total, clip_total = len(lengths), len(clip_offsets) - 1
     clip_of_reference = np.repeat(np.arange(clip_total), np.diff(clip_offsets))
-    reference_of_word = np.repeat(np.arange(reference_total), lengths)
-    words_left = word_offsets[1:][reference_of_word] - np.arange(len(words))
 
     norms = np.zeros((reference_total, MAX_ORDER))
-    child_counts, last_words, idfs, nodes, holders, occurrences = [], [], [], [], [], []
-    node_total = 0
-    # `grams` numbers, within the order, the n-gram that begins at each of `starts`.
-    starts, grams, last_word = np.arange(len(words)), words, np.arange(vocabulary_size)
-    for order in range(MAX_ORDER):
+    last_words: list[np.ndarray] = []
+    child_counts, idfs, nodes, holders, occurrences = [], [], [], [], []
+    node_total, gram_at = 0, words.copy()
+    for order, (starts, numbers, gram, reference, counts) in enumerate(count_ngrams(words, word_offsets)):
+        examples = starts[changes(numbers)]
+        last_word = words[examples + order]
         if order > 0:
-            fits = words_left[starts] > order
-            starts = starts[fits]
-            keys, grams = np.unique(grams[fits] * vocabulary_size + words[starts + order], return_inverse=True)
-            child_counts.append(np.bincount(keys // vocabulary_size, minlength=len(last_word)))
-            last_word = keys % vocabulary_size
-
-        pairs, counts = np.unique(grams * reference_total + reference_of_word[starts], return_counts=True)
-        gram, reference = np.divmod(pairs, reference_total)
-        first_in_clip = np.diff(gram * clip_total + clip_of_reference[reference], prepend=-1) != 0
-        idf = np.log(clip_total / np.bincount(gram[first_in_clip]))
+            child_counts.append(np.bincount(gram_at[examples], minlength=len(last_words[-1])))
+            gram_at[starts] = numbers
+        idf = np.log(clip_total / np.bincount(gram[changes(gram, clip_of_reference[reference])]))
         norms[:, order] = np.sqrt(np.bincount(reference, (counts * idf[gram]) ** 2, reference_total))
 
         nodes.append(node_total + gram)

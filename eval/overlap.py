@@ -6,7 +6,8 @@ from itertools import chain, repeat
 import numba
 import numpy as np
 
-from reelcap.eval.bleu import MAX_ORDER, bleu_from_statistics
+from reelcap.eval.bleu import bleu_from_statistics
+from reelcap.eval.ngrams import MAX_ORDER
 from reelcap.eval.rouge import BETA
 
 

@@ -6,8 +6,8 @@ from importlib import metadata
 from itertools import chain
 
 from reelcap.errors import ReelcapError
-from reelcap.eval.bleu import corpus_bleu
-from reelcap.eval.cider import CiderD
+from reelcap.eval.bleu import bleu_from_statistics
+from reelcap.eval.matches import match
 from reelcap.eval.meteor import METEOR_VERSION, MeteorUnavailable, corpus_meteor
 from reelcap.eval.rouge import corpus_rouge_l
 from reelcap.eval.tokenize import is_mostly_cjk, is_scored_by_character, tokenize
@@ -51,8 +51,8 @@ def score_captions(
     clip_references = [[tokenize(caption, lang) for caption in references[clip_id]] for clip_id in ids]
     notes = _notes_on_input(sentences, clip_references, lang)
 
-    cider = CiderD(dict(zip(ids, clip_references, strict=True))).score(ids, sentences).mean()
-    bleu1, bleu2, bleu3, bleu4 = (100 * corpus_bleu(sentences, clip_references)).tolist()
+    matches = match(sentences, clip_references)
+    bleu1, bleu2, bleu3, bleu4 = (100 * bleu_from_statistics(matches.bleu_statistics.sum(axis=0))).tolist()
     meteor_score = None
     if meteor:
         try:
@@ -65,7 +65,7 @@ def score_captions(
         sacrebleu_score, sacrebleu_signature = corpus_sacrebleu(list(predictions.values()), raw_references, lang)
 
     return Scores(
-        cider=100 * float(cider),
+        cider=100 * float(matches.cider.mean()),
         bleu1=bleu1,
         bleu2=bleu2,
         bleu3=bleu3,

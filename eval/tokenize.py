@@ -36,6 +36,6 @@ def is_scored_by_character(lang: str) -> bool:
 
 def is_mostly_cjk(text: str) -> bool:
     """Whether Chinese or Japanese characters outnumber the text's other words."""
-    if text.isascii():
+    if text.isascii() or not _CJK_CHARACTER.search(text):
         return False
     return 2 * len(_CJK_CHARACTER.findall(text)) > len(_CHARACTER_OR_WORD.findall(text))

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from reelcap.eval.bleu import MAX_ORDER, bleu_statistics
+from reelcap.eval.bleu import bleu_statistics
+from reelcap.eval.ngrams import MAX_ORDER
 from reelcap.eval.tokenize import primary_language
 
 # sacrebleu's own choice for Japanese needs MeCab and a dictionary.

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.rouge.rouge import Rouge
 
-from reelcap.eval.bleu import corpus_bleu, sentence_bleu
+from reelcap.eval.bleu import bleu_from_statistics, bleu_statistics
 from reelcap.eval.overlap import SentenceBleu4, SentenceRougeL
 from reelcap.eval.rouge import corpus_rouge_l, sentence_rouge_l
 
@@ -24,8 +24,8 @@ def both_layouts(clips):
 def test_bleu_equals_pycocoevalcap(clips):
     ours, theirs = both_layouts(clips)
     corpus, each = Bleu(4).compute_score(*theirs, verbose=0)
-    np.testing.assert_allclose(corpus_bleu(*ours), corpus, rtol=1e-9)
-    np.testing.assert_allclose(sentence_bleu(*ours), np.transpose(each), rtol=1e-9)
+    np.testing.assert_allclose(bleu_from_statistics(bleu_statistics(*ours).sum(axis=0)), corpus, rtol=1e-9)
+    np.testing.assert_allclose(bleu_from_statistics(bleu_statistics(*ours)), np.transpose(each), rtol=1e-9)
     np.testing.assert_allclose(SentenceBleu4(theirs[0]).score(list(theirs[0]), ours[0]), each[3], rtol=1e-9)
 
 

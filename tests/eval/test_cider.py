@@ -10,6 +10,7 @@ from pycocoevalcap.cider.cider import Cider
 
 from reelcap.errors import ReelcapError
 from reelcap.eval.cider import CiderD
+from reelcap.eval.matches import match
 
 REFERENCES = {"x": ["a red kite flies", "a kite flies high"], "y": ["a dog digs"], "z": ["two dogs dig a hole"]}
 
@@ -22,6 +23,12 @@ def pycocoevalcap(references, sentences):
     return Cider().compute_score(references, {key: [s] for key, s in zip(references, sentences, strict=True)})[1]
 
 
+def assert_both_scorers_agree_with_it(references, sentences):
+    expected = pycocoevalcap(references, sentences)
+    np.testing.assert_allclose(CiderD(references).score(list(references), sentences), expected, rtol=0, atol=1e-9)
+    np.testing.assert_allclose(match(sentences, list(references.values())).cider, expected, rtol=0, atol=1e-9)
+
+
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.lists(st.tuples(sentences_of("abcdUV"), st.lists(sentences_of("abcd"), min_size=1, max_size=4)), max_size=5))
 @example([("", ["", "a"]), ("a", ["a"]), ("b b b b b", ["b b b b", ""])])
@@ -29,8 +36,7 @@ def test_equals_pycocoevalcap(clips):
     clips = [*clips, ("a", ["a"])]  # pycocoevalcap fails on references without a single word
     sentences = [sentence for sentence, _ in clips]
     references = {str(number): captions for number, (_, captions) in enumerate(clips)}
-    scores = CiderD(references).score(list(references), sentences)
-    np.testing.assert_allclose(scores, pycocoevalcap(references, sentences), rtol=0, atol=1e-9)
+    assert_both_scorers_agree_with_it(references, sentences)
 
 
 def test_equals_pycocoevalcap_with_more_words_than_16_bits_hold():
@@ -38,8 +44,7 @@ def test_equals_pycocoevalcap_with_more_words_than_16_bits_hold():
     references = {str(clip): [" ".join(f"w{rng.randrange(10**6)}" for _ in range(240))] for clip in range(300)}
     assert len({word for (caption,) in references.values() for word in caption.split()}) > 2**16
     sentences = [" ".join(w for w in caption.split() if rng.random() > 0.02) for (caption,) in references.values()]
-    scores = CiderD(references).score(list(references), sentences)
-    np.testing.assert_allclose(scores, pycocoevalcap(references, sentences), rtol=0, atol=1e-9)
+    assert_both_scorers_agree_with_it(references, sentences)
 
 
 def test_more_clips_than_16_bits_hold():
@@ -80,6 +85,7 @@ def test_scores_from_shared_read_only_buffers():
 
 def test_references_without_words_score_zero():
     assert CiderD({"x": [""], "y": [""]}).score(["x", "y"], ["", "a b"]).tolist() == [0, 0]
+    assert match(["", "a b"], [[""], [""]]).cider.tolist() == match(["", ""], [[""], [""]]).cider.tolist() == [0, 0]
 
 
 def test_clips_without_references_do_not_count_and_cannot_be_scored():
