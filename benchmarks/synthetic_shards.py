@@ -17,6 +17,7 @@ CAPTIONS, HELD_OUT = 20, 64
 
 def write_synthetic_shards(out, train_clips, frames, streams, words):
     """`streams` gives each one's width. As in MSR-VTT, a caption has about nine words, which follow Zipf's law."""
+    out.mkdir(parents=True)
     rng, odds = np.random.default_rng(0), 1 / np.arange(1, words + 1)
     vocabulary = np.array(["".join(letters) for letters in islice(product(ascii_lowercase, repeat=4), words)])
 

@@ -1,0 +1,49 @@
+"""Where a step's time goes. No test here depends on how long anything takes."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from reelcap.training.clock import StepClock
+from reelcap.training.events import Stepped
+from support import CPU, train_here
+
+PARTS = {"data", "forward", "backward", "optimiser"}
+SELF_CRITICAL_PARTS = PARTS | {"sampling", "reward_wait"}
+
+
+def test_a_part_leaves_out_the_parts_within_it(monkeypatch):
+    now = SimpleNamespace(seconds=0)
+    monkeypatch.setattr("reelcap.training.clock.time", SimpleNamespace(perf_counter=lambda: now.seconds))
+    clock = StepClock(CPU)
+    now.seconds += 1
+    with clock.part("forward"):
+        now.seconds += 2
+        with clock.part("sampling"):
+            now.seconds += 4
+        now.seconds += 8
+    assert clock.lap() == {"time/other": 1, "time/forward": 10, "time/sampling": 4, "time/step": 15}
+    now.seconds += 16
+    assert clock.lap() == {"time/other": 16, "time/step": 16}
+
+
+@pytest.mark.usefixtures("process_group")
+def test_each_step_reports_its_parts_and_a_trace_changes_nothing(feature_shards, tmp_path):
+    overrides = {"plain": {}, "traced": {"profile.steps": 2, "profile.after": 1}}
+    plain, traced = (
+        [event for event in train_here(feature_shards, tmp_path / name, own) if isinstance(event, Stepped)]
+        for name, own in overrides.items()
+    )
+    assert [step.metrics["loss/total"] for step in traced] == [step.metrics["loss/total"] for step in plain]
+    expected = {"xe": PARTS, "scst": SELF_CRITICAL_PARTS}
+    for step in plain:
+        times = {name[5:]: value for name, value in step.metrics.items() if name.startswith("time/")}
+        assert times.pop("step") == pytest.approx(sum(times.values()))
+        assert times.keys() == expected[step.stage] | {"other"}
+
+    assert not (tmp_path / "plain" / "traces").exists()
+    for stage, parts in expected.items():
+        trace = json.loads((tmp_path / "traced" / "traces" / f"{stage}.json").read_text())
+        names = [event.get("name") for event in trace["traceEvents"]]
+        assert {part: names.count(part) for part in parts} == dict.fromkeys(parts, 2)

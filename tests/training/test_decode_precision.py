@@ -1,0 +1,21 @@
+import pytest
+
+from reelcap.datasets.reader import ShardFolder
+from reelcap.training.corpus import stored_items
+from reelcap.training.model_folder import Model
+from reelcap.training.prediction import stored_inputs
+from support import CPU, train_here
+
+
+@pytest.mark.usefixtures("process_group")
+def test_a_model_trained_in_bf16_decodes_in_fp32_unless_asked(feature_shards, tmp_path):
+    train_here(feature_shards, tmp_path, {"precision": "bf16", "scst.steps": 0})
+    model, shards = Model.load(tmp_path / "model", CPU), ShardFolder(feature_shards)
+    visuals = next(iter(stored_inputs(model, shards, stored_items(shards, "test", "en", None))))
+
+    def first_chances(**changed):
+        decode = model.card.decode.model_copy(update={"beam": 1, **changed})
+        return [best.tokens[0][1] for (best,) in model.candidates(visuals, decode, 1)]
+
+    assert first_chances() == first_chances(precision="fp32") != first_chances(precision="bf16")
+    assert first_chances(precision="bf16") == pytest.approx(first_chances(), rel=0.1)
