@@ -1,10 +1,12 @@
 """Choosing the device and the arithmetic from the hardware."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Literal
 
 import torch
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+NARROW = 256  # below this width, a CPU spends more on setting up a 16-bit product than it saves
 
 
 def best_device() -> torch.device:
@@ -26,3 +28,10 @@ def autocast(precision: Precision, device: torch.device) -> torch.autocast:
     if precision == "fp16":
         return torch.autocast(device.type, torch.float16)
     return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(precision, device))
+
+
+def fp32_if_narrow(width: int) -> AbstractContextManager[object]:
+    """For the many small products of one time step. It does not affect a GPU."""
+    return (
+        torch.autocast("cpu", enabled=False) if width < NARROW and torch.is_autocast_enabled("cpu") else nullcontext()
+    )

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from reelcap.errors import ReelcapError
 from reelcap.models.interface import Memory, ModelConfig, State, Visuals, Vocabulary
 from reelcap.models.layers import Dropout, masked_mean, positions
+from reelcap.models.precision import fp32_if_narrow
 from reelcap.models.recurrent import RecurrentCaptioner
 from reelcap.models.segru import SEGRU
 from reelcap.models.words import WordLayer
@@ -129,14 +130,16 @@ class XLSNet(RecurrentCaptioner):
     def first_state(self, memory: Memory, clips: Tensor) -> State:
         video = memory["video"].index_select(0, clips)
         zeros = torch.zeros_like(video)
-        return {"hidden": zeros, "context": zeros, **self.cell.start(memory["s"].index_select(0, clips), video)}
+        with fp32_if_narrow(self.config.width):
+            return {"hidden": zeros, "context": zeros, **self.cell.start(memory["s"].index_select(0, clips), video)}
 
     def advance(self, memory: Memory, state: State, word: Tensor) -> tuple[Tensor, State]:
         video = memory["video"].index_select(0, state["clip"])
-        hidden = self.cell(torch.cat([word, video + state["context"]], 1), state["hidden"], state)
-        seen = self.attention(hidden, memory["keys"], memory["values"], memory["mask"], state["clip"])
-        attended = self.attend_norm(self.attend(torch.cat([hidden, seen], 1)).float())
-        context = F.glu(self.context(torch.cat([attended, hidden], 1)).float())
+        with fp32_if_narrow(self.config.width):
+            hidden = self.cell(torch.cat([word, video + state["context"]], 1), state["hidden"], state)
+            seen = self.attention(hidden, memory["keys"], memory["values"], memory["mask"], state["clip"])
+            attended = self.attend_norm(self.attend(torch.cat([hidden, seen], 1)).float())
+            context = F.glu(self.context(torch.cat([attended, hidden], 1)).float())
         return context, {"hidden": hidden, "context": context}
 
     def project(self, output: Tensor, embedded: Tensor) -> Tensor:
