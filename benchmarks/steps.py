@@ -12,7 +12,8 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 from bare_step import SENTENCES, BareStep, finished_run, optimizer_of, restart_as_a_worker
 from plain import decoding, plain_copy, training
@@ -35,11 +36,23 @@ def peak_rate(kind):
     return 2 * size**3 / min(in_turns({"": lambda: (matrix @ matrix)[0, 0].item()}, 20)[""])
 
 
+class ProductCounter(TorchDispatchMode):
+    """PyTorch's FlopCounterMode fails on views that are made without gradients, as in sampling."""
+
+    operations = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if count := flop_registry.get(function.overloadpacket):
+            self.operations += count(*args, **kwargs or {}, out_val=result)
+        return result
+
+
 def operations(work):
     """Of the matrix products alone."""
-    with FlopCounterMode(display=False) as counter, torch.compiler.set_stance("force_eager"):
+    with ProductCounter() as counter, torch.compiler.set_stance("force_eager"):
         work()
-    return counter.get_total_flops()
+    return counter.operations
 
 
 def compare(title, plain, fast, units, repeats, peaks):

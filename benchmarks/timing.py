@@ -27,7 +27,8 @@ def spread(values: Iterable[float], scale: float = 1) -> str:
     values = [scale * value for value in values]
     middle = statistics.median(values)
     digits = max(0, 2 - math.floor(math.log10(abs(middle) or 1)))
-    return f"{middle:,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
+    extremes = f" ({min(values):,.{digits}f} to {max(values):,.{digits}f})" if len(values) > 1 else ""
+    return f"{middle:,.{digits}f}{extremes}"
 
 
 def row(*cells: object) -> None:

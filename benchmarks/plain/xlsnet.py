@@ -102,7 +102,8 @@ class PlainXLSNet(nn.Module):
         video = self.dropout(self.video_norm(self.video(torch.cat(summaries, 1))))
         keys, values = self.attention.prepare(self.dropout(items))
         tags = self.detector.output(self.detector.hidden(streams["features"].mean(1))).sigmoid()
-        semantics, zeros = torch.cat([tags, streams["classes"].mean(1)], 1), torch.zeros_like(video)
+        classes = [streams["classes"].mean(1)] if self.config.reads_classes else []
+        semantics, zeros = torch.cat([tags, *classes], 1), torch.zeros_like(video)
         state = {"video": video, "keys": keys, "values": values, "hidden": zeros, "context": zeros}
         for name in ("keep_input", "keep_output"):
             state[name] = self.dropout(video.new_ones(len(video), self.config.embedding_width))
