@@ -24,6 +24,7 @@ from reelcap.models.layers import (
     masked_mean,
 )
 from reelcap.models.packing import Packing
+from reelcap.models.siblings import siblings, take
 from reelcap.models.words import WordLayer
 
 
@@ -68,6 +69,7 @@ class DCRL(Captioner):
         hidden, content = memory["first"].index_select(0, clips).chunk(2, 1)
         state = {
             "clip": clips,
+            "row": torch.arange(len(clips), device=clips.device),  # after `reorder`, each row's parent
             "local_hidden": hidden.tanh(),
             "local_content": content,
             "keep_input": dropout_mask(hidden.shape, self.config.dropout, self.training, clips.device),
@@ -79,22 +81,21 @@ class DCRL(Captioner):
         return state
 
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
-        keep_input, keep_output = state["keep_input"], state["keep_output"]
-        context = self.attention(state["local_hidden"], *_frames(memory), state["clip"])
-        local = Cell(state["local_hidden"], state["local_content"])
-        local = self.local(self.local.ahead(self.words.embed(tokens) * keep_input), context, local)
-        state = state | {"local_hidden": local.hidden, "local_content": local.content}
+        """Only LSTM2 reads the token. Sibling beams share the attention and the self-learning decoder."""
+        eldest, places = siblings(state["row"])
+        shared = state if eldest is None else self.reorder(state, eldest)
+        context = self.attention(shared["local_hidden"], *_frames(memory), shared["clip"])
+        words = self.local.ahead(self.words.embed(tokens) * state["keep_input"])
+        local = self.local(words, take(context, places), Cell(state["local_hidden"], state["local_content"]))
+        rows, output = torch.arange(len(tokens), device=tokens.device), local.hidden * state["keep_output"]
+        state = state | {"row": rows, "local_hidden": local.hidden, "local_content": local.content}
         if not self.config.self_learning:
-            return self.words(local.hidden * keep_output), state
-        own = Cell(state["self_hidden"], state["self_content"])
-        own = self.self_learning(self.self_learning.ahead(context), state["expected"] * keep_input, own)
-        hidden = local.hidden * keep_output, own.hidden * keep_output
-        log_probs, own_probs = self.words.mixed(*hidden, self.config.local_share)
-        return log_probs, state | {
-            "self_hidden": own.hidden,
-            "self_content": own.content,
-            "expected": self.words.expect(own_probs),
-        }
+            return self.words(output), state
+        own = Cell(shared["self_hidden"], shared["self_content"])
+        own = self.self_learning(self.self_learning.ahead(context), shared["expected"] * shared["keep_input"], own)
+        log_probs, probs = self.words.mixed(output, own.hidden * shared["keep_output"], self.config.local_share, places)
+        changed = {"self_hidden": own.hidden, "self_content": own.content, "expected": self.words.expect(probs)}
+        return log_probs, state | {name: take(values, places) for name, values in changed.items()}
 
     def score(self, memory: Memory, state: State, sentences: Sentences) -> Tensor:
         packing = Packing(sentences, self.vocabulary.start)

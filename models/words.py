@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from reelcap.models.interface import Vocabulary
 from reelcap.models.kernels import distributions, fused
+from reelcap.models.siblings import take
 from reelcap.models.stepwise import StepwiseProduct
 
 # Low enough for a probability of exactly zero, yet finite, so that no gradient becomes NaN.
@@ -44,9 +45,9 @@ class WordLayer(nn.Module):
         """fp32 log-probabilities of the next word."""
         return _log_softmax(self._logits(hidden))
 
-    def mixed(self, first: Tensor, second: Tensor, share: float) -> tuple[Tensor, Tensor]:
-        """For two hidden states, log(share · p1 + (1 − share) · p2) and p2."""
-        mixture, probs = _mix(self._logits(first), self._logits(second), share)
+    def mixed(self, first: Tensor, second: Tensor, share: float, partners: Tensor | None) -> tuple[Tensor, Tensor]:
+        """For two hidden states, log(share · p1 + (1 − share) · p2[partners]) and p2."""
+        mixture, probs = _mix(self._logits(first), self._logits(second), share, partners)
         if mixture.requires_grad:  # the logarithm's gradient at a banned token would be NaN
             return mixture.where(mixture > 0, 1).log().where(mixture > 0, BANNED_LOGIT), probs
         return mixture.log_(), probs
@@ -96,9 +97,9 @@ def _softmax_and_pick(logits: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @fused(distributions.mix)
-def _mix(first: Tensor, second: Tensor, share: float) -> tuple[Tensor, Tensor]:
+def _mix(first: Tensor, second: Tensor, share: float, partners: Tensor | None) -> tuple[Tensor, Tensor]:
     first, second = (logits.softmax(1, dtype=torch.float32) for logits in (first, second))
-    return second.lerp(first, share), second
+    return take(second, partners).lerp(first, share), second
 
 
 class _PickedLogProbs(torch.autograd.Function):

@@ -52,13 +52,17 @@ def softmax_and_pick_backward(probs: ndarray, tokens: ndarray, to_probs: ndarray
 
 
 @kernel
-def mix(first: ndarray, second: ndarray, share: float) -> Forward:
+def mix(first: ndarray, second: ndarray, share: float, partners: ndarray | None) -> Forward:
     of_first, of_second = float32(share), float32(1 - share)
+    is_done = np.zeros(len(second), np.bool_)
     for row in range(len(first)):
+        partner = row if partners is None else partners[row]
         softmax(first[row])
-        softmax(second[row])
+        if not is_done[partner]:
+            softmax(second[partner])
+            is_done[partner] = True
         for at in range(first.shape[1]):
-            first[row, at] = of_first * first[row, at] + of_second * second[row, at]
+            first[row, at] = of_first * first[row, at] + of_second * second[partner, at]
     return (first, second), ()
 
 
