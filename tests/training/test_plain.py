@@ -38,7 +38,9 @@ def assert_same_loss_and_gradients(captioner, loss, plain, plain_loss):
     gradients = plain.rearranged(gradients)
     trained = {name: weight.grad for name, weight in plain.named_parameters() if weight.requires_grad}
     assert sum(gradient.abs().max() > 1e-5 for gradient in trained.values()) > 0.9 * len(trained)
-    torch.testing.assert_close({name: gradients[name] for name in trained}, trained, atol=1e-5, rtol=1e-3)
+    # DC-RL's self-learning decoder feeds its rounding back, which reaches 1e-4 of a gradient's largest entry.
+    for name, expected in trained.items():
+        assert (gradients[name] - expected).abs().max() < 1e-3 * expected.abs().max() + 1e-7, name
 
 
 def test_cross_entropy(models):
