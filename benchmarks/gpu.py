@@ -2,7 +2,8 @@
 
     make gpu
 
-The steps are timed twice: as they are by default, and with REELCAP_CUDA_TUNING=1.
+The steps are timed twice: as they are by default, and with REELCAP_CUDA_TUNING=1. The second time leaves out fp32,
+because each precision is compiled apart.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from synthetic_shards import write_synthetic_shards
 from trial import trial
 
 ROOT = Path(__file__).parents[1]
-TESTS = ("tests/cluster/test_gpu.py", "tests/models/test_cuda_tuning.py")
+TESTS = ("tests/cluster/test_gpu.py", "tests/models/test_cuda.py")
 # The papers' frames and features, and about MSR-VTT's vocabulary.
 SHAPES = {"dcrl": (25, {"appearance": 2048 + 512}), "xlsnet": (35, {"appearance": 2048, "classes": 1000})}
 CLIPS, WORDS = 1024, 12_000
@@ -31,16 +32,18 @@ def python(*arguments, tuned=False):
 
 
 def measure(scratch, rehearsal):
-    failures, trials = python("-m", "pytest", "-q", *TESTS), {}
+    failures, trials = python("-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "6", *TESTS), {}
     for name, (frames, streams) in SHAPES.items():
         data = write_synthetic_shards(scratch / f"{name}-shards", CLIPS, frames, streams, 100 if rehearsal else WORDS)
         recipe, steps = (f"{name}-tiny", 2) if rehearsal else (name, 40)
-        trials[name] = trial(recipe, data, scratch / name, steps, steps // 2, overrides=["xe.lr=1e-3"])
+        overrides = ["xe.lr=1e-3", "decode.length_penalty=1"]  # or a barely trained model writes next to nothing
+        trials[name] = trial(recipe, data, scratch / name, steps, steps // 2, overrides=overrides)
     show_parts({(f"{name}, {STAGES[stage]}", stage): [each] for name, each in trials.items() for stage in STAGES})
     for tuned in (False, True):
         print(f"\n{SWITCH}={tuned:d}", flush=True)
+        options = ["--steps=3", "--repeats=2", *["--narrowest"] * tuned]
         for run in (each.run for each in trials.values()):
-            failures |= python("benchmarks/steps.py", run.data, run.out, "--steps=3", "--repeats=2", tuned=tuned)
+            failures |= python("benchmarks/steps.py", run.data, run.out, *options, tuned=tuned)
     return failures
 
 

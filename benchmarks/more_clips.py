@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 from building import build
 from synthetic_shards import write_synthetic_shards
 from timing import header, in_turns, ratios, row, spread
@@ -25,8 +27,10 @@ def compare(title, few, many, scale=1):
 def measure(media, scratch, repeats):
     header("Work", "Some clips", "Ten times as many", "Ratio")
     build(media, 1, encoder="tiny")
-    builds = in_turns({count: partial(build, media, count, encoder="tiny") for count in (BUILT, 10 * BUILT)}, repeats)
-    compare(f"Building {BUILT:,} clips, s", *builds.values())
+    builds = {count: partial(build, media, count, encoder="tiny") for count in (1, BUILT, 10 * BUILT)}
+    fixed, *times = in_turns(builds, repeats).values()
+    compare(f"Building {BUILT:,} clips, s", *times)
+    compare("The same, less the time for one clip", *(np.subtract(each, fixed) for each in times))
 
     trials = {}
     for count in (TRAINED, 10 * TRAINED):

@@ -2,7 +2,8 @@
 
     python benchmarks/stack.py SHARDS [RECIPE...]
 
-Two bare processes that share nothing show how much a second core can give on this machine.
+One worker is timed twice: with the machine to itself, and with the whole job pinned to one core. Two workers are pinned
+to two. Two bare processes that share nothing show how much a second core can give on this machine.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from timing import header, ratios, row, spread
 from trial import PARTS, trial
 
 STAGES = {"xe": "cross-entropy", "scst": "self-critical"}
+JOBS = {"one": "one worker", "pinned": "one worker on one core", "two": "two workers"}
 
 
 def bare_seconds(run, stages, processes=1):
@@ -44,22 +46,26 @@ def measure(data, recipe, scratch, xe, scst, repeats):
     for repeat in range(repeats):
         found["one"].append(one := trial(recipe, data, scratch / f"one{repeat}", xe, scst, env=env))
         found["bare"].append(bare_seconds(one.run, STAGES))
-        found["two"].append(trial(recipe, data, scratch / f"two{repeat}", xe, scst, workers=2, env=env))
+        found["pinned"].append(trial(recipe, data, scratch / f"pinned{repeat}", xe, scst, env=env, pinned=True))
+        found["two"].append(trial(recipe, data, scratch / f"two{repeat}", xe, scst, workers=2, env=env, pinned=True))
         found["pair"].append(bare_seconds(one.run, ["xe"], processes=2))
 
     header(recipe, "Measured")
     for stage, title in STAGES.items():
-        bare, whole = [each[stage] for each in found["bare"]], [each.seconds(stage) for each in found["one"]]
+        bare = [each[stage] for each in found["bare"]]
         row(f"Bare {title} step, ms", spread(bare, 1000))
-        row(f"One worker's {title} step, times the bare one", spread(ratios(whole, bare)))
-    one, two = ([each.seconds("xe") for each in found[name]] for name in ("one", "two"))
-    row("Two workers' clips a second, times one's", spread(ratios(one, two), 2))
+        for name in ("one", "pinned"):
+            whole = [each.seconds(stage) for each in found[name]]
+            row(f"Times that, {JOBS[name]}", spread(ratios(whole, bare)))
+    for name in ("pinned", "one"):
+        one, two = ([each.seconds("xe") for each in found[job]] for job in (name, "two"))
+        row(f"Clips a second of two workers, times those of {JOBS[name]}", spread(ratios(one, two), 2))
     alone, pair = ([each["xe"] for each in found[name]] for name in ("bare", "pair"))
     row("The same for two bare processes", spread(ratios(alone, pair), 2))
-    for name, title in {"one": "one worker", "two": "two workers"}.items():
+    for name, title in JOBS.items():
         row(f"Seconds to the first step, {title}", spread(each.first_step for each in found[name]))
     row("The same for one worker, when kernels must be compiled", f"{cold.first_step:.1f}")
-    show_parts({(f"{recipe}, {STAGES[stage]}, {n}", stage): found[n] for stage in STAGES for n in ("one", "two")})
+    show_parts({(f"{recipe}, {STAGES[stage]}, {JOBS[n]}", stage): found[n] for stage in STAGES for n in JOBS})
 
 
 if __name__ == "__main__":

@@ -56,11 +56,11 @@ def operations(work):
 
 
 def compare(title, plain, fast, units, repeats, peaks):
-    """`fast` takes a precision. Times are divided by `units`, the steps or clips in one call."""
-    contenders = {"plain": plain} | {precision: partial(fast, precision) for precision in PRECISIONS}
+    """`fast` takes each precision of `peaks`. Times are divided by `units`, the steps or clips in one call."""
+    contenders = {"plain": plain} | {precision: partial(fast, precision) for precision in peaks}
     in_turns(contenders, 1)
     times = in_turns(contenders, repeats)
-    for precision in PRECISIONS:
+    for precision in peaks:
         count = operations(contenders[precision])
         share = count / statistics.median(times[precision]) / peaks[precision]
         milliseconds = (spread(times[name], 1000 / units) for name in ("plain", precision))
@@ -70,7 +70,9 @@ def compare(title, plain, fast, units, repeats, peaks):
 
 def plain_steps(bare, stage):
     plain, tokenizer, card = plain_copy(bare.network.captioner), bare.model.tokenizer, bare.run.card
-    optimizer = optimizer_of(plain.train(bare.config.dropout))
+    for module in plain.modules():  # cuDNN's LSTM has no backward pass outside training
+        module.training = bare.config.dropout or isinstance(module, torch.nn.LSTM)
+    optimizer = optimizer_of(plain)
     captions = ShardFolder(bare.run.data).captions("train", card.lang)
     scorer = training.TrainingScorer(
         {clip: [f"{tokenize(text)} END" for text in own] for clip, own in captions.items()}
@@ -117,9 +119,9 @@ def beam_searches(run):
     return slow, fast, len(items), captions
 
 
-def measure(data, outs, steps, repeats):
+def measure(data, outs, steps, repeats, precisions):
     torch.set_num_threads(1)
-    peaks = {precision: peak_rate(kind) for precision, kind in PRECISIONS.items()}
+    peaks = {precision: peak_rate(PRECISIONS[precision]) for precision in precisions}
     print(f"Peak on {DEVICE}, in GFLOP/s:", ", ".join(f"{name} {rate / 1e9:,.0f}" for name, rate in peaks.items()))
     header("Work", "Precision", "Plain, ms", "reelcap, ms", "Ratio", "GFLOP", "Share of the peak")
     notes = []
@@ -130,9 +132,10 @@ def measure(data, outs, steps, repeats):
             compare(f"{name}, {title}", plain_steps(bare, stage), bare.take_all, steps, repeats, peaks)
         slow, fast, clips, captions = beam_searches(run)
         compare(f"{name}, beam search of a clip", slow, fast, clips, repeats, peaks)
-        for precision in PRECISIONS:
+        for precision in precisions:
             same = sum(map(str.__eq__, captions["plain"], captions[precision]))
-            notes.append(f"{name} in {precision}: {same} of {clips} captions are the plain version's.")
+            words = statistics.mean(len(caption.split()) for caption in captions[precision])
+            notes.append(f"{name} in {precision}: {words:.1f} words a caption; {same} of {clips} are the plain ones.")
     print("", *notes, sep="\n")
 
 
@@ -142,6 +145,8 @@ if __name__ == "__main__":
     parser.add_argument("runs", type=Path, nargs="+")
     parser.add_argument("--steps", type=int, default=6, help="in one repeat")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--narrowest", action="store_true", help="leave out fp32 if bf16 is measured")
     arguments = parser.parse_args()
     restart_as_a_worker()
-    measure(arguments.shards, arguments.runs, arguments.steps, arguments.repeats)
+    chosen = list(PRECISIONS)[-1:] if arguments.narrowest else list(PRECISIONS)
+    measure(arguments.shards, arguments.runs, arguments.steps, arguments.repeats, chosen)

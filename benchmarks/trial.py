@@ -31,8 +31,11 @@ class Trial:
         return statistics.mean(metrics.get(f"time/{part}", 0) for metrics in steps[WARM_STEPS:])
 
 
-def trial(recipe, data, out, xe, scst=0, workers=1, overrides=(), env=None):
-    """Each worker has one thread, and CLIPS × SENTENCES. `xe` and `scst` are the steps that count."""
+def trial(recipe, data, out, xe, scst=0, workers=1, overrides=(), env=None, pinned=False):
+    """Each worker has one thread, and CLIPS × SENTENCES. `xe` and `scst` are the steps that count.
+
+    If `pinned`, the whole job has one core for each worker: its loaders, actors, driver and Ray too.
+    """
     settings = {"cluster.workers": workers, "cluster.threads": 1, "checkpoint.every": 10**6, "decode.beam": 1}
     settings |= {"xe.captions": SENTENCES, "xe.warmup": 10, "scst.samples": SENTENCES, "scst.baseline": "others"}
     settings |= {"detector.steps": 5} if load_recipe(recipe, None).model.tag_count else {}
@@ -41,6 +44,9 @@ def trial(recipe, data, out, xe, scst=0, workers=1, overrides=(), env=None):
         settings |= {f"{stage}.{key}": value for key, value in own.items()}
     command = [sys.executable, "-m", "reelcap", "train", recipe, "--data", data, "--out", out]
     command += [*(f"{key}={value}" for key, value in settings.items()), *overrides]
+    if pinned:
+        cores = sorted(psutil.Process().cpu_affinity())[:workers]
+        command = ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
 
     started, most, log = time.time(), 0, out.with_suffix(".log")
     with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file, env=env) as process:

@@ -6,7 +6,7 @@ are ranked by log-probability / length ** length_penalty.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, get_args
 
 import torch
 from pydantic import Field
@@ -32,6 +32,12 @@ class DecodeConfig(Settings):
         if beam is not None and not 1 <= beam <= MAX_BEAM:
             raise ReelcapError(f"--beam is between 1 and {MAX_BEAM}, not {beam}")
         return self.model_copy(update={"beam": beam or self.beam})
+
+    def with_precision(self, precision: str | None) -> Self:
+        chosen = self.precision if precision is None else precision.lower()
+        if chosen not in get_args(Precision):
+            raise ReelcapError(f"--precision is one of {', '.join(get_args(Precision))}, not {precision}")
+        return self.model_copy(update={"precision": chosen})
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ Model = Annotated[str, Argument(help="A model folder, such as OUT/model of a run
 Data = Annotated[str, Option(help="A folder made by `shards build`: a path, or s3://BUCKET/FOLDER.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Beam = Annotated[int | None, Option(help="Beam width. The default is the recipe's.")]
+Precision = Annotated[str | None, Option(help="Decode in fp32, bf16, fp16 or auto. The default is the recipe's.")]
 Meteor = Annotated[bool, Option(help="Compute METEOR, which needs Java and takes some seconds.")]
 Lang = Annotated[str, Option(help="The language of captions that name none.")]
 Split = Annotated[str, Option(help="train, val or test.")]
@@ -195,6 +196,7 @@ def evaluate(
     split: Split = "test",
     predictions: Annotated[str | None, Option(help="Write the captions here, as COCO results.")] = None,
     beam: Beam = None,
+    precision: Precision = None,
     shuffle: Annotated[bool, Option("--shuffle", help="A control: give each clip another clip's pictures.")] = False,
     mask_source: Annotated[
         float | None, Option(help="A control: hide this share of the source's content words. Default: as in training.")
@@ -212,6 +214,7 @@ def evaluate(
         split=split,
         predictions=predictions,
         beam=beam,
+        precision=precision,
         shuffle=shuffle,
         mask_source=mask_source,
         references=references,
@@ -240,13 +243,14 @@ def caption(
     model: Model,
     media: Annotated[list[str], Argument(help="Video or image files.")],
     beam: Beam = None,
+    precision: Precision = None,
     best: Annotated[int | None, Option(help="Show this many captions, with each token's probability.")] = None,
     translator: Translator = None,
     lang: TargetLang = None,
     as_json: Json = False,
 ) -> None:
     """Describe videos or images."""
-    loaded = reelcap.CaptionModel(model, translator=translator, lang=lang)
+    loaded = reelcap.CaptionModel(model, translator=translator, lang=lang, precision=precision)
     if best is not None:
         _print_candidates(list(zip(media, loaded.candidates(media, best, beam=beam), strict=True)), as_json)
         return
@@ -263,10 +267,11 @@ def translate(
     text: Annotated[list[str], Option(help="A sentence to translate. Repeat it for more.")],
     media: Annotated[list[str] | None, Option(help="The video or image of each sentence, or one for all.")] = None,
     beam: Beam = None,
+    precision: Precision = None,
     as_json: Json = False,
 ) -> None:
     """Translate sentences, with the help of their pictures."""
-    translations = reelcap.translate(model, text, media, beam=beam)
+    translations = reelcap.translate(model, text, media, beam=beam, precision=precision)
     if as_json:
         print(json.dumps([{"text": a, "translation": b} for a, b in zip(text, translations, strict=True)]))
     else:

@@ -132,6 +132,7 @@ class Engine:
                 loss = self._engine(torch.zeros((), device=self._device, requires_grad=True), batch, share)
             with self._clock.part("backward"):
                 self._engine.backward(loss * factor)
+            del loss  # its graph holds the kernels' activations
             passes.append(self._forward.sums)
             if batch is not batches[-1]:
                 self._engine.step()

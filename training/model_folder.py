@@ -85,10 +85,12 @@ class Model:
         return cls(card, tokenizer, source, Network(card.model, vocabulary, card.visual))
 
     @classmethod
-    def load(cls, folder: Location, device: torch.device) -> Self:
+    def load(cls, folder: Location, device: torch.device, precision: str | None = None) -> Self:
+        """`precision` replaces the one that the model decodes in."""
         if not (folder / ModelCard.FILE).exists() and (folder / "model" / ModelCard.FILE).exists():
             raise ReelcapError(f"{folder} is a run's folder; its model is {folder / 'model'}")
-        model = cls.create(ModelCard.load(folder), folder)
+        card = ModelCard.load(folder)
+        model = cls.create(card.model_copy(update={"decode": card.decode.with_precision(precision)}), folder)
         load_weights(model.network, folder / WEIGHTS)
         model.network.to(device).eval()
         return model

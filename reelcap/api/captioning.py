@@ -18,9 +18,16 @@ from reelcap.training.prediction import batch_size, model_input
 class CaptionModel:
     """A model folder, loaded once to caption many files. A `translator` puts its captions into `lang`."""
 
-    def __init__(self, folder: Address, *, translator: Address | None = None, lang: str | None = None) -> None:
+    def __init__(
+        self,
+        folder: Address,
+        *,
+        translator: Address | None = None,
+        lang: str | None = None,
+        precision: str | None = None,
+    ) -> None:
         folder = locate(folder)
-        self._model = Model.load(folder, best_device())
+        self._model = Model.load(folder, best_device(), precision)
         card = self._model.card
         if card.source_lang:
             raise ReelcapError(f"{folder} translates {card.source_lang} to {card.lang}: use `reelcap translate`")
@@ -56,6 +63,7 @@ def caption(
     beam: int | None = None,
     translator: Address | None = None,
     lang: str | None = None,
+    precision: str | None = None,
 ) -> list[str]:
     """One caption for each video or image, from a model folder."""
-    return CaptionModel(model, translator=translator, lang=lang).caption(media, beam=beam)
+    return CaptionModel(model, translator=translator, lang=lang, precision=precision).caption(media, beam=beam)

@@ -34,6 +34,7 @@ def evaluate(
     split: str = "test",
     predictions: Address | None = None,
     beam: int | None = None,
+    precision: str | None = None,
     shuffle: bool = False,
     mask_source: float | None = None,
     references: Paths | None = None,
@@ -48,7 +49,8 @@ def evaluate(
     `mask_source` hides that share of the content words to translate, and defaults to the share in training.
     A `translator` puts the captions into `lang`. `references` are annotation files to use in place of the shards' text.
     """
-    split, shards, loaded = canonical_split(split), ShardFolder(locate(data)), Model.load(locate(model), best_device())
+    split, shards = canonical_split(split), ShardFolder(locate(data))
+    loaded = Model.load(locate(model), best_device(), precision)
     card, decode = loaded.card, loaded.card.decode.with_beam(beam)
     _check_fit(card, shards, model)
     if file := None if predictions is None else locate(predictions):

@@ -17,9 +17,9 @@ from reelcap.training.prediction import batch_size, model_input
 class TranslationModel:
     """A translation model's folder, loaded once to translate many sentences."""
 
-    def __init__(self, folder: Address) -> None:
+    def __init__(self, folder: Address, *, precision: str | None = None) -> None:
         self._folder = locate(folder)
-        self._model = Model.load(self._folder, best_device())
+        self._model = Model.load(self._folder, best_device(), precision)
         card = self._model.card
         if not card.source_lang:
             raise ReelcapError(f"{folder} captions, and does not translate: use `reelcap caption`, or train cta-small")
@@ -60,7 +60,12 @@ class TranslationModel:
 
 
 def translate(
-    model: Address, texts: str | Sequence[str], media: Paths | None = None, *, beam: int | None = None
+    model: Address,
+    texts: str | Sequence[str],
+    media: Paths | None = None,
+    *,
+    beam: int | None = None,
+    precision: str | None = None,
 ) -> list[str]:
     """One translation for each text, from a model folder."""
-    return TranslationModel(model).translate(texts, media, beam=beam)
+    return TranslationModel(model, precision=precision).translate(texts, media, beam=beam)

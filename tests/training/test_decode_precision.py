@@ -1,6 +1,8 @@
 import pytest
 
+from reelcap.cli import app
 from reelcap.datasets.reader import ShardFolder
+from reelcap.errors import ReelcapError
 from reelcap.training.corpus import stored_items
 from reelcap.training.model_folder import Model
 from reelcap.training.prediction import stored_inputs
@@ -19,3 +21,8 @@ def test_a_model_trained_in_bf16_decodes_in_fp32_unless_asked(feature_shards, tm
 
     assert first_chances() == first_chances(precision="fp32") != first_chances(precision="bf16")
     assert first_chances(precision="bf16") == pytest.approx(first_chances(), rel=0.1)
+
+    assert Model.load(tmp_path / "model", CPU, "BF16").card.decode.precision == "bf16"
+    for command in (["evaluate", "--data", feature_shards], ["caption", "a.mp4"], ["translate", "--text", "a dog"]):
+        with pytest.raises(ReelcapError, match="--precision is one of auto, fp32, bf16, fp16, not half"):
+            app(list(map(str, [command[0], tmp_path / "model", *command[1:], "--precision", "half"])))

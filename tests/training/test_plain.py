@@ -1,4 +1,4 @@
-"""The fast path against the benchmarks' plain models, which share no layer with it."""
+"""The fast path against the benchmarks' plain models, which share only XLSNet's detector and positions with it."""
 
 import numpy as np
 import pytest
