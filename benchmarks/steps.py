@@ -113,7 +113,7 @@ def beam_searches(run):
                 captions["plain"].append(model.tokenizer.decode(tokens))
 
     def fast(precision):
-        rounded = decode.model_copy(update={"precision": precision})
+        rounded = decode.with_precision(precision)
         captions[precision] = [caption for batch in batches for caption in model.write(batch, rounded)]
 
     return slow, fast, len(items), captions

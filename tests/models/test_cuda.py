@@ -1,7 +1,5 @@
 """Every model on a GPU against the same model on a CPU."""
 
-import copy
-
 import pytest
 import torch
 
@@ -17,7 +15,7 @@ GPU = torch.device("cuda")
 
 
 def encoded(model, device):
-    model, visuals = copy.deepcopy(model).to(device), random_visuals([4, 2, 1])
+    model, visuals = model.to(device), random_visuals([4, 2, 1])
     sentences, clips = Sentences.pad(visuals.source.sentences.lists(), device), torch.arange(3, device=device)
     streams = {name: stream.to(device) for name, stream in visuals.streams.items()}
     return model, model.encode(Visuals(streams, visuals.mask.to(device), Source(sentences, clips, clips)))
