@@ -4,15 +4,13 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import ClassVar
 
 from pydantic import BaseModel, ValidationError
 
 from reelcap.datasets.clips import SPLITS, Clip
-from reelcap.datasets.manifest import Manifest, Shard, Skipped, tokenizer_file
-from reelcap.datasets.media import MediaError, locate_media
+from reelcap.datasets.manifest import FOLDER_CONTENTS, Manifest, Shard, Skipped, tokenizer_file
 from reelcap.datasets.tokenizer import Tokenizer
 from reelcap.datasets.writer import ShardWriter
 from reelcap.errors import ReelcapError
@@ -41,16 +39,6 @@ class Receipt(BaseModel):
     skipped: list[Skipped]
 
 
-def check_media_folder(media: Path, clips: Sequence[Clip]) -> Clip:
-    """Returns a clip whose file is there."""
-    if not media.is_dir():
-        raise ReelcapError(f"{media} is not a folder: --media names the folder that holds the clips")
-    for clip in clips:
-        if _media_state(media, clip):
-            return clip
-    raise ReelcapError(f"{media} holds none of the {len(clips)} clips, such as {clips[0].media}: check --media")
-
-
 def train_tokenizers(clips: Sequence[Clip], vocab_size: int | None) -> dict[str, Tokenizer]:
     """One tokenizer for each language, from the training split alone."""
     captions: dict[str, list[str]] = defaultdict(list)
@@ -70,15 +58,14 @@ def claim_folder(
     """
     plan = BuildPlan(
         visual=visual,
-        annotations_sha256=_digest([asdict(clip) for clip in clips]),
+        annotations_sha256=_digest([clip.record() for clip in clips]),
         clips_per_shard=clips_per_shard,
         vocab_size=vocab_size,
     )
     if (out / BuildPlan.FILE).exists():
         before = BuildPlan.load(out)
-        flags = before.visual.describe()
         causes = {
-            "visual": "other weights of that encoder" if flags == visual.describe() else flags,
+            "visual": before.visual.difference_from(visual),
             "annotations_sha256": "other annotations",
             "clips_per_shard": f"--clips-per-shard {before.clips_per_shard}",
             "vocab_size": "another --vocab-size",
@@ -86,8 +73,7 @@ def claim_folder(
         if changed := [cause for field, cause in causes.items() if getattr(before, field) != getattr(plan, field)]:
             raise ReelcapError(f"{out} was built with {' and '.join(changed)}: choose another --out, or delete it")
         return before.visual
-    patterns = (Manifest.FILE, *visual.weight_files(), "*.tar", tokenizer_file("*"), "index", "captions", "receipts")
-    for pattern in patterns:
+    for pattern in (*FOLDER_CONTENTS, *visual.weight_files(), "receipts"):
         for clash in out.glob(pattern):
             raise ReelcapError(f"{out} already holds {clash.name}, which is not from this build: choose another --out")
     plan.save(out)
@@ -128,7 +114,7 @@ def divide(clips: Sequence[Clip], clips_per_shard: int) -> Iterator[tuple[str, l
 def ensure_shard(writer: ShardWriter, name: str, clips: list[Clip], advance: Callable[[int], None]) -> Receipt:
     """Write a shard if it is missing or stale."""
     path = writer.out / "receipts" / f"{name}.json"
-    states = {clip.id: _media_state(writer.media, clip) for clip in clips}
+    states = {clip.id: writer.source.state(clip) for clip in clips}
     media_sha256 = _digest(list(states.values()))
     try:
         receipt = Receipt.model_validate_json(path.read_bytes())
@@ -145,14 +131,6 @@ def ensure_shard(writer: ShardWriter, name: str, clips: list[Clip], advance: Cal
     receipt = Receipt(media_sha256=media_sha256, shard=shard, skipped=skipped)
     write_file(path, receipt.model_dump_json().encode())
     return receipt
-
-
-def _media_state(media: Path, clip: Clip) -> tuple[int, int] | None:
-    try:
-        status = locate_media(media, clip.media).stat()
-    except MediaError:
-        return None
-    return status.st_size, status.st_mtime_ns
 
 
 def _digest(value: object) -> str:

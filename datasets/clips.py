@@ -3,7 +3,8 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from reelcap.errors import ReelcapError
 
@@ -14,6 +15,7 @@ _SPELLINGS = {
     **dict.fromkeys(("val", "validate", "validation", "valid", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_PART_IN_TAR = re.compile(r"(\.tar/\d+)_\d+\.\w+$")  # video2dataset numbers the clips that it cuts from one video
 _LANGUAGE_TAG = re.compile(r"[a-z0-9][a-z0-9_-]{0,34}")
 
 
@@ -26,12 +28,21 @@ class Clip:
     split: str | None = None
     captions: dict[str, list[str]] = field(default_factory=dict)  # by language
     pairs: list[dict[str, str]] = field(default_factory=list)  # one sentence in two or more languages
+    start: float | None = None  # in seconds, for a part of a longer video
+    end: float | None = None
+
+    def record(self) -> dict[str, Any]:
+        """Its fields, without the times that it does not have."""
+        return {name: value for name, value in asdict(self).items() if value is not None or name == "split"}
+
+
+def split_spelled(name: str) -> str | None:
+    return _SPELLINGS.get(name.strip().lower())
 
 
 def canonical_split(name: str) -> str:
     """Return the member of `SPLITS` that `name` spells."""
-    split = _SPELLINGS.get(name.strip().lower())
-    if split is None:
+    if (split := split_spelled(name)) is None:
         raise ReelcapError(f"unknown split {name[:60]!r}; use train, val or test")
     return split
 
@@ -47,12 +58,14 @@ def canonical_lang(name: str) -> str:
 def assign_splits(clips: Sequence[Clip], seed: int = 0) -> list[Clip]:
     """Deal the clips that have no split into about 80% train, 10% val and 10% test, whatever their order.
 
-    Clips that name one file stay together, or the test split would hold files that were trained on.
+    Clips from one video stay together, or the test split would hold what was trained on. Only fewer than three videos
+    are dealt part by part.
     """
-    ranked = sorted(
-        {clip.media for clip in clips if clip.split is None},
-        key=lambda media: hashlib.sha256(f"{seed}:{media}".encode()).digest(),
-    )
+    unsplit = [clip for clip in clips if clip.split is None]
+    groups = {clip.id: _PART_IN_TAR.sub(r"\1", clip.media) for clip in unsplit}
+    if len(set(groups.values())) < 3:
+        groups = {clip.id: f"{clip.media} {clip.start} {clip.end}" for clip in unsplit}
+    ranked = sorted(set(groups.values()), key=lambda group: hashlib.sha256(f"{seed}:{group}".encode()).digest())
     held_out = max(1, round(len(ranked) / 10)) if len(ranked) >= 3 else 0
     splits = dict.fromkeys(ranked[:held_out], "test") | dict.fromkeys(ranked[held_out : 2 * held_out], "val")
-    return [clip if clip.split else replace(clip, split=splits.get(clip.media, "train")) for clip in clips]
+    return [clip if clip.split else replace(clip, split=splits.get(groups[clip.id], "train")) for clip in clips]

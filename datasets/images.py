@@ -8,7 +8,17 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 
-from reelcap.datasets.pictures import TOO_MANY_PIXELS, Fit, UnusableMedia, check_pixels, span_centres, window_around
+from reelcap.datasets.pictures import (
+    TOO_MANY_PIXELS,
+    WHOLE,
+    Fit,
+    Span,
+    UnusableMedia,
+    check_pixels,
+    span_centres,
+    span_ticks,
+    window_around,
+)
 
 # Named, because some of Pillow's other readers start programs (EPS) or claim videos (MPEG).
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
@@ -26,23 +36,25 @@ def open_image(path: Path) -> Image.Image | None:
         raise UnusableMedia(TOO_MANY_PIXELS) from None
 
 
-def sample_image(image: Image.Image, count: int, shorter_side: int) -> Iterator[Image.Image]:
+def sample_image(image: Image.Image, count: int, shorter_side: int, span: Span) -> Iterator[Image.Image]:
     """Yield `count` upright 8-bit pictures of an animation, or the one of a still image."""
     check_pixels(*image.size)
     if not _is_animated(image):
+        if span != WHOLE:
+            raise UnusableMedia("a still image has no start or end; leave them empty")
         # A large JPEG decodes at a fraction of its size; three times the target leaves the filter enough to work on.
         image.draft(None, (3 * shorter_side, 3 * shorter_side))
         yield _as_viewed(image)
         return
-    for number in _sampled_numbers(image, count)[0]:
+    for number in _sampled_numbers(image, count, span)[0]:
         image.seek(number)
         yield _as_viewed(image)
 
 
-def image_windows(image: Image.Image, count: int, length: int, fit: Fit) -> list[list[Image.Image]]:
+def image_windows(image: Image.Image, count: int, length: int, fit: Fit, span: Span) -> list[list[Image.Image]]:
     """Return `length` consecutive pictures around each one that `sample_image` yields."""
     check_pixels(*image.size)
-    centres, total = _sampled_numbers(image, count) if _is_animated(image) else ([0], 1)
+    centres, total = _sampled_numbers(image, count, span) if _is_animated(image) else ([0], 1)
     windows = [window_around(centre, total, length) for centre in centres]
     squares = {}
     for number in sorted(set().union(*windows)):
@@ -52,14 +64,20 @@ def image_windows(image: Image.Image, count: int, length: int, fit: Fit) -> list
     return [[squares[number] for number in window] for window in windows]
 
 
+def image_seconds(image: Image.Image) -> float | None:
+    check_pixels(*image.size)
+    return sum(map(_milliseconds_shown, ImageSequence.Iterator(image))) / 1000 if _is_animated(image) else None
+
+
 def _is_animated(image: Image.Image) -> bool:
     return image.format in _ANIMATED_FORMATS and getattr(image, "is_animated", False)
 
 
-def _sampled_numbers(image: Image.Image, count: int) -> tuple[list[int], int]:
+def _sampled_numbers(image: Image.Image, count: int, span: Span) -> tuple[list[int], int]:
     """Return the numbers of the frames shown at the centres of `count` equal spans, and how many frames there are."""
     ends = list(accumulate(map(_milliseconds_shown, ImageSequence.Iterator(image))))
-    return [bisect_right(ends, moment) for moment in span_centres(0, ends[-1], count)], len(ends)
+    moments = span_centres(*span_ticks(span, 0, ends[-1], 0.001), count)
+    return [min(bisect_right(ends, moment), len(ends) - 1) for moment in moments], len(ends)
 
 
 def _milliseconds_shown(frame: Image.Image) -> int:

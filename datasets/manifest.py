@@ -1,7 +1,7 @@
 """The files of a shard folder, beside the tars themselves."""
 
 import hashlib
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
@@ -16,14 +16,18 @@ class Shard(BaseModel):
     sha256: str
     index_sha256: str
     captions_sha256: str
+    previews_sha256: str | None = None
 
     def files(self) -> dict[str, str]:
-        """The shard's three files, with their hashes."""
+        """The shard's files, with their hashes."""
         return {
             tar_file(self.name): self.sha256,
             index_file(self.name): self.index_sha256,
             captions_file(self.name): self.captions_sha256,
-        }
+        } | self.preview_files()
+
+    def preview_files(self) -> dict[str, str]:
+        return {previews_file(self.name): self.previews_sha256} if self.previews_sha256 else {}
 
 
 class ShardIndex(BaseModel):
@@ -54,7 +58,8 @@ class Manifest(Document):
 
     def fingerprint(self) -> str:
         """Equal for two folders only if they hold the same samples, encoder and tokenizers."""
-        return hashlib.sha256(self.model_dump_json(exclude={"skipped"}).encode()).hexdigest()[:16]
+        unseen: Any = {"skipped": True, "splits": {"__all__": {"__all__": {"previews_sha256"}}}}  # by any model
+        return hashlib.sha256(self.model_dump_json(exclude=unseen).encode()).hexdigest()[:16]
 
 
 def tar_file(shard: str) -> str:
@@ -69,5 +74,13 @@ def captions_file(shard: str) -> str:
     return f"captions/{shard}.jsonl"
 
 
+def previews_file(shard: str) -> str:
+    return f"previews/{shard}.zip"
+
+
 def tokenizer_file(lang: str) -> str:
     return f"tokenizer.{lang}.model"
+
+
+# What writing a shard folder would overwrite, beside the encoders' weights.
+FOLDER_CONTENTS = (Manifest.FILE, "*.tar", tokenizer_file("*"), "index", "captions", "previews")

@@ -1,6 +1,5 @@
-"""Find a clip's file and load it as frames. Building shards and captioning both go through here."""
+"""Load a media file as frames. Building shards and captioning both go through here."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,41 +7,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from reelcap.datasets.images import image_windows, open_image, sample_image
-from reelcap.datasets.pictures import UnusableMedia, fit_square, fit_window_frame
-from reelcap.datasets.video import sample_video, video_windows
+from reelcap.datasets.images import image_seconds, image_windows, open_image, sample_image
+from reelcap.datasets.media_files import MediaError
+from reelcap.datasets.pictures import WHOLE, Span, UnusableMedia, fit_square, fit_window_frame
+from reelcap.datasets.video import sample_video, video_seconds, video_windows
 from reelcap.errors import ReelcapError
 
-VIDEO_EXTENSIONS = (
-    *(".mp4", ".avi", ".webm", ".mkv", ".mov", ".m4v", ".mpg", ".mpeg"),
-    *(".ts", ".mts", ".m2ts", ".flv", ".wmv", ".ogv", ".3gp", ".gif"),
-)
-IMAGE_EXTENSIONS = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".bmp", ".tif", ".tiff")
 
-
-class MediaError(ReelcapError):
-    """A media file that is missing or cannot be used."""
-
-    def __init__(self, path: Path, reason: str) -> None:
-        super().__init__(path, reason)  # both, so that it survives pickling between processes
-        self.path = path
-        self.reason = reason
-
-    def __str__(self) -> str:
-        return f"{self.path}: {self.reason}"
-
-
-def locate_media(folder: Path, media: str) -> Path:
-    """Return the file that `media` names in `folder`, adding a known extension if need be."""
-    path = folder / media
-    extensions = ("", *VIDEO_EXTENSIONS, *IMAGE_EXTENSIONS)
-    for extension in (*extensions, *map(str.upper, extensions[1:])):
-        if os.path.isfile(candidate := f"{path}{extension}"):  # noqa: PTH113 (Path.is_file raises on overlong names)
-            return Path(candidate)
-    raise MediaError(path, "file not found")
-
-
-def load_frames(path: Path, *, count: int, size: int, crop_fraction: float = 1.0) -> np.ndarray:
+def load_frames(path: Path, *, count: int, size: int, crop_fraction: float = 1.0, span: Span = WHOLE) -> np.ndarray:
     """Return uint8 RGB `[F, size, size, 3]`: `count` frames of a video or an animation, or one of a still image.
 
     The frames are those shown at the centres of `count` equal spans. Each is resized so that its shorter side is
@@ -56,13 +28,15 @@ def load_frames(path: Path, *, count: int, size: int, crop_fraction: float = 1.0
     with _decoding(path):
         if image := open_image(path):
             with image:
-                squares = [fit_square(picture, size, side) for picture in sample_image(image, count, side)]
+                squares = [fit_square(picture, size, side) for picture in sample_image(image, count, side, span)]
         else:
-            squares = [fit_square(picture, size, side, aspect) for picture, aspect in sample_video(path, count)]
+            squares = [fit_square(picture, size, side, aspect) for picture, aspect in sample_video(path, count, span)]
     return np.stack([np.asarray(square) for square in squares])
 
 
-def load_windows(path: Path, *, count: int, length: int, size: int, resize: tuple[int, ...]) -> np.ndarray:
+def load_windows(
+    path: Path, *, count: int, length: int, size: int, resize: tuple[int, ...], span: Span = WHOLE
+) -> np.ndarray:
     """Return uint8 RGB `[F, length, size, size, 3]`: consecutive frames around each one that `load_frames` gives."""
 
     def fit(picture: Image.Image, aspect: float) -> Image.Image:
@@ -71,10 +45,19 @@ def load_windows(path: Path, *, count: int, length: int, size: int, resize: tupl
     with _decoding(path):
         if image := open_image(path):
             with image:
-                windows = image_windows(image, count, length, fit)
+                windows = image_windows(image, count, length, fit, span)
         else:
-            windows = video_windows(path, count, length, fit)
+            windows = video_windows(path, count, length, fit, span)
     return np.stack([np.stack([np.asarray(square) for square in window]) for window in windows])
+
+
+def media_seconds(path: Path) -> float | None:
+    """How long it plays. None for a still image."""
+    with _decoding(path):
+        if image := open_image(path):
+            with image:
+                return image_seconds(image)
+        return video_seconds(path)
 
 
 @contextmanager

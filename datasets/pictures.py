@@ -7,6 +7,11 @@ from PIL import Image
 MAX_PIXELS = 150_000_000
 TOO_MANY_PIXELS = f"the picture has more than {MAX_PIXELS:,} pixels"
 
+# A part of a video, in seconds from its first frame. None stands for its beginning or its end.
+Span = tuple[float | None, float | None]
+WHOLE: Span = (None, None)
+OVERRUN_SECONDS = 1  # people round times up
+
 # From a picture and its pixel aspect ratio to a network's square.
 Fit = Callable[[Image.Image, float], Image.Image]
 
@@ -23,6 +28,17 @@ def check_pixels(width: int, height: int) -> None:
 def span_centres(start: int, end: int, count: int) -> list[int]:
     """Return the centres of `count` equal spans, rounded down to whole ticks."""
     return [start + (2 * span + 1) * (end - start) // (2 * count) for span in range(count)]
+
+
+def span_ticks(span: Span, start: int, end: int, tick: float) -> tuple[int, int]:
+    """Return where `span` lies in a video that runs from `start` to `end`, in ticks of `tick` seconds."""
+    first, last, seconds = span[0] or 0, span[1], (end - start) * tick
+    if span != WHOLE and (first >= seconds or (last or 0) > seconds + OVERRUN_SECONDS):
+        raise UnusableMedia(
+            f"it lasts {seconds:.1f} s, and its times reach {last or first:g} s; for clips that are already cut, "
+            "leave out start and end"
+        )
+    return start + round(first / tick), end if last is None else min(end, start + round(last / tick))
 
 
 def window_around(centre: int, total: int, length: int) -> list[int]:

@@ -12,9 +12,19 @@ import fsspec
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
 from reelcap.datasets.clips import Clip
-from reelcap.datasets.manifest import Manifest, Shard, ShardIndex, captions_file, index_file, tar_file, tokenizer_file
+from reelcap.datasets.manifest import (
+    Manifest,
+    Shard,
+    ShardIndex,
+    captions_file,
+    index_file,
+    previews_file,
+    tar_file,
+    tokenizer_file,
+)
 from reelcap.datasets.prefetch import prefetch
-from reelcap.datasets.samples import Sample, decode_sample
+from reelcap.datasets.previews import make_preview, unpack_previews
+from reelcap.datasets.samples import FRAMES, Sample, decode_sample
 from reelcap.datasets.tokenizer import Tokenizer
 from reelcap.errors import ReelcapError
 from reelcap.files import has_sha256, size_of
@@ -32,6 +42,7 @@ class ShardFolder:
         self.manifest = Manifest.load(path)
         self._storage = fsspec.filesystem("file")
         self._index = lru_cache(maxsize=1024)(self._load_index)
+        self._previews = lru_cache(maxsize=2)(lambda name, digest: unpack_previews(self._checked_bytes(name, digest)))
 
     def shards(self, split: str) -> list[Shard]:
         if split not in self.manifest.splits:
@@ -55,12 +66,19 @@ class ShardFolder:
         """A sample's visual members, undecoded."""
         return {name: data for name, data in self._stored(shard, sample).items() if name.endswith((".npy", ".jpg"))}
 
+    def preview(self, shard: Shard, sample: int) -> bytes | None:
+        """A JPEG of the clip's frames side by side. Imported features have none."""
+        if self.manifest.visual.store == "frames":
+            return make_preview(self.read(shard, sample).streams[FRAMES])
+        if shard.previews_sha256 is None:
+            return None
+        return self._previews(previews_file(shard.name), shard.previews_sha256)[sample]
+
     def clips(self, split: str) -> Iterator[Clip]:
         """The text of every sample of a split, in stored order."""
         for shard in self.shards(split):
             for line in self._checked_bytes(captions_file(shard.name), shard.captions_sha256).splitlines():
-                record = json.loads(line)
-                yield Clip(record["id"], record["media"], split, record["captions"], record["pairs"])
+                yield Clip(split=split, **json.loads(line))
 
     def captions(self, split: str, lang: str) -> dict[str, list[str]]:
         """Each clip's captions in one language, in stored order. A clip that has none gives an empty list."""

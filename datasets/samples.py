@@ -10,13 +10,15 @@ import numpy as np
 from PIL import Image
 
 from reelcap.datasets.media import load_frames, load_windows
+from reelcap.datasets.pictures import WHOLE, Span
 from reelcap.settings import VisualSpec
 
-FRAMES, WINDOWS = "frames", "windows"
+FRAMES, WINDOWS, APPEARANCE = "frames", "windows", "appearance"
 JPEG_QUALITY = 92
 
 Streams = dict[str, np.ndarray]
 # What the networks see of a clip, as uint8: FRAMES [F, size, size, 3] and, for motion, WINDOWS [F, T, size, size, 3].
+# Imported features stand in for them as APPEARANCE [F, width].
 Pixels = dict[str, np.ndarray]
 # For each kind of pixels, the network from N of them to named features [N, ..., width]. Empty to store frames.
 Extractors = Mapping[str, Callable[[np.ndarray], Streams]]
@@ -30,16 +32,20 @@ class Sample:
     streams: Streams  # features [F, ..., width] by name, or FRAMES [F, size, size, 3]
 
 
-def sample_pixels(path: Path, visual: VisualSpec) -> Pixels:
+def sample_pixels(path: Path, visual: VisualSpec, span: Span = WHOLE) -> Pixels:
     count, encoder, motion = visual.frames, visual.encoder, visual.motion
-    pixels = {FRAMES: load_frames(path, count=count, size=encoder.size, crop_fraction=encoder.crop_fraction)}
+    pixels = {FRAMES: load_frames(path, count=count, size=encoder.size, crop_fraction=encoder.crop_fraction, span=span)}
     if motion:
-        pixels[WINDOWS] = load_windows(path, count=count, length=motion.window, size=motion.size, resize=motion.resize)
+        pixels[WINDOWS] = load_windows(
+            path, count=count, length=motion.window, size=motion.size, resize=motion.resize, span=span
+        )
     return pixels
 
 
 def visual_members(clips: Sequence[Pixels], extractors: Extractors) -> list[dict[str, bytes]]:
     """The members that store each clip's frames or, given extractors, its features."""
+    if APPEARANCE in clips[0]:
+        return [{f"{APPEARANCE}.npy": _npy(clip[APPEARANCE])} for clip in clips]
     if not extractors:
         return [{f"frame{at:04d}.jpg": _jpeg(frame) for at, frame in enumerate(clip[FRAMES])} for clip in clips]
     ends = np.cumsum([len(clip[FRAMES]) for clip in clips])[:-1]

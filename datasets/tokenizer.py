@@ -137,6 +137,24 @@ class Tokenizer:
         text = " ".join(self._pieces.decode(list(tokens)).split())
         return unspaced(text) if self.style == "chinese_words" else text
 
+    def pieces(self) -> list[str]:
+        return self._pieces.id_to_piece(list(range(len(self))))
+
+    def extended(self, captions: Iterable[str], min_count: int) -> Self:
+        """With the captions' new words or, unless it is by word, new characters. Every token keeps its number."""
+        from sentencepiece import sentencepiece_model_pb2
+
+        model = sentencepiece_model_pb2.ModelProto.FromString(self.model)  # type: ignore[attr-defined]
+        words = Counter(word for caption in captions for word in _PREPARE[self.style](caption).split())
+        if model.trainer_spec.model_type == model.trainer_spec.WORD:
+            wanted = {f"\u2581{word}" for word, count in words.items() if count >= min_count}
+        else:
+            wanted = set("".join(words))
+        lowest = min(piece.score for piece in model.pieces)
+        for piece in sorted(wanted - set(self.pieces())):
+            model.pieces.add(piece=piece, score=lowest)
+        return type(self)(model.SerializeToString(), self.style)
+
     def piece(self, token: int) -> str:
         """One token as text, without the space before it."""
         return self._pieces.id_to_piece(token).removeprefix("\u2581")

@@ -67,7 +67,9 @@ def write_translated(
         for shard in shards:
             if split in clips:
                 held = enumerate(islice(remaining, shard.count))
-                splits[split].append(write_shard(out, shard.name, ((c, source.members(shard, at)) for at, c in held)))
+                written = write_shard(out, shard.name, ((clip, source.members(shard, at)) for at, clip in held))
+                _copy(source, out, shard.preview_files())
+                splits[split].append(written.model_copy(update={"previews_sha256": shard.previews_sha256}))
             else:
                 _copy(source, out, shard.files())
                 splits[split].append(shard)

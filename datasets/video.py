@@ -15,7 +15,16 @@ from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from reelcap.datasets.pictures import MAX_PIXELS, Fit, UnusableMedia, check_pixels, span_centres, window_around
+from reelcap.datasets.pictures import (
+    MAX_PIXELS,
+    Fit,
+    Span,
+    UnusableMedia,
+    check_pixels,
+    span_centres,
+    span_ticks,
+    window_around,
+)
 
 # Only containers that hold their own data. Playlists (HLS, DASH, concat, SDP) name other files and hosts.
 _CONTAINERS = "mov,matroska,avi,flv,mpegts,mpeg,asf,ogg,mxf,nut,dv,rm,ivf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
@@ -57,20 +66,26 @@ class _Viewer:
         return picture
 
 
-def sample_video(path: Path, count: int) -> Iterator[tuple[Image.Image, float]]:
+def sample_video(path: Path, count: int, span: Span) -> Iterator[tuple[Image.Image, float]]:
     """Yield the upright pictures shown at the centres of `count` equal spans, each with its pixel aspect ratio."""
     with closing(_Video(path)) as video:
         viewer = _Viewer(video)
-        for frame in video.sample(viewer.start, count):
+        for frame in video.sample(viewer.start, count, span):
             yield viewer.upright(frame), viewer.aspect
 
 
-def video_windows(path: Path, count: int, length: int, fit: Fit) -> list[list[Image.Image]]:
+def video_windows(path: Path, count: int, length: int, fit: Fit, span: Span) -> list[list[Image.Image]]:
     """Return `length` consecutive pictures around each one that `sample_video` yields."""
     with closing(_Video(path)) as video:
         viewer = _Viewer(video)
         square = lru_cache(length)(lambda frame: fit(viewer.upright(frame), viewer.aspect))  # windows overlap
-        return [list(map(square, window)) for window in video.windows(viewer.start, count, length)]
+        return [list(map(square, window)) for window in video.windows(viewer.start, count, length, span)]
+
+
+def video_seconds(path: Path) -> float:
+    with closing(_Video(path)) as video:
+        start = _Viewer(video).start
+        return float((video.find_end(start)[1] - start) * video.tick)
 
 
 def _turns(frame: av.VideoFrame) -> list[Image.Transpose]:
@@ -113,12 +128,12 @@ class _Video:
                 clock = time + (frame.duration or self.frame_ticks)
                 yield _Timed(time, frame)
 
-    def sample(self, start: int, count: int) -> Iterator[av.VideoFrame]:
+    def sample(self, start: int, count: int, span: Span) -> Iterator[av.VideoFrame]:
         """Yield the frame on screen at the centre of each span, given the time of the first frame."""
-        last, end = self._find_end(start)
+        last, end = self.find_end(start)
         frames: Iterator[_Timed] = iter(())
         shown = upcoming = None
-        for target in span_centres(start, end, count):
+        for target in span_centres(*span_ticks(span, start, end, float(self.tick)), count):
             if shown is None or (upcoming and self._is_far(upcoming.time, target)):
                 frames = self._decode_from_before(target, start)
                 landed = next(frames)
@@ -131,13 +146,13 @@ class _Video:
                 self._require(start, shown.time, last)
             yield shown.frame
 
-    def windows(self, start: int, count: int, length: int) -> Iterator[list[av.VideoFrame]]:
+    def windows(self, start: int, count: int, length: int, span: Span) -> Iterator[list[av.VideoFrame]]:
         """Yield `length` consecutive frames around each one that `sample` yields."""
-        last, end = self._find_end(start)
+        last, end = self.find_end(start)
         frames: Iterator[_Timed] = iter(())
         recent: deque[_Timed] = deque(maxlen=length)
         upcoming, middle = None, length // 2
-        for target in span_centres(start, end, count):
+        for target in span_centres(*span_ticks(span, start, end, float(self.tick)), count):
             lead = max(start, target - length * self.frame_ticks)
             jump = not recent or (upcoming is not None and self._is_far(upcoming.time, lead))
             while True:
@@ -221,7 +236,7 @@ class _Video:
         self._rewind()
         return self.decode()
 
-    def _find_end(self, start: int) -> tuple[int, int]:
+    def find_end(self, start: int) -> tuple[int, int]:
         """Return when the last frame appears and when it ends, from the last packets: headers can be wrong."""
         tail = None
         if self.may_seek and self.container.duration:

@@ -6,15 +6,16 @@ import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
-from pathlib import Path
 
 from webdataset.writer import TarWriter
 
 from reelcap.datasets.clips import Clip
-from reelcap.datasets.manifest import Shard, ShardIndex, Skipped, captions_file, index_file, tar_file
-from reelcap.datasets.media import MediaError, locate_media
+from reelcap.datasets.manifest import Shard, ShardIndex, Skipped, captions_file, index_file, previews_file, tar_file
+from reelcap.datasets.media_files import MediaError
 from reelcap.datasets.prefetch import prefetch
-from reelcap.datasets.samples import FRAMES, Extractors, Pixels, sample_pixels, visual_members
+from reelcap.datasets.previews import make_preview, pack_previews
+from reelcap.datasets.samples import FRAMES, Extractors, Pixels, visual_members
+from reelcap.datasets.sources import Source
 from reelcap.files import staged_file, write_file
 from reelcap.settings import VisualSpec
 from reelcap.storage import Location
@@ -34,7 +35,7 @@ def write_shard(out: Location, name: str, samples: Iterable[tuple[Clip, dict[str
     with staged_file(out / tar_file(name)) as scratch, scratch.open("w+b") as file:
         with TarWriter(file, encoder=False, mtime=0) as writer:
             for clip, members in samples:
-                record = {"id": clip.id, "media": clip.media, "captions": clip.captions, "pairs": clip.pairs}
+                record = {field: value for field, value in clip.record().items() if field != "split"}
                 records.append(json.dumps(record, ensure_ascii=False).encode())
                 # WebDataset ends a key at its first dot, so ids cannot be keys.
                 writer.write({"__key__": f"{name}-{len(records):06d}", "json": records[-1], **members})
@@ -59,21 +60,28 @@ def write_shard(out: Location, name: str, samples: Iterable[tuple[Clip, dict[str
 
 class ShardWriter:
     def __init__(
-        self, media: Path, out: Location, visual: VisualSpec, extractors: Extractors, batch_frames: int = 16
+        self, source: Source, out: Location, visual: VisualSpec, extractors: Extractors, batch_frames: int = 16
     ) -> None:
-        self.media, self.out, self.visual = media, out, visual
+        self.source, self.out, self.visual = source, out, visual
         self.extractors, self.batch_frames = extractors, batch_frames
 
     def write(self, name: str, clips: Sequence[Clip], advance: Callable[[int], None]) -> tuple[Shard, list[Skipped]]:
         """Write the clips that can be read. The same input gives the same bytes."""
         skipped: list[Skipped] = []
-        return write_shard(self.out, name, self._samples(clips, skipped, advance)), skipped
+        previews: list[bytes] = []
+        shard = write_shard(self.out, name, self._samples(clips, skipped, previews, advance))
+        if previews:
+            write_file(self.out / previews_file(name), packed := pack_previews(previews))
+            shard.previews_sha256 = hashlib.sha256(packed).hexdigest()
+        return shard, skipped
 
     def _samples(
-        self, clips: Sequence[Clip], skipped: list[Skipped], advance: Callable[[int], None]
+        self, clips: Sequence[Clip], skipped: list[Skipped], previews: list[bytes], advance: Callable[[int], None]
     ) -> Iterator[tuple[Clip, dict[str, bytes]]]:
         for batch in self._batches(clips, skipped, advance):
             stored = visual_members([pixels for _, pixels in batch], self.extractors)
+            if self.extractors:
+                previews += [make_preview(pixels[FRAMES]) for _, pixels in batch]
             yield from zip((clip for clip, _ in batch), stored, strict=True)
             advance(len(batch))
 
@@ -89,7 +97,7 @@ class ShardWriter:
                 advance(1)
                 continue
             batch.append((clip, pixels))
-            if sum(len(pixels[FRAMES]) for _, pixels in batch) >= self.batch_frames:
+            if not self.extractors or sum(len(pixels[FRAMES]) for _, pixels in batch) >= self.batch_frames:
                 yield batch
                 batch = []
         if batch:
@@ -97,6 +105,6 @@ class ShardWriter:
 
     def _decode(self, clip: Clip) -> Pixels | MediaError:
         try:
-            return sample_pixels(locate_media(self.media, clip.media), self.visual)
+            return self.source.load(clip, self.visual)
         except MediaError as error:
             return error

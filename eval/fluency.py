@@ -14,10 +14,10 @@ _DANGLING = frozenset(
 _USES_PER_ENDING = 100
 
 
-def stops_mid_phrase(caption: str) -> bool:
+def stops_mid_phrase(caption: str, lang: str = "en") -> bool:
     """True for an empty caption, or an English one that ends like "a man with a"."""
     words = caption.lower().split()
-    return not words or words[-1] in _DANGLING
+    return not words or (words[-1] in _DANGLING and primary_language(lang) == "en")
 
 
 def dangling_words(references: Iterable[str], lang: str) -> frozenset[str]:

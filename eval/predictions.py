@@ -6,13 +6,17 @@ import re
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import Any
 
 from reelcap.errors import ReelcapError
+from reelcap.files import write_file
+from reelcap.storage import Location
 
 Prediction = tuple[str | int, str]
 
+MAX_FILE_CHARS = 200_000_000
 _IDS_SHOWN = 5
 _NON_SPACE = re.compile(r"\S")
 _FILE_EXTENSION = re.compile(r"\.(?:[a-z]{2,4}\d?|m4v|3gp)$", re.IGNORECASE)
@@ -25,12 +29,14 @@ _CAPTION_HEADING = re.compile("caption|prediction", re.IGNORECASE)
 def read_predictions(path: Path) -> list[Prediction]:
     """Read COCO results (bare, wrapped in an object, or as JSON Lines) or `id<TAB>caption` text, gzipped or not."""
     try:
-        with _open(path, "rt", "utf-8-sig") as file:
-            text = file.read()
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_CHARS + 1)
     except UnicodeDecodeError as error:
         raise ReelcapError(f"{path} is not UTF-8 text. Save it as UTF-8, or end its name in .gz if gzipped.") from error
     except (OSError, EOFError, zlib.error) as error:
         raise ReelcapError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+    if len(text) > MAX_FILE_CHARS:
+        raise ReelcapError(f"{path} is longer than {MAX_FILE_CHARS:,} characters, the limit for predictions.")
 
     parse = _parse_json if text.lstrip().startswith(("[", "{")) else _parse_table
     predictions = list(parse(text, path))
@@ -39,14 +45,20 @@ def read_predictions(path: Path) -> list[Prediction]:
     return predictions
 
 
-def write_predictions(path: Path, predictions: Mapping[str, str]) -> None:
+def is_predictions(head: bytes) -> bool:
+    """Whether a file that starts so is one that `write_predictions` wrote."""
+    with suppress(zlib.error):
+        head = zlib.decompressobj(wbits=31).decompress(head, 100)
+    return head.startswith(b'[\n{"image_id": ')
+
+
+def write_predictions(path: Location, predictions: Mapping[str, str]) -> None:
     """Write COCO results, gzipped if the name ends in `.gz`."""
     # Escaped to ASCII, because other scorers open the file in the locale's encoding.
     rows = ",\n".join(json.dumps({"image_id": key, "caption": caption}) for key, caption in predictions.items())
+    content = f"[\n{rows}\n]\n".encode()
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with _open(path, "wt", "utf-8") as file:
-            file.write(f"[\n{rows}\n]\n")
+        write_file(path, gzip.compress(content, mtime=0) if path.name.lower().endswith(".gz") else content)
     except OSError as error:
         raise ReelcapError(f"Cannot write {path}: {error.strerror or error}") from error
 
@@ -88,12 +100,6 @@ def match_predictions(
             "Add them, or pass --subset to score only the predicted clips."
         )
     return captions
-
-
-def _open(path: Path, mode: Literal["rt", "wt"], encoding: str) -> IO[str]:
-    if path.suffix.lower() == ".gz":
-        return gzip.open(path, mode, encoding=encoding)
-    return path.open(mode, encoding=encoding)
 
 
 def _parse_json(text: str, path: Path) -> Iterator[Prediction]:

@@ -1,5 +1,6 @@
 """Every caption metric for one set of predictions."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from importlib import metadata
@@ -7,9 +8,10 @@ from itertools import chain
 
 from reelcap.errors import ReelcapError
 from reelcap.eval.bleu import bleu_from_statistics
+from reelcap.eval.fluency import stops_mid_phrase
 from reelcap.eval.matches import match
 from reelcap.eval.meteor import METEOR_VERSION, MeteorUnavailable, corpus_meteor
-from reelcap.eval.rouge import corpus_rouge_l
+from reelcap.eval.rouge import corpus_rouge_l, sentence_rouge_l
 from reelcap.eval.tokenize import is_mostly_cjk, is_scored_by_character, tokenize
 from reelcap.eval.translation_bleu import corpus_sacrebleu
 
@@ -29,6 +31,10 @@ class Scores:
     notes: tuple[str, ...] = ()
     sacrebleu: float | None = None
     sacrebleu_signature: str | None = None
+    distinct: float = 0.0  # different captions, as a share of all
+    commonest: float = 0.0  # the share of the caption that comes most often
+    length: float = 0.0  # the mean number of words or, where those are scored, characters
+    mid_phrase: float = 0.0  # the share that stop like "a man with a"
 
     def as_dict(self) -> dict[str, float | str | None]:
         """The object that `--json` prints."""
@@ -76,7 +82,29 @@ def score_captions(
         notes=tuple(notes),
         sacrebleu=sacrebleu_score,
         sacrebleu_signature=sacrebleu_signature,
+        distinct=len(set(sentences)) / len(ids),
+        commonest=max(Counter(sentences).values()) / len(ids),
+        length=sum(len(sentence.split()) for sentence in sentences) / len(ids),
+        mid_phrase=sum(stops_mid_phrase(sentence, lang) for sentence in sentences) / len(ids),
     )
+
+
+def score_each(
+    predictions: Mapping[str, str], references: Mapping[str, Sequence[str]], lang: str
+) -> dict[str, dict[str, float]]:
+    """Each clip's own CIDEr, BLEU-4 and ROUGE-L, times 100."""
+    sentences = [tokenize(caption, lang) for caption in predictions.values()]
+    clip_references = [[tokenize(caption, lang) for caption in references[clip_id]] for clip_id in predictions]
+    matches, rouge_l = match(sentences, clip_references), sentence_rouge_l(sentences, clip_references)
+    columns = {
+        "cider": matches.cider,
+        "bleu4": bleu_from_statistics(matches.bleu_statistics)[:, -1],
+        "rouge_l": rouge_l,
+    }
+    return {
+        clip_id: {name: 100 * float(values[row]) for name, values in columns.items()}
+        for row, clip_id in enumerate(predictions)
+    }
 
 
 def check_references(ids: Sequence[str], references: Mapping[str, Sequence[str]], lang: str) -> None:

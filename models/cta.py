@@ -114,6 +114,13 @@ class CTA(RecurrentCaptioner):
         cell = self.cell(self.cell.ahead(word), context, last)
         return torch.cat([cell.hidden, context], 1), cell._asdict()
 
+    def looked_at(self, memory: Memory, before: State, after: State, tokens: Tensor) -> Tensor | None:
+        if self.config.frames != "attention":
+            return None
+        return self.temporal_attention.weights(
+            before["hidden"], memory["frame_keys"], memory["frame_prior"], after["clip"]
+        )
+
     def project(self, output: Tensor, embedded: Tensor) -> Tensor:
         return self.output(torch.cat([output, embedded], 1)).tanh()
 

@@ -97,6 +97,9 @@ class DCRL(Captioner):
         changed = {"self_hidden": own.hidden, "self_content": own.content, "expected": self.words.expect(probs)}
         return log_probs, state | {name: take(values, places) for name, values in changed.items()}
 
+    def looked_at(self, memory: Memory, before: State, after: State, tokens: Tensor) -> Tensor | None:
+        return self.attention.weights(before["local_hidden"], memory["keys"], memory["prior"], before["clip"])
+
     def score(self, memory: Memory, state: State, sentences: Sentences) -> Tensor:
         packing = Packing(sentences, self.vocabulary.start)
         hidden, contexts = self._run_local(memory, state, packing)

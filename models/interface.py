@@ -131,6 +131,10 @@ class Captioner(nn.Module, ABC):
         """Keep, repeat or move rows of a state."""
         return {name: tensor.index_select(0, rows) for name, tensor in state.items()}
 
+    def looked_at(self, memory: Memory, before: State, after: State, tokens: Tensor) -> Tensor | None:
+        """For reports: the attention [rows, items] of the step that read `tokens`, if the model has any."""
+        return None
+
     def cross_entropy(self, memory: Memory, state: State, references: Sentences) -> dict[str, TokenLoss]:
         """The named losses of the cross-entropy stage."""
         return {"words": TokenLoss(1.0, -self.score(memory, state, references))}

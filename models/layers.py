@@ -154,9 +154,17 @@ class AdditiveAttention(nn.Module):
         """
         return _attend(self.query(query), keys, items, prior, self.energy.weight, clips)
 
+    def weights(self, query: Tensor, keys: Tensor, prior: Tensor, clips: Tensor) -> Tensor:
+        """Those of `forward`, [rows, items]."""
+        return _item_weights(self.query(query), keys, prior, self.energy.weight, clips)
+
 
 @fused(attention.additive, attention.additive_backward)
 def _attend(query: Tensor, keys: Tensor, items: Tensor, prior: Tensor, energy: Tensor, clips: Tensor) -> Tensor:
-    keys, items, prior = (part.index_select(0, clips) for part in (keys, items, prior))
-    weights = (F.linear((keys + query[:, None]).tanh(), energy).squeeze(2) + prior).softmax(1)
-    return (weights[:, None].to(items.dtype) @ items).squeeze(1)
+    weights = _item_weights(query, keys, prior, energy, clips)
+    return (weights[:, None].to(items.dtype) @ items.index_select(0, clips)).squeeze(1)
+
+
+def _item_weights(query: Tensor, keys: Tensor, prior: Tensor, energy: Tensor, clips: Tensor) -> Tensor:
+    keys, prior = keys.index_select(0, clips), prior.index_select(0, clips)
+    return (F.linear((keys + query[:, None]).tanh(), energy).squeeze(2) + prior).softmax(1)

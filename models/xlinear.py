@@ -42,6 +42,11 @@ class XLinear(nn.Module):
         seen, mean = _pool(joint, values, self.spatial.weight, self.spatial.bias, mask, clips)
         return (own_value * seen * self.channel(mean).sigmoid()).flatten(1)
 
+    def weights(self, query: Tensor, keys: Tensor, mask: Tensor, clips: Tensor) -> Tensor:
+        """Those of `forward` across items, [rows, items], as the mean of the heads."""
+        joint = self.bilinear(_pair(self.query(query)[0], keys, clips)).relu()
+        return self.spatial(joint).squeeze(3).masked_fill(~mask[clips][:, :, None], -torch.inf).softmax(1).mean(2)
+
 
 @fused(attention.normed_celu, attention.normed_celu_backward)
 def _normed_celu(sums: Tensor, gain: Tensor, shift: Tensor, heads: int, alpha: float) -> tuple[Tensor, ...]:

@@ -142,5 +142,8 @@ class XLSNet(RecurrentCaptioner):
             context = F.glu(self.context(torch.cat([attended, hidden], 1)).float())
         return context, {"hidden": hidden, "context": context}
 
+    def looked_at(self, memory: Memory, before: State, after: State, tokens: Tensor) -> Tensor | None:
+        return self.attention.weights(after["hidden"], memory["keys"], memory["mask"], after["clip"])
+
     def project(self, output: Tensor, embedded: Tensor) -> Tensor:
         return self.output(output)

@@ -7,11 +7,13 @@ from reelcap.errors import ReelcapError
 from reelcap.privacy import switch_off_telemetry
 
 if TYPE_CHECKING:
-    from reelcap.api.captioning import CaptionModel, caption
+    from reelcap.api.captioning import CaptionModel, Description, caption
     from reelcap.api.comparison import compare
     from reelcap.api.comparison_table import Comparison, ComparisonRow
     from reelcap.api.evaluation import Evaluation, evaluate
+    from reelcap.api.inspection import Inspection, inspect_shards
     from reelcap.api.pivot import translate_shards
+    from reelcap.api.reporting import report
     from reelcap.api.scoring import score
     from reelcap.api.shards import ShardSummary, build_shards, verify_shards
     from reelcap.api.training import StageResult, TrainResult, train
@@ -25,7 +27,9 @@ __all__ = [
     "CaptionModel",
     "Comparison",
     "ComparisonRow",
+    "Description",
     "Evaluation",
+    "Inspection",
     "ReelcapError",
     "Scores",
     "ShardSummary",
@@ -36,6 +40,8 @@ __all__ = [
     "caption",
     "compare",
     "evaluate",
+    "inspect_shards",
+    "report",
     "score",
     "train",
     "translate",
@@ -45,10 +51,12 @@ __all__ = [
 
 # Each name is imported on first use, so that a program pays only for the libraries that it needs.
 _MODULES = {
-    "api.captioning": ("CaptionModel", "caption"),
+    "api.captioning": ("CaptionModel", "Description", "caption"),
     "api.comparison": ("compare",),
     "api.comparison_table": ("Comparison", "ComparisonRow"),
     "api.evaluation": ("Evaluation", "evaluate"),
+    "api.inspection": ("Inspection", "inspect_shards"),
+    "api.reporting": ("report",),
     "api.pivot": ("translate_shards",),
     "api.scoring": ("score",),
     "api.shards": ("ShardSummary", "build_shards", "verify_shards"),

@@ -62,11 +62,14 @@ def demo(out: Annotated[Path, Option(help="Where to put the clips, shards and ru
 
 @shards.command()
 def build(
-    annotations: Annotated[list[Path], Argument(help="JSON Lines, CSV or TSV files, or a public data set's own.")],
-    media: Annotated[Path, Option(help="The folder that the annotations' media paths are relative to.")],
+    annotations: Annotated[
+        list[Path], Argument(help="CSV, TSV or JSON files; or a folder with metadata, .txt files or tars.")
+    ],
     out: Annotated[str, Option(help="The shard folder to write.")],
-    encoder: Annotated[str, Option(help="A timm or transformers model, or tiny to train one.")] = "resnet50",
-    frames: Annotated[int, Option(help="Frames to sample from each video.")] = 8,
+    media: Annotated[Path | None, Option(help="The folder of the clips. Default: that of the annotations.")] = None,
+    features: Annotated[list[Path] | None, Option(help="Import these .npy, .npz or HDF5 features instead.")] = None,
+    encoder: Annotated[str | None, Option(help="A timm or transformers model, or tiny. Default: resnet50.")] = None,
+    frames: Annotated[int | None, Option(help="Frames of each video. Default: 8, or all imported rows.")] = None,
     store: Annotated[Literal["features", "frames"] | None, Option(help="Default: features; frames for tiny.")] = None,
     grid: Annotated[int, Option(help="Also store each frame as this many regions across and down.")] = 0,
     motion: Annotated[str | None, Option(help="A torchvision video model, for a stream of motion features.")] = None,
@@ -83,6 +86,7 @@ def build(
         summary = reelcap.build_shards(
             annotations,
             media=media,
+            features=features,
             out=out,
             encoder=encoder,
             frames=frames,
@@ -123,12 +127,25 @@ def verify(folder: str, as_json: Json = False) -> None:
     _print_summary(reelcap.verify_shards(folder), folder, as_json)
 
 
+@shards.command()
+def inspect(
+    folder: Annotated[str, Argument(help="A folder made by `shards build`.")],
+    sheet: Annotated[str | None, Option(help="The PNG file to draw. Default: contact-sheet.png, here.")] = None,
+    no_sheet: Annotated[bool, Option("--no-sheet", help="Draw none.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show splits, languages, caption lengths, skipped files and clips in two splits, and draw a contact sheet."""
+    inspection = reelcap.inspect_shards(folder, sheet=None if no_sheet else sheet or "contact-sheet.png")
+    print(json.dumps(asdict(inspection)) if as_json else inspection.text())
+
+
 @app.command()
 def train(
-    recipe: Annotated[str, Argument(help="A YAML file, or dcrl, xlsnet, nic or cta, plain or with -small or -tiny.")],
+    recipe: Annotated[str, Argument(help="A YAML file, or a packaged recipe such as dcrl-small or finetune.")],
     data: Data,
     out: Annotated[str, Option(help="The run's folder. The best model is left in OUT/model.")],
     overrides: Overrides = None,
+    start_from: Annotated[str | None, Option("--from", help="A model folder to fine-tune, as by finetune.")] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check, and print the recipe and the plan; write nothing.")
     ] = False,
@@ -138,15 +155,16 @@ def train(
     from reelcap.training.model_folder import main_metric
     from reelcap.training.recipe_files import parse_overrides
 
+    settings = parse_overrides(overrides or []) | ({"start_from": start_from} if start_from else {})
     if dry_run:
         from reelcap.api.dry_run import describe_run
 
         with _notes_aside():
-            description = describe_run(recipe, data, out, parse_overrides(overrides or []))
+            description = describe_run(recipe, data, out, settings)
         print(description)
         return
     with _notes_aside():
-        result = reelcap.train(recipe, data=data, out=out, overrides=parse_overrides(overrides or []))
+        result = reelcap.train(recipe, data=data, out=out, overrides=settings)
     for name, stage in result.stages.items():
         if stage.scores:
             metric = main_metric(stage.scores)
@@ -241,7 +259,10 @@ def score(
 @app.command()
 def caption(
     model: Model,
-    media: Annotated[list[str], Argument(help="Video or image files.")],
+    media: Annotated[list[str], Argument(help="Videos, images, or folders of them.")],
+    window: Annotated[float | None, Option(help="Caption every so many seconds of a video. For subtitles, 5.")] = None,
+    output_format: Annotated[str | None, Option("--format", help="text, json, csv, srt or vtt.")] = None,
+    out: Annotated[Path | None, Option(help="Write a new file, in the format of its extension.")] = None,
     beam: Beam = None,
     precision: Precision = None,
     best: Annotated[int | None, Option(help="Show this many captions, with each token's probability.")] = None,
@@ -249,16 +270,27 @@ def caption(
     lang: TargetLang = None,
     as_json: Json = False,
 ) -> None:
-    """Describe videos or images."""
+    """Describe videos or images. A file that cannot be read is named, and the others are still captioned."""
+    from reelcap.api.caption_command import CaptionOutput
+
+    output = CaptionOutput.choose(media, "json" if as_json else output_format, out, window)
     loaded = reelcap.CaptionModel(model, translator=translator, lang=lang, precision=precision)
-    if best is not None:
-        _print_candidates(list(zip(media, loaded.candidates(media, best, beam=beam), strict=True)), as_json)
-        return
-    captions = list(zip(media, loaded.caption(media, beam=beam), strict=True))
-    if as_json:
-        print(json.dumps([{"media": path, "caption": text} for path, text in captions]))
-    else:
-        print("\n".join(f"{path}\t{text}" for path, text in captions))
+    described = loaded.describe(media, window=output.window, beam=beam, best=best)
+    output.write(described, lambda text: print(text, file=sys.stderr))
+
+
+@app.command()
+def report(
+    models: Annotated[list[str], Argument(help="Model folders. The others are compared with the first.")],
+    data: Annotated[list[str], Option(help="A shard folder. Repeat it for models of different encoders.")],
+    out: Annotated[str, Option(help="The HTML file to write.")] = "report.html",
+    split: Split = "test",
+    clips: Annotated[int, Option(help="Clips to show beside the worst cases. Scores cover them all.")] = 100,
+) -> None:
+    """Write one page with the models' captions, scores and attention, beside the frames."""
+    for name, scores in reelcap.report(models, data=data, out=out, split=split, clips=clips).items():
+        print(f"{name}: CIDEr {scores.cider:.1f}")
+    print(f"The report is {out}")
 
 
 @app.command()
@@ -283,17 +315,6 @@ def _notes_aside() -> AbstractContextManager[object]:
     return redirect_stdout(sys.stderr)
 
 
-def _print_candidates(found: list[tuple[str, list["reelcap.Candidate"]]], as_json: bool) -> None:
-    if as_json:
-        records = [{"media": path, "caption": own[0].caption, "best": list(map(asdict, own))} for path, own in found]
-        print(json.dumps(records))
-        return
-    for path, candidates in found:
-        for candidate in candidates:
-            tokens = "  ".join(f"{token or '␣'} {chance:.2f}" for token, chance in candidate.tokens)
-            print(f"{path}\t{candidate.caption}\t{candidate.score:.3f}\t{tokens}")
-
-
 def _print_summary(summary: "reelcap.ShardSummary", folder: str, as_json: bool) -> None:
     if as_json:
         print(json.dumps(asdict(summary)))
@@ -315,6 +336,7 @@ def _print_scores(scores: "reelcap.Scores", as_json: bool) -> None:
     bleu = {f"BLEU-{order}": getattr(scores, f"bleu{order}") for order in (1, 2, 3, 4)}
     for name, value in (bleu | {"METEOR": scores.meteor, "ROUGE-L": scores.rouge_l, "CIDEr": scores.cider}).items():
         print(f"{name:8}{'null' if value is None else format(value, '.2f'):>7}")
+    print(f"{scores.distinct:.0%} distinct, mean length {scores.length:.1f}, {scores.mid_phrase:.0%} stop mid-phrase")
     print(scores.signature)
     if scores.sacrebleu is not None:
         print(f"sacreBLEU {scores.sacrebleu:.2f}\n{scores.sacrebleu_signature}")

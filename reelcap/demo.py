@@ -8,6 +8,7 @@ from rich.table import Table
 
 from reelcap.api.captioning import CaptionModel
 from reelcap.api.evaluation import evaluate
+from reelcap.api.reporting import report
 from reelcap.api.shards import build_shards
 from reelcap.api.training import TrainResult, train
 from reelcap.datasets.synthetic import OPPOSITE, Scene, write_synthetic_set
@@ -31,6 +32,9 @@ def run_demo(out: Path) -> None:
     console.print(f"4/4 Captioning {CLIPS['test']} unseen synthetic clips\n")
     _show_captions(console, result.model, clips, {name: scene for name, scene in scenes.items() if "test" in name})
     _show_scores(console, result, shards)
+    stages = [stage.model for stage in result.stages.values()]
+    report(stages, data=shards, out=out / "report.html", quiet=True)
+    console.print(f"{out / 'report.html'} shows both models' captions beside the frames.", soft_wrap=True)
     console.print(f"The model is in {result.model}. To see the run:\n{result.mlflow_ui}", soft_wrap=True)
 
 

@@ -1,6 +1,7 @@
 """Files that appear whole or not at all, on a path or on S3, and documents that carry a format version."""
 
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -118,6 +119,20 @@ def refuse_disposable(output: Location) -> None:
         raise ReelcapError(
             f"{output} lies in the job's copy of --working-dir, which Ray deletes: give an absolute path, or s3://"
         )
+
+
+def output_file(file: Location, is_ours: Callable[[bytes], bool]) -> Location:
+    """Raise unless `file` can be written. One that exists is replaced only if its first bytes pass `is_ours`."""
+    refuse_disposable(file)
+    if file.is_dir() or (isinstance(file, Path) and not file.parent.is_dir()):
+        raise ReelcapError(f"cannot write {file}: it must name a file in a folder that exists")
+    if isinstance(file, Path) and file.exists() and not file.is_file():
+        raise ReelcapError(f"cannot write {file}: it is not a plain file")
+    if size_of(file):
+        with io.BytesIO(file.read_bytes(0, 1024)) if isinstance(file, S3Path) else file.open("rb") as stream:
+            if not is_ours(stream.read(1024)):
+                raise ReelcapError(f"{file} exists, and would be lost: choose another name, or delete it")
+    return file
 
 
 @contextmanager

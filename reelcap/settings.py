@@ -1,17 +1,31 @@
 """Typed settings that several layers share."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self, get_origin
 
-from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+)
 
 Store = Literal["features", "frames"]
 ENCODER_WEIGHTS, MOTION_WEIGHTS = "encoder.safetensors", "motion.safetensors"
+IMPORTED = "imported"  # the name of an encoder that ran elsewhere
 
 
 class Settings(BaseModel):
     """A frozen group of settings that refuses unknown keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _choices_in_any_case(cls, value: Any, info: ValidationInfo) -> Any:
+        is_choice = get_origin(cls.model_fields[str(info.field_name)].annotation) is Literal
+        return value.lower() if is_choice and isinstance(value, str) else value
 
 
 class Spec(Settings):
@@ -68,7 +82,22 @@ class VisualSpec(Spec):
         files = {ENCODER_WEIGHTS: digest} if (digest := self.encoder.weights_sha256) else {}
         return files | ({MOTION_WEIGHTS: self.motion.weights_sha256} if self.motion else {})
 
+    @property
+    def is_imported(self) -> bool:
+        return self.encoder.name == IMPORTED and self.encoder.size == 0
+
+    @classmethod
+    def imported(cls, width: int, frames: int) -> Self:
+        encoder = EncoderSpec(name=IMPORTED, size=0, crop_fraction=1, mean=(), std=(), streams={"appearance": width})
+        return cls(encoder=encoder, frames=frames, store="features")
+
+    def difference_from(self, wanted: "VisualSpec") -> str:
+        """How it was built, for a message that has just described `wanted`."""
+        return "other weights of that encoder" if self.describe() == wanted.describe() else self.describe()
+
     def describe(self) -> str:
+        if self.is_imported:
+            return f"--features that are {self.streams['appearance']} wide, and --frames {self.frames}"
         grid = f" --grid {self.encoder.grid}" if self.encoder.grid else ""
         motion = f" --motion {self.motion.name}" if self.motion else ""
         return f"--encoder {self.encoder.name} --frames {self.frames} --store {self.store}{grid}{motion}"

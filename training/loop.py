@@ -120,7 +120,13 @@ class Trainer:
             return Detection() if stage == "detector" else CrossEntropy()
         assert self.scorer is not None
         return SelfCritical(
-            self.recipe.scst, self.scorer, model.tokenizer, model.card.max_tokens, position.reward_bests, self.clock
+            self.recipe.scst,
+            self.scorer,
+            model.tokenizer,
+            model.card.max_tokens,
+            position.reward_bests,
+            self.clock,
+            model.card.lang,
         )
 
     def _save(self, model: Model, engine: Engine, stage: str, position: Position, validate: bool) -> None:

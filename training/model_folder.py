@@ -69,6 +69,12 @@ class ModelCard(Document):
     validated: Validated | None = None
 
 
+def read_card(folder: Location) -> ModelCard:
+    if not (folder / ModelCard.FILE).exists() and (folder / "model" / ModelCard.FILE).exists():
+        raise ReelcapError(f"{folder} is a run's folder; its model is {folder / 'model'}")
+    return ModelCard.load(folder)
+
+
 @dataclass(frozen=True)
 class Model:
     card: ModelCard
@@ -87,9 +93,7 @@ class Model:
     @classmethod
     def load(cls, folder: Location, device: torch.device, precision: str | None = None) -> Self:
         """`precision` replaces the one that the model decodes in."""
-        if not (folder / ModelCard.FILE).exists() and (folder / "model" / ModelCard.FILE).exists():
-            raise ReelcapError(f"{folder} is a run's folder; its model is {folder / 'model'}")
-        card = ModelCard.load(folder)
+        card = read_card(folder)
         model = cls.create(card.model_copy(update={"decode": card.decode.with_precision(precision)}), folder)
         load_weights(model.network, folder / WEIGHTS)
         model.network.to(device).eval()

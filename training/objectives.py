@@ -94,9 +94,10 @@ class SelfCritical:
         max_tokens: int,
         bests: dict[str, float],
         clock: StepClock,
+        lang: str = "en",
     ) -> None:
         self.config, self.scorer, self.tokenizer, self.max_tokens = config, scorer, tokenizer, max_tokens
-        self.mix, self.clock = RewardMix(config.reward_weights, bests), clock
+        self.mix, self.clock, self.lang = RewardMix(config.reward_weights, bests), clock, lang
 
     def __call__(self, network: Network, batch: Batch) -> dict[str, Mean]:
         model, memory = network.captioner, network.encode(batch.visuals)
@@ -129,7 +130,7 @@ class SelfCritical:
             "loss/policy": Mean(-(advantages * log_probs).sum(), (samples.lengths * counted).sum(), 1.0),
             "reward/mean": Mean((rewards * counted).sum(), counted.sum()),
             "samples/tokens": Mean(samples.lengths.sum(), len(texts)),
-            "samples/mid_phrase": Mean(sum(map(stops_mid_phrase, texts)), len(texts)),
+            "samples/mid_phrase": Mean(sum(stops_mid_phrase(text, self.lang) for text in texts), len(texts)),
         }
 
     def _greedy(self, network: Network, batch: Batch) -> Sentences:

@@ -16,13 +16,14 @@ from reelcap.training.model_folder import Model
 
 # Frames take far more memory than features do on their way through the network.
 _FRAMES_IN_BATCH = {"features": 1024, "frames": 64}
-_MOST_IN_BATCH = 128
+_MOST_IN_BATCH, _USUAL_IMPORTED_ROWS = 128, 32
 
 
 def batch_size(model: Model) -> int:
     """How many sentences are written at once."""
     visual = model.card.visual
-    frames = _FRAMES_IN_BATCH[visual.store] // visual.frames if model.card.model.looks else _MOST_IN_BATCH
+    usual = min(visual.frames, _USUAL_IMPORTED_ROWS) if visual.is_imported else visual.frames
+    frames = _FRAMES_IN_BATCH[visual.store] // usual if model.card.model.looks else _MOST_IN_BATCH
     return max(1, min(_MOST_IN_BATCH, frames))
 
 

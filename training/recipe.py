@@ -142,12 +142,14 @@ class MlflowConfig(Settings):
     uri: str | None = None
     experiment: str = Field("reelcap", min_length=1)
     run_name: str | None = None
+    log_model: bool = True
 
 
 class Recipe(Settings):
     version: int = Field(RECIPE_VERSION, ge=1, le=RECIPE_VERSION)
     seed: int = Field(0, ge=0, lt=2**63)
     precision: Precision = "auto"
+    start_from: str | None = None
     data: DataConfig = DataConfig()
     encoder: EncoderConfig = EncoderConfig()
     model: AnyModelConfig
@@ -179,7 +181,7 @@ class Recipe(Settings):
     def _can_run(self) -> Self:
         if not self.xe.steps + self.scst.steps:
             raise ValueError("xe.steps and scst.steps are both 0, which leaves nothing to train")
-        if self.model.tag_count and not self.detector.steps:
+        if self.model.tag_count and not self.detector.steps and not self.start_from:
             raise ValueError("the model reads tags, so detector.steps cannot be 0: change it, or model.semantics")
         if not self.model.translates and (self.data.source_lang or self.data.mask_source):
             raise ValueError(

@@ -14,9 +14,11 @@ from pydantic_core import ErrorDetails
 
 from reelcap.errors import ReelcapError
 from reelcap.models.registry import model_class
+from reelcap.training.finetuning import inherited_settings
 from reelcap.training.recipe import RECIPE_VERSION, Recipe
 
 _PACKAGED = Path(str(resources.files("reelcap"))) / "recipes"
+_NAMES = ("model.name", "scst.reward")  # letter case does not matter in these, as in every choice from a list
 
 
 def packaged_recipes() -> list[str]:
@@ -50,6 +52,10 @@ def load_recipe(name: str, *overrides: Mapping[str, Any] | None) -> Recipe:
         _assign(fields, key, value)
     if isinstance(fields.get("version"), int) and fields["version"] > RECIPE_VERSION:
         raise ReelcapError(f"{name} has version {fields['version']}, above {RECIPE_VERSION}: upgrade reelcap")
+    if fields.get("start_from"):
+        fields["model"] = inherited_settings(fields)
+    elif "model" not in fields:
+        raise ReelcapError(f"recipe {name} names no model: set model.name, or give a trained model with --from")
     try:
         return Recipe.model_validate(fields)
     except ValidationError as error:
@@ -97,7 +103,7 @@ def _assign(fields: dict[str, Any], key: str, value: Any) -> None:
         # A copy, as the mapping may be the caller's.
         fields[group] = dict(fields[group]) if isinstance(fields.get(group), Mapping) else {}
         fields = fields[group]
-    fields[last] = value
+    fields[last] = value.lower() if key in _NAMES and isinstance(value, str) and ":" not in value else value
 
 
 def _explain(problem: ErrorDetails, fields: dict[str, Any]) -> str:

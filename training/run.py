@@ -16,6 +16,7 @@ from reelcap.storage import Location
 from reelcap.training.checkpoints import Checkpoints, Position
 from reelcap.training.consensus import Consensus
 from reelcap.training.corpus import stored_items, training_references
+from reelcap.training.finetuning import continued_card, load_trained_weights, starting_folder
 from reelcap.training.journal import Journal
 from reelcap.training.model_folder import SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard
 from reelcap.training.prediction import stored_inputs
@@ -140,6 +141,8 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
         mask_source=recipe.data.mask_source,
         tags=commonest_content_words(captions, lang, recipe.model.tag_count) if recipe.model.tag_count else (),
     )
+    if start := starting_folder(recipe):
+        card = continued_card(card, start, shards.path)
     return Run(recipe, shards.path.absolute(), out.absolute(), card)
 
 
@@ -175,7 +178,7 @@ def prepare_folder(run: Run, shards: ShardFolder) -> list[str]:
         return warnings
     run.checkpoints.clear()
     record.save(run.out)
-    write_tokenizers(run.recipe.data, run.card, shards, run.out)
+    write_tokenizers(run.recipe.data, run.card, shards, run.out, starting_folder(run.recipe))
     if run.draws_by_consensus:
         run.consensus.write(shards, run.card.lang)
     run.checkpoints.save(Position(step=0), _initial_model(run, shards, encoder_weights).network, {})
@@ -199,6 +202,9 @@ def _initial_model(run: Run, shards: ShardFolder, encoder_weights: Location | No
         model = run.new_model()
     if encoder_weights and model.network.encoder is not None:
         load_weights(model.network.encoder, encoder_weights)
+    if start := starting_folder(run.recipe):
+        load_trained_weights(model, start)
+        return model
     # Clips were shuffled into shards, so the first ones are a fair sample.
     items = stored_items(shards, "train", run.card.lang, run.card.source_lang)
     one_for_each_clip = list({(stored.place[0].name, stored.place[1]): stored for stored in items}.values())

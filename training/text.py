@@ -12,9 +12,9 @@ from reelcap.datasets.word_vectors import read_word_vectors
 from reelcap.errors import ReelcapError
 from reelcap.eval.tokenize import is_scored_by_character, primary_language
 from reelcap.models.words import WordLayer
-from reelcap.storage import Location
+from reelcap.storage import Location, locate
 from reelcap.training.corpus import stored_items
-from reelcap.training.model_folder import SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard
+from reelcap.training.model_folder import SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard, read_card
 from reelcap.training.recipe import DataConfig, Recipe
 
 _CAPTIONS_FOR_STATISTICS = 5000
@@ -23,6 +23,10 @@ _CAPTIONS_FOR_STATISTICS = 5000
 def choose_languages(recipe: Recipe, shards: ShardFolder) -> tuple[str, str | None]:
     """The language to write, and the one to translate from."""
     lang, source_lang = (name and canonical_lang(name) for name in (recipe.data.lang, recipe.data.source_lang))
+    if recipe.start_from and not (lang or source_lang):
+        before = read_card(locate(recipe.start_from))
+        if {before.lang, before.source_lang or before.lang} <= shards.manifest.tokenizers.keys():
+            lang, source_lang = before.lang, before.source_lang
     if recipe.model.translates:
         return _language_pair(shards, lang, source_lang)
     languages = list(shards.manifest.tokenizers)
@@ -65,8 +69,17 @@ def source_style(data: DataConfig, lang: str) -> Style:
     return text_style(data.model_copy(update={"tokenizer": "subword"}) if data.tokenizer == "shards" else data, lang)
 
 
-def write_tokenizers(data: DataConfig, card: ModelCard, shards: ShardFolder, out: Location) -> None:
-    if data.tokenizer == "shards" and not card.source_lang:
+def write_tokenizers(
+    data: DataConfig, card: ModelCard, shards: ShardFolder, out: Location, start: Location | None = None
+) -> None:
+    """The model in `start` passes on its own, for each language that stays."""
+    before = read_card(start) if start else None
+    stays = (
+        {TOKENIZER: before.lang == card.lang, SOURCE_TOKENIZER: before.source_lang == card.source_lang}
+        if before
+        else {}
+    )
+    if data.tokenizer == "shards" and not card.source_lang and not stays.get(TOKENIZER):
         shards.tokenizer(card.lang).save(out / TOKENIZER)
         return
     unit: Unit = "subword" if data.tokenizer == "shards" else data.tokenizer
@@ -75,7 +88,11 @@ def write_tokenizers(data: DataConfig, card: ModelCard, shards: ShardFolder, out
     if card.source_lang:
         sides[SOURCE_TOKENIZER] = [item.source for item in items], card.source_style
     for name, (texts, style) in sides.items():
-        Tokenizer.train(texts, unit, min_count=data.min_count, most=data.max_vocabulary, style=style).save(out / name)
+        if start and stays[name]:
+            tokenizer = Tokenizer.load(start / name, style).extended(texts, data.min_count)
+        else:
+            tokenizer = Tokenizer.train(texts, unit, min_count=data.min_count, most=data.max_vocabulary, style=style)
+        tokenizer.save(out / name)
 
 
 def untrained_shares(card: ModelCard, shards: ShardFolder, out: Location) -> tuple[float, float]:

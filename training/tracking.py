@@ -18,20 +18,27 @@ import yaml
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
+from PIL import Image
 
 from reelcap import __version__
 from reelcap.datasets.manifest import Manifest
+from reelcap.datasets.previews import SIDE, preview_frames
+from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
 from reelcap.files import refuse_disposable
 from reelcap.storage import Location, S3Path
 from reelcap.storage.cache import cache_home
+from reelcap.training.display import METRIC_TITLES
 from reelcap.training.events import Checked, Event, Stepped
+from reelcap.training.logged_model import log_model
 from reelcap.training.recipe import Recipe
 from reelcap.training.run import Run, RunRecord
+from reelcap.training.validation import EXAMPLES, Validator
 
 FLUSH_SECONDS, PATIENCE_SECONDS = 5, 300
 _STEPS_IN_CALL = 30  # MLflow splits a call of over 1,000 metrics, and a kill could then leave half a step
-_STEP_METRIC, _VALIDATION_METRIC = "loss/total", "val/cider"
+_STEP_METRIC, _VALIDATION_METRIC, _BEST_METRIC = "loss/total", "val/cider", "best/cider"
+_PICTURE_FRAMES = 4
 
 
 def tracking_uri(recipe: Recipe, out: Location) -> str:
@@ -102,7 +109,23 @@ def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
         return found.experiment_id
     # MLflow would put a SQLite store's artifacts under whichever folder is the current one.
     database = _database(uri)
-    return client.create_experiment(name, database.with_name("mlflow-artifacts").as_uri() if database else None)
+    artifacts = database.with_name("mlflow-artifacts").as_uri() if database else None
+    # Without this tag, MLflow opens the experiment at its pages for chat applications.
+    return client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+
+
+def _example_pictures(run: Run, shards: ShardFolder) -> dict[str, Image.Image]:
+    """A few frames of each validation example, two by two, as MLflow draws a table's pictures square."""
+    pictures = {}
+    for item, place in Validator(shards, run.card).items[:EXAMPLES]:
+        if not (preview := shards.preview(*place)):
+            return {}
+        frames = preview_frames(preview, _PICTURE_FRAMES)
+        across = min(2, len(frames))
+        picture = pictures[item.id] = Image.new("RGB", (across * SIDE, -(-len(frames) // 2) * SIDE), "white")
+        for at, frame in enumerate(frames):
+            picture.paste(frame, (at % 2 * SIDE, at // 2 * SIDE))
+    return pictures
 
 
 class Tracker:
@@ -112,13 +135,14 @@ class Tracker:
     """
 
     def __init__(
-        self, run: Run, manifest: Manifest, name: str, parent: str | None, warn: Callable[[str], None]
+        self, run: Run, shards: ShardFolder, name: str, parent: str | None, warn: Callable[[str], None]
     ) -> None:
+        self._run, self._pictures, manifest = run, _example_pictures(run, shards), shards.manifest
         self.uri, self._out, self._warn = tracking_uri(run.recipe, run.out), run.out, warn
         with reporting_failure(self.uri):
             self._client = connect(self.uri)
             self.run_id = reopen(self._client, RunRecord.load(run.out).mlflow_run) or self._create(run, manifest, name)
-            self._logged = {key: self._last_step(key) for key in (_STEP_METRIC, _VALIDATION_METRIC)}
+            self._logged = {key: self._last_step(key) for key in (_STEP_METRIC, _VALIDATION_METRIC, _BEST_METRIC)}
             if parent:
                 self._client.set_tag(self.run_id, "mlflow.parentRunId", parent)
         self._record(behind=True)
@@ -136,6 +160,10 @@ class Tracker:
                 scores = {f"val/{name}": value for name, value in event.validated.scores.items()}
                 if self._queue(_VALIDATION_METRIC, scores, event.validated.step):
                     self._tables.append(event)
+                    if event.is_best:  # a table of runs shows each metric's last value
+                        own = event.validated.scores
+                        best = {f"best/{name}": own[name] for name in own.keys() & METRIC_TITLES}
+                        self._queue(_BEST_METRIC, best, event.validated.step)
 
     def close(self, status: str) -> None:
         """A finished run waits some minutes for a store that is away. The same command again delivers the rest."""
@@ -146,6 +174,8 @@ class Tracker:
             try:
                 with reporting_failure(self.uri):
                     self._flush()
+                    if status == "FINISHED" and self._run.recipe.mlflow.log_model:
+                        log_model(self._client, self.run_id, self._run.model_folder(), self._run.total_steps)
                     self._client.set_terminated(self.run_id, status)
                 break
             except ReelcapError as error:
@@ -189,12 +219,14 @@ class Tracker:
                 self._metrics.popleft()
         while self._tables:
             validated, examples = self._tables[0].validated, self._tables[0].examples
-            table = {
-                "step": [validated.step] * len(examples),
-                "stage": [validated.stage] * len(examples),
-                "id": [example.id for example in examples],
+            table: dict[str, list[object]] = {"id": [example.id for example in examples]}
+            if self._pictures:
+                table["picture"] = [self._pictures[example.id] for example in examples]
+            table |= {
                 "caption": [example.caption for example in examples],
                 "references": ["\n".join(example.references) for example in examples],
+                "step": [validated.step] * len(examples),
+                "stage": [validated.stage] * len(examples),
             }
             self._client.log_table(self.run_id, table, f"samples/step-{validated.step:09d}.json")
             self._tables.popleft()

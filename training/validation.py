@@ -6,7 +6,6 @@ from torch import distributed
 
 from reelcap.datasets.order import share
 from reelcap.datasets.reader import ShardFolder
-from reelcap.eval.fluency import stops_mid_phrase
 from reelcap.eval.scores import score_captions
 from reelcap.training.corpus import references_of, stored_items
 from reelcap.training.events import Example
@@ -43,9 +42,6 @@ class Validator:
         scores = score_captions(
             predictions, self.references, lang=self.card.lang, meteor=False, sacrebleu=bool(self.card.source_lang)
         ).as_dict()
-        numbers = {name: value for name, value in scores.items() if isinstance(value, float)} | {
-            "distinct": len(set(captions)) / len(captions),
-            "mid_phrase": sum(map(stops_mid_phrase, captions)) / len(captions),
-        }
+        numbers = {name: value for name, value in scores.items() if isinstance(value, float)}
         shown = islice(predictions.items(), EXAMPLES)
         return numbers, [Example(clip, caption, self.references[clip][:EXAMPLE_REFERENCES]) for clip, caption in shown]

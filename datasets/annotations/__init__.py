@@ -3,13 +3,15 @@
 A format is a module whose reader yields `Entry` objects, and one branch in `_Sources.add` or `_read_json`.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
 from reelcap.datasets.annotations import (
     coco,
     flickr8k,
+    folders,
     karpathy,
     msrvtt,
     msvd,
@@ -18,52 +20,93 @@ from reelcap.datasets.annotations import (
     splits,
     tabbed,
     table,
+    tars,
     vatex,
 )
 from reelcap.datasets.annotations.entries import Entry, merge_entries
 from reelcap.datasets.annotations.files import TextFile, parse_json, plain_name, read_document, read_lines
 from reelcap.datasets.clips import Clip, canonical_lang
+from reelcap.datasets.media_files import files_under
 from reelcap.errors import ReelcapError
 
-__all__ = ["read_annotations"]
+__all__ = ["media_root", "read_annotations"]
 
 
-def read_annotations(paths: Sequence[Path], *, lang: str = "en") -> list[Clip]:
-    """Return the clips of all the files, merged by id, in order of first appearance.
+def read_annotations(
+    paths: Sequence[Path], *, lang: str = "en", warn: Callable[[str], None] = lambda text: None
+) -> list[Clip]:
+    """Return the clips of all the files and folders, merged by id, in order of first appearance.
 
     `lang` is the language of captions that name none. Clips without a split are left without one, or dropped if
     split lists are among the files.
     """
-    sources = _Sources(canonical_lang(lang))
-    for path in dict.fromkeys(map(Path, paths)):
-        sources.add(path)
+    paths = list(dict.fromkeys(map(Path, paths)))
+    if not paths:
+        raise ReelcapError("name at least one file or folder of captions")
+    sources = _Sources(canonical_lang(lang), warn)
+    root = media_root([path for path in paths if _holds_media(path)] or paths)
+    for path in paths:
+        if _holds_media(path):
+            sources.add_with_media(path, root)
+        else:
+            sources.add(path)
     return merge_entries(sources.join())
+
+
+def media_root(paths: Sequence[Path]) -> Path:
+    """The deepest folder that holds all of `paths`. The media in folders and tars are named from there."""
+    return Path(os.path.commonpath([path.resolve() if path.is_dir() else path.parent.resolve() for path in paths]))
+
+
+def _holds_media(path: Path) -> bool:
+    return path.is_dir() or (path.is_file() and (path.suffix.lower() == ".tar" or folders.is_metadata(path)))
 
 
 class _Sources:
     """The files of one call. Some mean something only beside others, so they wait for `join`."""
 
-    def __init__(self, lang: str) -> None:
-        self.lang = lang
+    def __init__(self, lang: str, warn: Callable[[str], None]) -> None:
+        self.lang, self.warn = lang, warn
         self.entries: dict[Path, list[Entry]] = {}
         self.flickr8k = flickr8k.CaptionReader()
         self.sentence_files: list[TextFile] = []
         self.name_lists: list[TextFile] = []
         self.id_maps: list[TextFile] = []
 
+    def add_with_media(self, path: Path, root: Path) -> None:
+        """A tar or a metadata file, or a folder of those or of text files."""
+        files = files_under(path) if path.is_dir() else [path]
+        if path / "manifest.json" in files and path / "captions" in {file.parent for file in files}:
+            raise ReelcapError(f"{path} already is a shard folder: give it to `reelcap train` as --data")
+        if found := folders.metadata_files(files):
+            for file in found:
+                self.add(file)
+                if file not in self.entries:
+                    raise ReelcapError(f"{file}: no header row with the columns file_name and caption")
+                self._keep(file, folders.rooted(self.entries[file], _within(path, file), root))
+        elif found := [file for file in files if file.suffix.lower() == ".tar"]:
+            read = (folders.rooted(tars.read_tar(tar, self.lang, self.warn), _within(path, tar), root) for tar in found)
+            self._keep(path, chain.from_iterable(read))
+        else:
+            sidecars = folders.read_sidecars(path, files, self.lang, self.warn)
+            self._keep(path, folders.rooted(sidecars, path.resolve(), root))
+
     def add(self, path: Path) -> None:
         suffix = plain_name(path).suffix
+        if suffix in (".xlsx", ".xls", ".ods", ".parquet", ".zip", ".tgz") or path.name.lower().endswith(".tar.gz"):
+            raise ReelcapError(f"{path}: this kind of file is not read; save a table as CSV, and unpack an archive")
         if suffix in (".json", ".jsonl", ".ndjson"):
             self._keep(path, _read_json(path, self.lang))
             return
         file = TextFile(path, list(read_lines(path)))
         head = file.lines[: table.HEADER_WITHIN_LINES]
         if header := table.find_header(path, head):
-            self._keep(path, table.read_table(path, header, file.lines[header.line :], self.lang))
-        elif header := table.find_header(path, head, msvd.CORPUS_COLUMNS):
-            self._keep(path, msvd.read_corpus(file, header, self.lang))
-        elif header := table.find_header(path, head, msvd.CHINESE_COLUMNS):
-            self._keep(path, msvd.read_chinese(file, header))
+            if msvd.is_corpus(header, head[header.line :]):
+                self._keep(path, msvd.read_corpus(file, header, self.lang))
+            elif msvd.is_chinese(header, head[header.line :]):
+                self._keep(path, msvd.read_chinese(file, header))
+            else:
+                self._keep(path, table.read_table(path, header, file.lines[header.line :], self.lang))
         elif suffix == ".csv" and any(map(str.strip, head)):
             raise ReelcapError(f"{path}: no header row with the columns media and caption; add one above the data")
         elif flickr8k.is_flickr8k(file):
@@ -97,6 +140,11 @@ class _Sources:
         self.entries[path] = list(entries)
         if not self.entries[path]:
             raise ReelcapError(f"{path}: the file lists no clips")
+
+
+def _within(given: Path, file: Path) -> Path:
+    """The folder of a file that was found in, or as, `given`."""
+    return given.parent.resolve() if file == given else given.resolve() / file.parent.relative_to(given)
 
 
 def _read_json(path: Path, lang: str) -> Iterator[Entry]:

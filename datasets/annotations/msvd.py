@@ -9,22 +9,26 @@ from reelcap.datasets.annotations.languages import language_tag
 from reelcap.datasets.annotations.table import Header, named_cells
 from reelcap.errors import ReelcapError
 
-CORPUS_COLUMNS = {"videoid": "id", "description": "caption", "language": "lang"}
-CHINESE_COLUMNS = {"id": "row", "video_id": "id", "sentence": "caption"}
-
 _CLIP = r"[A-Za-z0-9_-]{11}_[0-9]+_[0-9]+"  # the YouTube id, and the start and end in seconds
 _DESCRIPTION = re.compile(rf"({_CLIP})(?: +(.*))?")
 _MAPPING = re.compile(rf"({_CLIP})\s+(vid\d+)", re.IGNORECASE)
 _NUMBERED_FILE = re.compile(r"(vid\d+)(?:\.\w+)?")
 
 
+def is_corpus(header: Header, below: Sequence[str]) -> bool:
+    """Its times say where the distributed clips were cut from, and are part of their names."""
+    if not {"videoid", "start", "end", "language", "description"} <= set(header.cells) or "media" in header.names:
+        return False
+    return "workerid" in header.cells or any(re.match(r'"?[A-Za-z0-9_-]{11}"?[,;\t]', line) for line in below)
+
+
+def is_chinese(header: Header, below: Sequence[str]) -> bool:
+    numbered = any(re.search(r"\bvid\d+\b", line, re.IGNORECASE) for line in below)
+    return {"id", "video_id", "sentence"} == set(header.cells) - {""} and numbered
+
+
 def read_corpus(file: TextFile, header: Header, lang: str) -> Iterator[Entry]:
     """Keep the rows in English and in `lang`. The corpus has dozens of languages, most with a few rows."""
-    if not {"start", "end", "lang"} <= set(header.names):
-        raise ReelcapError(
-            f"{file.path}, line {header.line}: MSVD's table also needs the columns Start, End and Language; "
-            "in a table of your own, name the columns media and caption"
-        )
     for place, cells in named_cells(file.path, header, file.lines[header.line :]):
         tag = language_tag(cells.get("lang", ""))
         if not cells["caption"].strip() or tag not in ("", "en", lang):

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from functools import lru_cache
 from pathlib import Path
 
+from reelcap.datasets.annotations.columns import caption_columns, check_columns, column_names
 from reelcap.datasets.annotations.entries import Entry
 from reelcap.datasets.annotations.files import parse_json
 from reelcap.errors import ReelcapError
@@ -31,22 +33,33 @@ def read_json_array(path: Path, items: list[object], lang: str) -> Iterator[Entr
 def _entry(item: object, place: str, lang: str) -> Entry:
     if not isinstance(item, dict):
         raise ReelcapError(f'{place}: expected an object such as {{"media": "a.mp4", "captions": ["a dog runs"]}}')
-    fields = {key.strip().lower(): value for key, value in item.items()}
-    if len(fields) < len(item):
-        raise ReelcapError(f"{place}: two keys differ only in case or spacing")
-    lang = fields.get("lang") or fields.get("language") or lang
+    try:
+        names, columns = _meanings(tuple(item))
+    except ReelcapError as error:
+        raise ReelcapError(f"{place}{error}") from None
+    fields = dict(zip(names, item.values(), strict=True))
+    lang = fields.get("lang") or lang
 
     captions: list[tuple[object, object]] = []
-    for value in (fields.get("captions"), fields.get("caption")):
-        for tag, sentences in value.items() if isinstance(value, dict) else [(lang, value)]:
+    for name, own in columns.items():
+        for tag, sentences in fields[name].items() if isinstance(fields[name], dict) else [(own or lang, fields[name])]:
             captions += [(tag, sentence) for sentence in (sentences if isinstance(sentences, list) else [sentences])]
 
     pairs = fields.get("pairs") or []
     if not isinstance(pairs, list) or not all(isinstance(pair, dict) for pair in pairs):
         raise ReelcapError(f'{place}: pairs must be a list of objects such as {{"en": "a dog", "de": "ein Hund"}}')
 
-    if fields.keys().isdisjoint(("caption", "captions", "pairs")):
+    if not columns and "pairs" not in fields:
         for key in fields:
             if get_close_matches(key, ("captions", "text", "sentences", "description"), cutoff=0.75):
                 raise ReelcapError(f"{place}: it has no captions; rename the key {key!r} to 'captions'")
-    return Entry(place, fields.get("id"), fields.get("media"), fields.get("split"), captions, pairs)
+    times = fields.get("start"), fields.get("end")
+    return Entry(place, fields.get("id"), fields.get("media"), fields.get("split"), captions, pairs, *times)
+
+
+@lru_cache
+def _meanings(keys: tuple[str, ...]) -> tuple[list[str], dict[str, str | None]]:
+    """Lines mostly have the same keys."""
+    names = column_names(keys)
+    check_columns(keys, names, "")
+    return names, caption_columns(names)

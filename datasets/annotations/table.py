@@ -2,17 +2,17 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from reelcap.datasets.annotations.columns import caption_columns, check_columns, column_names
 from reelcap.datasets.annotations.entries import Entry
 from reelcap.errors import ReelcapError
 
 HEADER_WITHIN_LINES = 50
 
-_COLUMNS = ("media", "caption", "split", "lang", "id")
-_SYNONYMS = {"language": "lang", "splits": "split"}
 _FILE_NAME = r"[^\n]*\S\.[A-Za-z]\w{2,3}"
 _LINE_BREAK = re.compile(r" *\n[ \n]*")
 
@@ -23,38 +23,46 @@ class Header:
     delimiter: str
     names: list[str]  # of every column, used or not
     spaced: bool  # whether a space follows its delimiters
-    synonyms: Mapping[str, str]  # from a name as written to one of `names`
+    cells: list[str]  # as written, in lower case
+
+    @cached_property
+    def caption(self) -> str:
+        """The first column of captions."""
+        return next(iter(caption_columns(self.names)))
 
 
-def find_header(path: Path, lines: Sequence[str], synonyms: Mapping[str, str] = _SYNONYMS) -> Header | None:
+def find_header(path: Path, lines: Sequence[str]) -> Header | None:
     """Return the first row that names a caption column and a media or id column. Rows above it are titles."""
     for number, line in enumerate(lines, 1):
         for delimiter in ",;\t":
-            names = _column_names(loose_cells(line, delimiter), synonyms)
-            if "caption" not in names or ("media" not in names and "id" not in names):
+            written = loose_cells(line, delimiter)
+            names = column_names(written)
+            if not caption_columns(names) or ("media" not in names and "id" not in names):
                 continue
-            for name in _COLUMNS:
-                if names.count(name) > 1:
-                    raise ReelcapError(f"{path}, line {number}: two columns are named {name}; keep one")
+            check_columns(written, names, f"{path}, line {number}")
+            header = Header(number, delimiter, names, f"{delimiter} " in line, _lowered(written))
             for above, title in enumerate(lines[: number - 1], 1):
                 cells = dict(zip(names, loose_cells(title, delimiter), strict=False))
-                if cells.get("caption") and re.fullmatch(_FILE_NAME, cells.get("media", "")):
+                if cells.get(header.caption) and re.fullmatch(_FILE_NAME, cells.get("media", "")):
                     raise ReelcapError(f"{path}, line {above}: data above the header; move line {number} to the top")
-            return Header(number, delimiter, names, f"{delimiter} " in line, synonyms)
+            return header
     return None
 
 
 def read_table(path: Path, header: Header, lines: Iterable[str], lang: str) -> Iterator[Entry]:
     """Read `lines`, the ones below the header."""
+    columns = caption_columns(header.names).items()
     for place, cells in named_cells(path, header, lines):
-        caption = (cells.get("lang", "").strip() or lang, cells["caption"])
-        yield Entry(place, cells.get("id"), cells.get("media"), cells.get("split"), (caption,))
+        stated = cells.get("lang", "").strip() or lang
+        captions = [(own or stated, join_lines(cells.get(name, ""))) for name, own in columns]
+        times = cells.get("start"), cells.get("end")
+        yield Entry(place, cells.get("id"), cells.get("media"), cells.get("split"), captions, (), *times)
 
 
 def named_cells(path: Path, header: Header, lines: Iterable[str]) -> Iterator[tuple[str, dict[str, str]]]:
     """Yield the place of each row below the header, and its cells by column name."""
     below = read_rows(path, lines, header.delimiter, header.line + 1)
-    rows = [row for row in below if _column_names(row.cells, header.synonyms) != header.names]
+    rows, caption = [row for row in below if _lowered(row.cells) != header.cells], header.caption
     # Empty cells past the last column are harmless only if every row has them; else a stray delimiter made them.
     width = max(len(header.names), min((len(row.cells) for row in rows), default=0))
     for row in rows:
@@ -64,11 +72,11 @@ def named_cells(path: Path, header: Header, lines: Iterable[str]) -> Iterator[tu
                 f"put double quotes around a cell that holds {header.delimiter!r}"
             )
         cells = dict(zip(header.names, row.cells, strict=False))
-        if "caption" not in cells:
+        if caption not in cells:
             raise ReelcapError(
                 f"{row.place}: the row ends before its caption; separate cells with {header.delimiter!r}"
             )
-        yield row.place, cells | {"caption": join_lines(cells["caption"])}
+        yield row.place, cells | {caption: join_lines(cells[caption])}
 
 
 def join_lines(cell: str) -> str:
@@ -110,7 +118,7 @@ def read_rows(path: Path, lines: Iterable[str], delimiter: str, number: int) -> 
 
 def _is_shifted(row: Row, header: Header) -> bool:
     """Spot `a.mp4,a dog, running` under three columns: only the delimiter in prose has a space after it."""
-    column, gap = header.names.index("caption"), f"{header.delimiter} "
+    column, gap = header.names.index(header.caption), f"{header.delimiter} "
     if header.spaced or len(row.cells) <= column + 1 or header.names[column + 1] == "split":  # a split checks itself
         return False
     caption, following = row.cells[column : column + 2]
@@ -125,6 +133,5 @@ def loose_cells(line: str, delimiter: str) -> list[str]:
         return []
 
 
-def _column_names(cells: list[str], synonyms: Mapping[str, str]) -> list[str]:
-    names = [cell.strip().lower() for cell in cells]
-    return [synonyms.get(name, name) for name in names]
+def _lowered(cells: list[str]) -> list[str]:
+    return [cell.strip().lower() for cell in cells]

@@ -1,7 +1,7 @@
 """Scoring a model on a split of a shard folder."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reelcap.api.paths import Paths, as_paths
@@ -10,13 +10,14 @@ from reelcap.datasets.annotations import read_annotations
 from reelcap.datasets.clips import canonical_split
 from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
-from reelcap.eval.predictions import write_predictions
+from reelcap.eval.predictions import is_predictions, write_predictions
 from reelcap.eval.scores import Scores, score_captions
-from reelcap.files import refuse_disposable, staged_file
+from reelcap.files import output_file
 from reelcap.models.precision import best_device
 from reelcap.storage import Address, locate
 from reelcap.terminal import ProgressBar, make_console
 from reelcap.training.corpus import Item, StoredItem, references_of, stored_items
+from reelcap.training.health import caption_warnings
 from reelcap.training.model_folder import Model, ModelCard
 from reelcap.training.prediction import predict, with_other_pictures
 
@@ -52,11 +53,8 @@ def evaluate(
     split, shards = canonical_split(split), ShardFolder(locate(data))
     loaded = Model.load(locate(model), best_device(), precision)
     card, decode = loaded.card, loaded.card.decode.with_beam(beam)
-    _check_fit(card, shards, model)
-    if file := None if predictions is None else locate(predictions):
-        refuse_disposable(file)
-        if file.is_dir() or (isinstance(file, Path) and not file.parent.is_dir()):
-            raise ReelcapError(f"cannot write {predictions}: it must name a file in a folder that exists")
+    check_fit(card, shards, model)
+    file = None if predictions is None else output_file(locate(predictions), is_predictions)
     if mask_source is not None and not (card.source_lang and 0 <= mask_source <= 1):
         raise ReelcapError("--mask-source is a share from 0 to 1, for a model that translates")
     serial = open_serial_translator(translator, card.lang, lang)
@@ -69,13 +67,11 @@ def evaluate(
             bar.advance(1)
     wanted = references_of(items)
     captions = dict(zip(wanted, serial.translate(written) if serial else written, strict=True))
-    if isinstance(file, Path):
+    if file:
         write_predictions(file, captions)
-    elif file:
-        with staged_file(file) as scratch:
-            write_predictions(scratch, captions)
     scores = score_captions(captions, wanted, lang=lang, meteor=meteor, sacrebleu=bool(card.source_lang))
-    return Evaluation(scores, captions)
+    notes = (*scores.notes, *caption_warnings(scores.as_dict(), len(captions)))
+    return Evaluation(replace(scores, notes=notes), captions)
 
 
 def scored_items(
@@ -99,8 +95,8 @@ def scored_items(
     return [StoredItem(Item(clip, "", found[clip]), at) for clip, at in zip(ids, shards.places(split), strict=True)]
 
 
-def _check_fit(card: ModelCard, shards: ShardFolder, model: object) -> None:
+def check_fit(card: ModelCard, shards: ShardFolder, model: object) -> None:
     stored = shards.manifest.visual
     if card.model.looks and stored != card.visual:
-        other = "other weights of that encoder" if stored.describe() == card.visual.describe() else stored.describe()
+        other = stored.difference_from(card.visual)
         raise ReelcapError(f"{model} needs shards built with {card.visual.describe()}; {shards.path} has {other}")

@@ -1,13 +1,25 @@
 """From raw files to a model's input, by the same route as a shard's samples."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
 
 import torch
 
+from reelcap.datasets.imported import FEATURE_EXTENSIONS, join_features, read_feature_file
+from reelcap.datasets.media_files import MediaError
+from reelcap.datasets.pictures import WHOLE, Span
 from reelcap.datasets.prefetch import prefetch
-from reelcap.datasets.samples import FRAMES, WINDOWS, Extractors, Streams, decode_streams, sample_pixels, visual_members
+from reelcap.datasets.samples import (
+    APPEARANCE,
+    FRAMES,
+    WINDOWS,
+    Extractors,
+    Pixels,
+    Streams,
+    decode_streams,
+    sample_pixels,
+    visual_members,
+)
 from reelcap.datasets.writer import DECODE_THREADS, clips_ahead
 from reelcap.models.encoders import FrameEncoder, MotionEncoder
 from reelcap.models.weights import load_weights
@@ -26,7 +38,7 @@ def as_extractors(encoders: Encoders, device: torch.device) -> Extractors:
 def load_extractors(visual: VisualSpec, folder: Location, device: torch.device) -> Extractors:
     """The encoders that make the features of `visual`, with their weights from `folder`."""
     encoders: Encoders = {}
-    if visual.store == "features":
+    if visual.store == "features" and not visual.is_imported:
         encoders[ENCODER_WEIGHTS] = FrameEncoder(visual.encoder)
     if visual.motion:
         encoders[MOTION_WEIGHTS] = MotionEncoder(visual.motion)
@@ -42,6 +54,26 @@ class MediaReader:
         self.visual, self._extractors = visual, load_extractors(visual, folder, device)
 
     def read(self, paths: Iterable[Path]) -> Iterator[Streams]:
-        decode = partial(sample_pixels, visual=self.visual)
-        for pixels in prefetch(decode, paths, threads=DECODE_THREADS, ahead=clips_ahead(self.visual)):
-            yield decode_streams(visual_members([pixels], self._extractors)[0])
+        for streams in self.read_parts((path, WHOLE) for path in paths):
+            if isinstance(streams, MediaError):
+                raise streams
+            yield streams
+
+    def read_parts(self, parts: Iterable[tuple[Path, Span]]) -> Iterator[Streams | MediaError]:
+        for pixels in prefetch(self._decode, parts, threads=DECODE_THREADS, ahead=clips_ahead(self.visual)):
+            if isinstance(pixels, MediaError):
+                yield pixels
+            else:
+                yield decode_streams(visual_members([pixels], self._extractors)[0])
+
+    def _decode(self, part: tuple[Path, Span]) -> Pixels | MediaError:
+        path, span = part
+        try:
+            if not self.visual.is_imported:
+                return sample_pixels(path, self.visual, span)
+            if path.suffix.lower() not in FEATURE_EXTENSIONS:
+                raise MediaError(path, "this model was trained on imported features: give the clip's .npy or .npz")
+            width = self.visual.streams[APPEARANCE]
+            return {APPEARANCE: join_features([read_feature_file(path)], self.visual.frames, width, path)}
+        except MediaError as error:
+            return error

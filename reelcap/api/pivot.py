@@ -10,7 +10,7 @@ from reelcap.api.shards import ShardSummary, summarise, verify_shards
 from reelcap.api.translators import open_translator, translator_identity, translator_kind
 from reelcap.datasets.build import BuildPlan
 from reelcap.datasets.clips import canonical_lang
-from reelcap.datasets.manifest import Manifest, tokenizer_file
+from reelcap.datasets.manifest import FOLDER_CONTENTS
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.translated import source_sentences, write_translated
 from reelcap.errors import ReelcapError
@@ -96,7 +96,7 @@ def _check_folder(out: Location, plan: TranslationPlan, source: ShardFolder) -> 
         if changed := [cause for field, cause in causes.items() if getattr(before, field) != getattr(plan, field)]:
             raise ReelcapError(f"{out} was translated {' and '.join(changed)}: choose another --out, or delete it")
     else:
-        foreign += [Manifest.FILE, "*.tar", tokenizer_file("*"), "index", "captions", CACHE]
+        foreign += [*FOLDER_CONTENTS, CACHE]
         foreign += source.manifest.visual.weight_files()
     for pattern in foreign:
         for clash in out.glob(pattern):

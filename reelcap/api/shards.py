@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import get_args
 
 from reelcap.api.media_reader import Encoders, as_extractors, load_extractors
-from reelcap.api.paths import as_paths
-from reelcap.datasets.annotations import read_annotations
+from reelcap.api.paths import Paths, as_paths
+from reelcap.datasets.annotations import media_root, read_annotations
 from reelcap.datasets.build import (
     BuildPlan,
     Receipt,
-    check_media_folder,
     claim_folder,
     divide,
     ensure_shard,
@@ -25,6 +24,7 @@ from reelcap.datasets.clips import Clip, assign_splits, canonical_lang
 from reelcap.datasets.manifest import Manifest
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.samples import Extractors
+from reelcap.datasets.sources import ImportedFeatures, MediaFolder, Source
 from reelcap.datasets.writer import ShardWriter
 from reelcap.errors import ReelcapError
 from reelcap.eval.tokenize import is_mostly_cjk
@@ -35,6 +35,7 @@ from reelcap.settings import ENCODER_WEIGHTS, MOTION_WEIGHTS, Store, VisualSpec
 from reelcap.storage import Address, Location, locate
 from reelcap.terminal import ProgressBar, make_console
 
+DEFAULT_ENCODER, DEFAULT_FRAMES = "resnet50", 8
 MAX_FRAMES, MAX_GRID, MAX_VOCABULARY = 512, 64, 1_000_000
 
 
@@ -47,12 +48,13 @@ class ShardSummary:
 
 
 def build_shards(
-    annotations: str | PathLike[str] | Sequence[str | PathLike[str]],
+    annotations: Paths,
     *,
-    media: str | PathLike[str],
+    media: str | PathLike[str] | None = None,
     out: Address,
-    encoder: str = "resnet50",
-    frames: int = 8,
+    features: Paths | None = None,
+    encoder: str | None = None,
+    frames: int | None = None,
     store: Store | None = None,
     grid: int = 0,
     motion: str | None = None,
@@ -66,26 +68,40 @@ def build_shards(
 ) -> ShardSummary:
     """Decode annotated media into WebDataset shards. Calling it again resumes, or repairs the folder.
 
+    `media` defaults to the annotations' folder. `features` are imported in place of it, with all their rows by default.
     `encoder` is `tiny`, a timm model, or a transformers model's hub name or folder. `grid` adds the stream `regions`,
     and `motion`, a torchvision video model, the stream `motion`. The two files of weights replace the published ones.
     `store` defaults to features for a pretrained encoder, and to frames for `tiny`. `lang` is the language of captions
     that name none. With `workers`, or in a submitted job, Ray actors write the shards.
     """
-    media, out = Path(media), locate(out)
+    paths, out, console = as_paths(annotations), locate(out), make_console(quiet)
+    if features and (media or encoder or store == "frames" or grid or motion or encoder_weights or motion_weights):
+        raise ReelcapError("--features are stored as they are: leave out --media, --store and the encoders' options")
+    encoder = DEFAULT_ENCODER if encoder is None else encoder
+    frames = frames if frames is not None else MAX_FRAMES if features else DEFAULT_FRAMES
     store = store or ("frames" if encoder == TINY.name else "features")
     _check_options(encoder, frames, store, clips_per_shard, vocab_size)
     encoder_file, motion_file = (None if file is None else Path(file) for file in (encoder_weights, motion_weights))
     _check_streams(encoder, store, grid, motion, encoder_file, motion_file)
-    clips = assign_splits(read_annotations(as_paths(annotations), lang=canonical_lang(lang)))
+
+    def warn(text: str) -> None:
+        console.print(f"warning: {text}")
+
+    clips = assign_splits(read_annotations(paths, lang=canonical_lang(lang), warn=warn))
     _check_language(clips)
+    if (repeats := len(clips) - len({(clip.media, clip.start, clip.end) for clip in clips})) > 0:
+        warn(f"{repeats} clips repeat another's file under a new id; without ids, a file's captions make one clip")
     if workers is not None and workers < 1:
         raise ReelcapError(f"--workers is at least 1, not {workers}")
-    present = check_media_folder(media, clips)
+    source = ImportedFeatures(as_paths(features)) if features else MediaFolder(Path(media or media_root(paths)))
+    present = source.first_present(clips)
     tokenizers = train_tokenizers(clips, vocab_size)
     visual = VisualSpec(encoder=TINY, frames=frames, store=store)
     encoders: Encoders = {}
     weights: dict[str, bytes] = {}
-    if encoder != TINY.name:
+    if isinstance(source, ImportedFeatures):
+        visual = VisualSpec.imported(source.width(clips), frames)
+    elif encoder != TINY.name:
         encoders[ENCODER_WEIGHTS], spec, weights[ENCODER_WEIGHTS] = pretrained_encoder(encoder, grid, encoder_file)
         visual = visual.model_copy(update={"encoder": spec})
     if motion is not None:
@@ -96,7 +112,7 @@ def build_shards(
         for file, content in weights.items():
             write_file(out / file, content)
         shards, receipts = dict(divide(clips, clips_per_shard)), dict[str, Receipt]()
-        with ProgressBar(make_console(quiet), "clips", len(clips)) as bar:
+        with ProgressBar(console, "clips", len(clips)) as bar:
 
             def finished(name: str, receipt: Receipt) -> None:
                 receipts[name] = receipt
@@ -105,28 +121,28 @@ def build_shards(
             if workers or os.environ.get("RAY_ADDRESS", "local") not in ("", "local"):
                 from reelcap.cluster.fanout import fan_out
 
-                load = partial(_shard_builder, media.absolute(), out.absolute(), present)
+                load = partial(_shard_builder, source, out.absolute(), present)
                 fan_out(load, {name: (name, members) for name, members in shards.items()}, workers, finished)
             else:
                 writer = _writer(
-                    media, out, visual, as_extractors(encoders, best_device()) if store == "features" else {}
+                    source, out, visual, as_extractors(encoders, best_device()) if store == "features" else {}
                 )
                 receipts |= {name: ensure_shard(writer, name, members, bar.advance) for name, members in shards.items()}
-        return summarise(finish_folder(out, media, visual, {name: receipts[name] for name in shards}, tokenizers))
+        return summarise(finish_folder(out, source.path, visual, {name: receipts[name] for name in shards}, tokenizers))
 
 
-def _writer(media: Path, out: Location, visual: VisualSpec, extractors: Extractors) -> ShardWriter:
-    return ShardWriter(media, out, visual, extractors, batch_frames=256 if best_device().type == "cuda" else 8)
+def _writer(source: Source, out: Location, visual: VisualSpec, extractors: Extractors) -> ShardWriter:
+    return ShardWriter(source, out, visual, extractors, batch_frames=256 if best_device().type == "cuda" else 8)
 
 
-def _shard_builder(media: Path, out: Location, present: Clip) -> Callable[[tuple[str, list[Clip]]], Receipt]:
+def _shard_builder(source: Source, out: Location, present: Clip) -> Callable[[tuple[str, list[Clip]]], Receipt]:
     """On a node that does not see the media, every clip would pass for a missing one."""
     try:
-        check_media_folder(media, [present])
+        source.first_present([present])
         visual = BuildPlan.load(out).visual
     except ReelcapError:
-        raise ReelcapError(f"{media} or {out} is not there: every node must see both under the same paths") from None
-    writer = _writer(media, out, visual, load_extractors(visual, out, best_device()))
+        raise ReelcapError(f"{source.path} or {out} is not there: every node must see both under one path") from None
+    writer = _writer(source, out, visual, load_extractors(visual, out, best_device()))
     return lambda shard: ensure_shard(writer, *shard, advance=lambda _: None)
 
 

@@ -15,8 +15,10 @@ from reelcap.files import exclusive
 from reelcap.signals import deferred_signals
 from reelcap.storage import Address, Location, locate
 from reelcap.terminal import make_console
+from reelcap.training.corpus import stored_items
 from reelcap.training.display import RunDisplay
 from reelcap.training.events import Event
+from reelcap.training.health import Watchdog, corpus_warnings
 from reelcap.training.recipe_files import load_recipe
 from reelcap.training.run import Run, RunRecord, plan_run, prepare_folder
 from reelcap.training.text import untrained_shares
@@ -49,14 +51,15 @@ def train(
     data: Address,
     out: Address,
     overrides: Mapping[str, object] | None = None,
+    start_from: Address | None = None,
     quiet: bool = False,
 ) -> TrainResult:
     """Train a packaged recipe or a YAML file on a shard folder. Calling it again resumes.
 
-    `overrides` maps dotted keys to values, as in {"xe.steps": 100}.
+    `overrides` maps dotted keys to values, as in {"xe.steps": 100}. `start_from` is a model folder to fine-tune.
     """
     console = make_console(quiet)
-    settings = load_recipe(fspath(recipe), overrides)
+    settings = load_recipe(fspath(recipe), overrides, {"start_from": str(start_from)} if start_from else None)
     shards = ShardFolder(locate(data))
     run = plan_run(settings, shards, locate(out))
     # MLflow and Ray take seconds to import, which a mistake above should not wait for.
@@ -80,10 +83,6 @@ def train(
 @contextmanager
 def open_run(run: Run, shards: ShardFolder, console: Console) -> Iterator[None]:
     """Lock and prepare a run's folder, with warnings about its data."""
-    if not Validator(shards, run.card).usable:
-        console.print(
-            f"warning: {shards.path} has fewer than two validation clips, so the last weights are kept, not the best"
-        )
     with exclusive(run.out), _explaining_a_full_disk(run):
         for warning in prepare_folder(run, shards):
             console.print(f"warning: {warning}")
@@ -95,6 +94,9 @@ def open_run(run: Run, shards: ShardFolder, console: Console) -> Iterator[None]:
             console.print(f"warning: {problem}")
         if cut > CUT_WARNING:
             console.print(f"warning: {cut:.0%} of the training sentences are cut short: raise data.max_tokens")
+        training = [item for item, _ in stored_items(shards, "train", run.card.lang, run.card.source_lang)]
+        for warning in corpus_warnings(run.recipe, training, len(Validator(shards, run.card).items)):
+            console.print(f"warning: {warning}")
         yield
 
 
@@ -127,13 +129,14 @@ def advance(
     from reelcap.cluster.launch import launch
     from reelcap.training.tracking import Tracker
 
-    tracker = Tracker(run, shards.manifest, name, parent, lambda text: make_console().print(f"warning: {text}"))
-    status = "FAILED"
+    tracker = Tracker(run, shards, name, parent, lambda text: make_console().print(f"warning: {text}"))
+    status, watchdog = "FAILED", Watchdog(run.stage_steps(), len(Validator(shards, run.card).items))
     try:
         tracker.log(run.journal.until(run.position().step))
         if run.position().step < run.total_steps:
             with closing(launch(run, stopping)) as arrivals:
                 for events in arrivals:
+                    events += watchdog.watch(events)
                     tracker.log(events)
                     yield events
         status = "FINISHED" if run.position().step == run.total_steps else "KILLED"

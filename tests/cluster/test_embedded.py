@@ -7,11 +7,14 @@ import signal
 import subprocess
 import time
 
+import mlflow
+import pandas
 import pytest
 import torch
 import yaml
 from safetensors.torch import load_file
 
+import reelcap
 from reelcap.datasets.reader import ShardFolder
 from reelcap.training.events import Stepped
 from support import SHORT, as_arguments, command, history, logged_run, run_command, train_here
@@ -67,14 +70,27 @@ def test_mlflow_holds_the_run(two_workers, frame_shards, tmp_path):
     rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
     references = ShardFolder(frame_shards).captions("val", "en")
     assert {row["id"]: row["references"].split("\n") for row in rows} == references
-    assert all(isinstance(row["caption"], str) for row in rows)
+    assert all(isinstance(row["caption"], str) and (tmp_path / row["picture"]["filepath"]).is_file() for row in rows)
+    assert run.data.metrics["best/cider"] == max(value for _, value in history(out, "val/cider"))
+
+
+def test_the_logged_model_captions_a_path(two_workers, clips, monkeypatch):
+    out, paths = two_workers[0], [str(clips / f"synthetic-test-000{number}.mp4") for number in range(3)]
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{out}/mlflow.db")
+    model = mlflow.pyfunc.load_model(f"runs:/{logged_run(out)[1].info.run_id}/model")
+    expected = reelcap.caption(out / "model", paths)
+    for given in (paths, {"media": paths}, pandas.DataFrame({"note": "x", "media": paths})):
+        assert model.predict(given) == expected
+    assert model.predict(paths[1]) == expected[1:2]
+    assert not list(out.rglob("*.pkl"))
 
 
 def test_the_terminal_shows_our_lines_alone(two_workers):
     out, _, result = two_workers
     ours = ("Training dcrl-tiny", "cross-entropy ", "self-critical ", "validation at step ")
+    ours += ("warning: 5 validation clips are too few", "warning: 23 training clips are too few", "warning: at step ")
     assert [line for line in result.stderr.splitlines() if not line.startswith(ours)] == []
-    assert result.stderr.count("CIDEr") == 4
+    assert result.stderr.count(": CIDEr") == 4 and all(start in result.stderr for start in ours)
     *lines, last = result.stdout.splitlines()
     assert [line.split()[0] for line in lines] == ["Best", "Best", "The"]
     assert shlex.split(last)[-3:-1] == ["ui", "--backend-store-uri"]
@@ -96,7 +112,9 @@ def stop_after_a_checkpoint(arguments, out, number):
         os.killpg(process.pid, number)
         said = process.stderr.read()
     step = int(max(out.glob("checkpoints/step-*")).name[5:])
-    assert process.returncode == 128 + number and "Traceback" not in said and "warning" not in said, said
+    assert (
+        process.returncode == 128 + number and "Traceback" not in said and "lost" not in said and "damaged" not in said
+    ), said
     assert f"The same command resumes after step {step}." in said
     assert logged_run(out)[1].info.status == "KILLED" and history(out, "loss/total")[-1][0] == step
     return step

@@ -12,6 +12,7 @@ from reelcap.datasets.reader import ShardFolder
 from support import run_command
 
 SCORES = {"cider", "bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "meteor", "signature"}
+SCORES |= {"distinct", "commonest", "length", "mid_phrase"}
 
 
 def test_evaluate_score_and_caption_agree(cli, model_folder, feature_shards, clips, tmp_path):
@@ -62,6 +63,31 @@ def test_without_java_meteor_is_null_with_one_line(clips, tmp_path):
         ("shards build {clips}/captions.jsonl --media {tmp} --out {tmp}/s", "check --media"),
         ("shards build {clips}/captions.jsonl --media {clips} --out {tmp}/s --encoder resnet5O", "resnet50"),
         ("shards verify {tmp}", "has no manifest.json"),
+        ("shards inspect {model}", "has no manifest.json"),
+        ("shards inspect {features} --sheet {clips}/synthetic-val-0000.mp4", "would be lost"),
+        ("shards build {clips} --out {tmp}/s", "has no captions: it needs"),
+        ("shards build {features} --out {tmp}/s", "already is a shard folder"),
+        ("shards build {tmp}/captions.xlsx --out {tmp}/s", "save a table as CSV"),
+        ("shards build {clips}/captions.jsonl --features {tmp}/none --out {tmp}/s", "does not exist"),
+        ("shards build {clips}/captions.jsonl --features {clips} --out {tmp}/s", "has features for none"),
+        ("shards build {clips}/captions.jsonl --features {clips} --encoder tiny --out {tmp}/s", "leave out"),
+        ("shards build {clips}/captions.jsonl --out {tmp}/s --encoder resnet18", "cannot get the weights"),
+        ("evaluate {model} --data {features} --predictions {clips}/captions.jsonl", "would be lost"),
+        ("caption {model} {tmp}", "the folder holds no"),
+        ("caption {model} {clips} --format srt", "one video"),
+        ("caption {model} {clips} --format xml", "--format is one of"),
+        ("caption {model} {clips} --window 0", "--window is at least"),
+        ("caption {model} {clips} --out {clips}/captions.jsonl", "would be lost"),
+        ("report {model} --data {frames} --out {tmp}/r.html", "needs shards built with"),
+        ("report {model} --data {features} --out {clips}/captions.jsonl", "would be lost"),
+        ("report {model} --data {features} --data {features} --out {tmp}/r.html", "one for each"),
+        ("report {model} --data {features} --split tset --out {tmp}/r.html", "unknown split"),
+        ("train finetune --data {features} --out {tmp}/run", "give a trained model with --from"),
+        ("train finetune --from {tmp}/none --data {features} --out {tmp}/run", "is not a model folder"),
+        ("train finetune --from {model}/.. --data {features} --out {tmp}/run", "is a run's folder"),
+        ("train finetune --from {model} --data {frames} --out {tmp}/run", "needs shards built with --encoder test_"),
+        ("train nic-tiny --from {model} --data {features} --out {tmp}/run", "is a dcrl model"),
+        ("train dcrl-small --from {model} --data {features} --out {tmp}/run", "use the recipe finetune"),
     ],
 )
 def test_a_mistake_is_named(cli, model_folder, feature_shards, frame_shards, clips, tmp_path, arguments, message):

@@ -158,7 +158,7 @@ MISTAKES = [
     ("a.csv", "media,caption\na.mp4;a dog\n", "line 2: the row ends before its caption"),
     ("a.csv", "media,caption\na.mp4,a dog\n,a cat\n", "line 3: it names no clip"),
     ("a.csv", "a.mp4,a dog\nmedia,caption\nz.mp4,a cat\n", "line 1: data above the header"),
-    ("a.csv", "media,caption,Caption\na.mp4,x,y\n", "two columns are named caption"),
+    ("a.csv", "media,caption,Caption\na.mp4,x,y\n", "both 'caption' and 'Caption' could be the caption"),
     ("a.csv", "a.mp4,a dog\n", "no header row"),
     ("a.csv", "media,caption\n", "lists no clips"),
     ("a.csv", "media,caption\na.mp4,café\n".encode("cp1252"), "not UTF-8"),
@@ -166,14 +166,14 @@ MISTAKES = [
     ("a.csv", "media,caption\na.mp4,a\0dog\n", "line 2: the caption holds U.0000"),
     ("a.txt", "v1\ta dog\nv2 a cat\n", "line 2: expected an id, a tab"),
     ("a.txt", "v1\ta dog\ttrain\n", "line 1: more than two columns"),
-    ("a.tsv", "video_id\ttext\nv1\ta dog\n", "line 1: this looks like a header"),
+    ("a.tsv", "video_id\tlabel\nv1\ta dog\n", "line 1: this looks like a header"),
     ("a.tsv", '"v1"\t"a dog"\n', "line 1: quoted cells"),
     ("a.txt", "v1\t" + "x" * 10_001, "line 1: the caption has 10,001 characters"),
     ("a.txt", "v1\t" + "x" * files.MAX_LINE_CHARS, "line 1: the line is longer"),
     ("a.jsonl", JSON_LINES[:-10], "line 2: not valid JSON"),
     ("a.jsonl", '"a.mp4"', "line 1: expected an object"),
     ("a.jsonl", '{"id": "a", "caption": "x", "caption": "y"}', "line 1: .*'caption' appears twice"),
-    ("a.jsonl", '{"id": "a", "caption": "x", "Caption": "y"}', "line 1: two keys differ only in case"),
+    ("a.jsonl", '{"id": "a", "caption": "x", "Caption": "y"}', "line 1: both 'caption' and 'Caption'"),
     ("a.jsonl", '{"id": "a", "captoins": ["x"]}', "line 1: .*rename the key 'captoins'"),
     ("a.jsonl", '{"id": "a", "caption": "\\ud83d"}', "line 1: the caption holds U.D83D"),
     ("a.jsonl", '{"id": "a", "captions": [["a", "dog"]]}', "line 1: the caption must be text"),
@@ -202,7 +202,7 @@ def test_a_mistake_is_named_with_its_file_and_cause(read, name, content, cause):
 def test_a_missing_file_and_a_folder(tmp_path):
     with pytest.raises(ReelcapError, match=r"a\.csv: file not found"):
         read_annotations([tmp_path / "a.csv"])
-    with pytest.raises(ReelcapError, match="cannot read it"):
+    with pytest.raises(ReelcapError, match="has no captions: it needs"):
         read_annotations([tmp_path])
 
 

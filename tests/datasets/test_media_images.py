@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from reelcap.datasets.media import MediaError, load_frames, locate_media
+from reelcap.datasets.media import MediaError, load_frames
+from reelcap.datasets.media_files import locate_media
 from reelcap.errors import ReelcapError
 
 RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)

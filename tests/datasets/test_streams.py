@@ -150,4 +150,6 @@ def test_a_shard_written_from_its_members_is_the_same_shard(feature_shards, tmp_
     shards = ShardFolder(feature_shards)
     (shard,) = shards.shards("val")
     members = (shards.members(*place) for place in shards.places("val"))
-    assert write_shard(tmp_path, shard.name, zip(shards.clips("val"), members, strict=True)) == shard
+    assert write_shard(tmp_path, shard.name, zip(shards.clips("val"), members, strict=True)) == shard.model_copy(
+        update={"previews_sha256": None}
+    )

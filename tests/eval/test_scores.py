@@ -27,6 +27,7 @@ def test_equals_pycocoevalcap_on_the_predicted_clips_only():
         **{f"bleu{order}": pytest.approx(100 * value) for order, value in enumerate(bleu, 1)},
         "rouge_l": pytest.approx(100 * Rouge().compute_score(references, sentences)[0]),
         "meteor": None,
+        **{"distinct": 1, "commonest": 0.5, "length": 4, "mid_phrase": 0},
         "signature": f"lang:en|tok:ptb|case:lower|reelcap:{metadata.version('reelcap')}",
     }
     assert scores.notes == ()

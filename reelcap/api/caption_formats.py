@@ -1,0 +1,84 @@
+"""Captions as lines, JSON, CSV or subtitles. In each, a caption stays text whatever it holds."""
+
+import csv
+import html
+import io
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, replace
+from itertools import chain
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from reelcap.api.captioning import Description
+
+SUBTITLES = ("srt", "vtt")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
+
+
+def as_text(descriptions: Iterable["Description"]) -> Iterator[str]:
+    for described in descriptions:
+        times = "" if described.start is None else f"\t{described.start:.10g}\t{described.end:.10g}"
+        if not described.best:
+            yield f"{described.media}{times}\t{described.caption}\n"
+        for candidate in described.best or ():
+            tokens = "  ".join(f"{token or '␣'} {chance:.2f}" for token, chance in candidate.tokens)
+            yield f"{described.media}{times}\t{candidate.caption}\t{candidate.score:.3f}\t{tokens}\n"
+
+
+def as_json(descriptions: Iterable["Description"]) -> Iterator[str]:
+    records = [{key: value for key, value in asdict(one).items() if value is not None} for one in descriptions]
+    yield json.dumps(records) + "\n"
+
+
+def as_csv(descriptions: Iterable["Description"]) -> Iterator[str]:
+    """`shards build` reads it back. The byte order mark tells a spreadsheet that it is UTF-8."""
+    rows = ((_inert(one.media, "./"), _inert(str(one.caption), "'"), one.start, one.end) for one in descriptions)
+    yield "\ufeff"
+    for row in chain([("media", "caption", "start", "end")], rows):
+        line = io.StringIO()
+        # Quoted, a cell stays whole in a spreadsheet that splits at semicolons too.
+        csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(row)
+        yield line.getvalue()
+
+
+def as_srt(descriptions: Iterable["Description"]) -> Iterator[str]:
+    for number, cue in enumerate(_cues(descriptions), 1):
+        # SRT has no escapes. An invisible word joiner keeps a player from finding a tag or a time in the text.
+        text = str(cue.caption).replace("<", "<\u2060").replace("{", "{\u2060").replace("-->", "--\u2060>")
+        yield f"{number}\n{_times(cue).replace('.', ',')}\n{text}\n\n"
+
+
+def as_vtt(descriptions: Iterable["Description"]) -> Iterator[str]:
+    yield "WEBVTT\n\n"
+    for cue in _cues(descriptions):
+        yield f"{_times(cue)}\n{html.escape(str(cue.caption), quote=False)}\n\n"
+
+
+FORMATS: dict[str, Callable[[Iterable["Description"]], Iterator[str]]] = {
+    "text": as_text,
+    "json": as_json,
+    "csv": as_csv,
+    "srt": as_srt,
+    "vtt": as_vtt,
+}
+
+
+def _inert(cell: str, prefix: str) -> str:
+    return prefix + cell if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
+
+
+def _cues(descriptions: Iterable["Description"]) -> list["Description"]:
+    """Neighbouring windows with one caption make one cue."""
+    cues: list[Description] = []
+    for described in descriptions:
+        if cues and (cues[-1].caption, cues[-1].end) == (described.caption, described.start):
+            cues[-1] = replace(cues[-1], end=described.end)
+        elif described.caption:
+            cues.append(described)
+    return cues
+
+
+def _times(cue: "Description") -> str:
+    moments = (round(1000 * (seconds or 0)) for seconds in (cue.start, cue.end))
+    return " --> ".join(f"{ms // 3_600_000:02}:{ms // 60_000 % 60:02}:{ms % 60_000 / 1000:06.3f}" for ms in moments)

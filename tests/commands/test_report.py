@@ -1,0 +1,85 @@
+import json
+from html.parser import HTMLParser
+
+import pytest
+import torch
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+
+import reelcap
+from reelcap.eval.scores import score_each
+from support import random_visuals, tiny_model
+
+HOSTILE = '</li><script>alert("=1+1")</script><img src=x onerror=alert(1)>{{ 7 * 7 }}'
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+def test_the_page_holds_the_scores_and_keeps_text_as_text(model_folder, clips, timm_encoder, tmp_path):
+    records = [json.loads(line) for line in (clips / "captions.jsonl").read_text().splitlines()]
+    for record in records:
+        record["id"] += HOSTILE
+        record["captions"]["en"].append(HOSTILE)
+    (tmp_path / "a.json").write_text(json.dumps(records))
+    reelcap.build_shards(tmp_path / "a.json", media=clips, out=tmp_path / "s", encoder=timm_encoder, frames=3)
+    (odd_name := tmp_path / "<script>").symlink_to(model_folder)
+    for _ in range(2):  # a report may replace a report
+        scores = reelcap.report([model_folder, odd_name], data=tmp_path / "s", out=tmp_path / "r.html", clips=0)
+    page, evaluation = Page(tmp_path / "r.html"), reelcap.evaluate(model_folder, data=tmp_path / "s", meteor=False)
+    assert [own.cider for own in scores.values()] == [evaluation.scores.cider] * 2
+    assert f"{evaluation.scores.cider:.1f} " in page.texts and "[+0.0, +0.0]" in page.texts
+    assert page.texts.count(HOSTILE) == 5 and str(odd_name) in page.texts and "within noise" in page.texts
+    assert "script" not in dict(page.tags)
+    assert [own["src"][:23] for _, own in page.tags if "src" in own] == ["data:image/jpeg;base64,"] * 5
+    references = {record["id"]: record["captions"]["en"] for record in records}
+    each = score_each(evaluation.captions, references, "en")
+    (left_out,) = each.keys() - set(page.texts)
+    assert each[left_out]["cider"] == max(own["cider"] for own in each.values())
+
+
+def test_a_translation_is_shown_with_its_source(text_translator, paired_shards, tmp_path):
+    (scores,) = reelcap.report(text_translator, data=paired_shards, out=tmp_path / "r.html").values()
+    texts = Page(tmp_path / "r.html").texts
+    assert {"To translate: ", "sacreBLEU", f"{scores.sacrebleu:.1f} "} <= set(texts)
+
+
+def test_each_clips_scores_are_pycocoevalcaps():
+    references = {
+        "a": ["a dog runs on grass", "a dog is running"],
+        "b": ["a cat sleeps on a sofa"],
+        "c": ["two men talk"],
+    }
+    captions = {"a": "a dog is running on grass", "b": "a dog sleeps on a sofa", "c": "a cat"}
+    found, listed = score_each(captions, references, "en"), {clip: [text] for clip, text in captions.items()}
+    expected = {
+        name: scorer.compute_score(references, listed)[1]
+        for name, scorer in {"cider": Cider(), "rouge_l": Rouge()}.items()
+    }
+    for name, values in (expected | {"bleu4": Bleu(4).compute_score(references, listed)[1][3]}).items():
+        assert [own[name] / 100 for own in found.values()] == pytest.approx(list(values), abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["cta", "dcrl", "xlsnet"])
+def test_the_attention_shown_is_the_one_that_the_step_used(name):
+    """A context is linear in the items that are attended to, so their gradients are proportional to the weights."""
+    model = tiny_model(name, **{"xlsnet": {"heads": 1}}.get(name, {})).eval()
+    visuals, key = random_visuals([4, 2, 3]), {"cta": "frames", "dcrl": "items", "xlsnet": "values"}[name]
+    memory = {own: tensor.detach() for own, tensor in model.encode(visuals).items()}
+    before, tokens = model.start(memory, torch.arange(3)), torch.tensor([4, 5, 6])
+    with torch.no_grad():
+        before = model.step(memory, before, tokens)[1]
+    log_probs, after = model.step(memory | {key: memory[key].requires_grad_()}, before, tokens)
+    sizes = torch.autograd.grad(log_probs[:, 4].sum(), memory[key])[0].flatten(2).norm(dim=2)
+    torch.testing.assert_close(model.looked_at(memory, before, after, tokens), sizes / sizes.sum(1, keepdim=True))
