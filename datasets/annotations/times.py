@@ -7,7 +7,7 @@ from reelcap.errors import ReelcapError
 
 MAX_SECONDS = 10**7
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d+)?)")
-_SECONDS = re.compile(r"(\d+(?:[.,]\d*)?|\.\d+) ?(?:s|secs?|seconds?)?", re.IGNORECASE)
+_SECONDS = re.compile(r"((?:\d+(?:[.,]\d*)?|\.\d+)(?:e[+-]?\d+)?) ?(?:s|secs?|seconds?)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}(?!\d)")
 
 
@@ -29,8 +29,6 @@ def _seconds(value: object, what: str) -> float | None:
         seconds = 3600 * float(clock[1] or 0) + 60 * float(clock[2]) + float(clock[3].replace(",", "."))
     elif plain := _SECONDS.fullmatch(text):
         seconds = float(plain[1].replace(",", "."))
-    elif isinstance(value, float):
-        seconds = value
     if not 0 <= seconds <= MAX_SECONDS:
         raise ReelcapError(f"the {what} {text[:40]!r} is not a time; write seconds, as in 62.5, or 1:02.5 or 0:01:02")
     return round(seconds, 3)

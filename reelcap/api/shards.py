@@ -89,6 +89,8 @@ def build_shards(
 
     clips = assign_splits(read_annotations(paths, lang=canonical_lang(lang), warn=warn))
     _check_language(clips)
+    if bare := [clip.id for clip in clips if not clip.captions]:
+        warn(f"{len(bare)} of {len(clips)} clips have no caption, such as {bare[0]}")
     if (repeats := len(clips) - len({(clip.media, clip.start, clip.end) for clip in clips})) > 0:
         warn(f"{repeats} clips repeat another's file under a new id; without ids, a file's captions make one clip")
     if workers is not None and workers < 1:

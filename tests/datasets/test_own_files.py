@@ -141,7 +141,7 @@ def test_columns_under_other_names(tmp_path, text, expected):
     assert read_annotations([write(tmp_path, {"a.csv": text}) / "a.csv"]) == [expected]
 
 
-@pytest.mark.parametrize("start", ["62.5", '"62,5"', "1:02.5", "0:01:02.500", '"00:01:02,500"', " 62.5 s"])
+@pytest.mark.parametrize("start", ["62.5", '"62,5"', "1:02.5", "0:01:02.500", '"00:01:02,500"', " 62.5 s", "6.25E+01"])
 def test_times_as_people_write_them(tmp_path, start):
     files = {
         "a.csv": f"media,start_time,end_time,caption\nv,{start},,x\n",
