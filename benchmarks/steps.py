@@ -23,6 +23,7 @@ from reelcap.models.precision import best_device, uses_bf16
 from reelcap.training.corpus import stored_items
 from reelcap.training.model_folder import Model
 from reelcap.training.prediction import stored_inputs
+from reelcap.training.writing import write
 from timing import header, in_turns, ratios, row, spread
 
 DEVICE = best_device()
@@ -114,7 +115,7 @@ def beam_searches(run):
 
     def fast(precision):
         rounded = decode.with_precision(precision)
-        captions[precision] = [caption for batch in batches for caption in model.write(batch, rounded)]
+        captions[precision] = [caption for batch in batches for caption in write(model, batch, rounded)]
 
     return slow, fast, len(items), captions
 

@@ -12,7 +12,6 @@ from reelcap.cluster.preflight import data_witness
 from reelcap.cluster.probe import Witness
 from reelcap.cluster.rewards import RewardPool
 from reelcap.cluster.session import ray_session
-from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
 from reelcap.files import sha256_of
 from reelcap.storage.lease import check_leases
@@ -66,7 +65,7 @@ def _close_all(attempts: list[Attempt]) -> None:
 def _start_rewards(run: Run, nodes: Nodes) -> RewardPool:
     cluster, own_nodes = run.recipe.cluster, {REWARD: TOKEN_AMOUNT} if nodes.plan.reward_nodes else {}
     pool = RewardPool.start(run.rewards(), cluster.reward_actors, own_nodes, cluster.lost_after)
-    pool.warm_up(next(ShardFolder(run.data).clips("train")).id)
+    pool.warm_up()
     return pool
 
 

@@ -57,10 +57,10 @@ class RewardPool:
         answers = [self._ask([self.shared_reward], ids[part], sentences[part], ended[part]) for part in parts]
         return lambda: np.concatenate([answer() for answer in answers])
 
-    def warm_up(self, clip_id: str) -> None:
+    def warm_up(self) -> None:
         """Have every actor load its compiled code now, so that the first step does not wait for that."""
         for actor in self.actors:
-            actor.score.remote([self.shared_reward], [clip_id], [""], [True])
+            actor.score.remote([self.shared_reward], [], [], [])
 
     def close(self) -> None:
         for actor in filter(None, [*self.actors, self._spare]):

@@ -57,14 +57,19 @@ class FeatureStore:
         media = PurePosixPath(clip.media.replace("\\", "/"))
         bare = str(media.with_suffix("")) if media.suffix.lower() in MEDIA_EXTENSIONS else str(media)
         # A whole video's features do not say which rows a part has.
-        for name in [clip.id] if clip.start or clip.end else dict.fromkeys((clip.id, str(media), bare)):
-            if not self._is_folder:
-                if name in self._names:
-                    return name
-                continue
-            with suppress(MediaError):
-                named = name.lower().endswith(FEATURE_EXTENSIONS)
-                return locate_media(self.path, name, ("",) if named else _ENDINGS)
+        by_media = None if clip.start or clip.end else self._named(str(media)) or self._named(bare)
+        by_id = by_media if clip.id == clip.media else self._named(clip.id)
+        if by_id and by_media and by_id != by_media:
+            raise ReelcapError(
+                f"the features of clip {clip.id} could be {by_id} or {by_media}: leave out its id, or its media"
+            )
+        return by_id or by_media
+
+    def _named(self, name: str) -> Path | str | None:
+        if not self._is_folder:
+            return name if name in self._names else None
+        with suppress(MediaError):
+            return locate_media(self.path, name, ("",) if name.lower().endswith(FEATURE_EXTENSIONS) else _ENDINGS)
         return None
 
     @cached_property
@@ -92,7 +97,7 @@ def join_features(parts: Sequence[np.ndarray], frames: int, width: int | None, p
     count = min(frames, max(map(len, parts)))
     joined = np.concatenate([part[span_centres(0, len(part), count)] for part in parts], 1)
     if width is not None and joined.shape[1] != width:
-        raise MediaError(place, f"its features are {joined.shape[1]} wide, not {width}")
+        raise MediaError(place, f"its features are {joined.shape[1]} wide, not {width}; several kinds go side by side")
     return joined
 
 

@@ -20,6 +20,7 @@ VIDEO_EXTENSIONS = (
 IMAGE_EXTENSIONS = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".bmp", ".tif", ".tiff", ".ppm", ".jp2", ".heic")
 MEDIA_EXTENSIONS = (*VIDEO_EXTENSIONS, *IMAGE_EXTENSIONS)
 
+_OUR_FOLDERS = {"build.json", "translation.json", "run.json"}
 _IN_TAR = re.compile(r"(.+?\.tar)/(.+)", re.IGNORECASE)
 
 
@@ -36,10 +37,16 @@ class MediaError(ReelcapError):
 
 
 def files_under(folder: Path) -> list[Path]:
-    """At any depth, by name. Hidden files and folders are left out, such as the `._` copies that macOS makes."""
+    """At any depth, by name. Left out are hidden files, such as macOS's `._` copies, and reelcap's own output."""
     found: list[Path] = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    seen: set[Path] = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        real = Path(parent).resolve()
+        if real in seen or (parent != str(folder) and not _OUR_FOLDERS.isdisjoint(names)):
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         found += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(found)
 

@@ -46,7 +46,9 @@ class ShardFolder:
 
     def shards(self, split: str) -> list[Shard]:
         if split not in self.manifest.splits:
-            raise ReelcapError(f"{self.path} has no {split} split; it has {', '.join(self.manifest.splits)}")
+            raise ReelcapError(
+                f"{self.path} has no {split} split, only {', '.join(self.manifest.splits)}: choose one, or add clips"
+            )
         return self.manifest.splits[split]
 
     def places(self, split: str) -> list[tuple[Shard, int]]:

@@ -60,6 +60,10 @@ _PREPARE: dict[Style, Callable[[str], str]] = {
 }
 
 
+def prepared(text: str, style: Style) -> str:
+    return _PREPARE[style](text)
+
+
 class Tokenizer:
     def __init__(self, model: bytes, style: Style = "plain") -> None:
         self.model, self.style = model, style
@@ -77,7 +81,7 @@ class Tokenizer:
         style: Style = "plain",
     ) -> Self:
         """Without `size`, the vocabulary has room for the words that occur `min_count` times, `most` at most."""
-        sentences = [sentence for caption in captions if (sentence := _PREPARE[style](caption))]
+        sentences = [sentence for caption in captions if (sentence := prepared(caption, style))]
         if not sentences:
             raise ReelcapError("the training captions hold no words")
         words = Counter(word for sentence in sentences for word in sentence.split())
@@ -130,7 +134,7 @@ class Tokenizer:
 
     def encode_runs(self, runs: Sequence[str], max_tokens: int) -> list[int]:
         """The same for a sentence with gaps: an unknown token stands between each two runs of text."""
-        tokens = [token for run in runs for token in (*self._pieces.encode(_PREPARE[self.style](run)), UNKNOWN)]
+        tokens = [token for run in runs for token in (*self._numbered(prepared(run, self.style)), UNKNOWN)]
         return [*tokens[:-1], END][:max_tokens]
 
     def decode(self, tokens: Sequence[int]) -> str:
@@ -145,7 +149,7 @@ class Tokenizer:
         from sentencepiece import sentencepiece_model_pb2
 
         model = sentencepiece_model_pb2.ModelProto.FromString(self.model)  # type: ignore[attr-defined]
-        words = Counter(word for caption in captions for word in _PREPARE[self.style](caption).split())
+        words = Counter(word for caption in captions for word in prepared(caption, self.style).split())
         if model.trainer_spec.model_type == model.trainer_spec.WORD:
             wanted = {f"\u2581{word}" for word, count in words.items() if count >= min_count}
         else:
@@ -158,3 +162,6 @@ class Tokenizer:
     def piece(self, token: int) -> str:
         """One token as text, without the space before it."""
         return self._pieces.id_to_piece(token).removeprefix("\u2581")
+
+    def _numbered(self, text: str) -> list[int]:
+        return self._pieces.encode(text)

@@ -1,14 +1,18 @@
 """CIDEr-D against fixed references, with a compiled inner loop."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import chain, repeat
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numba
 import numpy as np
 
 from reelcap.errors import ReelcapError
 from reelcap.eval.ngrams import LENGTH_SIGMA, MAX_ORDER, changes, count_ngrams, number_words, split_words
+
+if TYPE_CHECKING:
+    from reelcap.eval.frequencies import Frequencies
 
 
 class CiderD:
@@ -18,7 +22,8 @@ class CiderD:
     nothing in the object, so threads can share it, and processes can share its arrays.
     """
 
-    def __init__(self, references: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, references: Mapping[str, Sequence[str]], frequencies: "Frequencies | None" = None) -> None:
+        """With `frequencies` of another corpus, a sentence that is scored must also be among the references."""
         clips = {clip_id: sentences for clip_id, sentences in references.items() if sentences}
         if not clips:
             raise ReelcapError("CIDEr-D needs at least one clip with a reference caption.")
@@ -26,7 +31,8 @@ class CiderD:
         self._clip_numbers = {clip_id: number for number, clip_id in enumerate(clips)}
         numbers, self._word_numbers = number_words(words)
         clip_offsets = _offsets([len(sentences) for sentences in clips.values()])
-        self._index = _build_index(numbers, word_offsets, clip_offsets, len(self._word_numbers))
+        given = None if frequencies is None else partial(_given_idf, frequencies, words)
+        self._index = _build_index(numbers, word_offsets, clip_offsets, len(self._word_numbers), given)
         self._freeze()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -83,7 +89,18 @@ def _offsets(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 
 
-def _build_index(words: np.ndarray, word_offsets: np.ndarray, clip_offsets: np.ndarray, vocabulary_size: int) -> _Index:
+def _given_idf(frequencies: "Frequencies", words: list[str], starts: np.ndarray, length: int) -> np.ndarray:
+    counts = [frequencies.counts.get(" ".join(words[at : at + length]), 1) for at in starts.tolist()]
+    return np.log(frequencies.clips / np.array(counts, float))
+
+
+def _build_index(
+    words: np.ndarray,
+    word_offsets: np.ndarray,
+    clip_offsets: np.ndarray,
+    vocabulary_size: int,
+    given_idf: Callable[[np.ndarray, int], np.ndarray] | None,
+) -> _Index:
     lengths = np.diff(word_offsets)
     reference_total, clip_total = len(lengths), len(clip_offsets) - 1
     clip_of_reference = np.repeat(np.arange(clip_total), np.diff(clip_offsets))
@@ -98,7 +115,10 @@ def _build_index(words: np.ndarray, word_offsets: np.ndarray, clip_offsets: np.n
         if order > 0:
             child_counts.append(np.bincount(gram_at[examples], minlength=len(last_words[-1])))
             gram_at[starts] = numbers
-        idf = np.log(clip_total / np.bincount(gram[changes(gram, clip_of_reference[reference])]))
+        if given_idf:
+            idf = given_idf(examples, order + 1)
+        else:
+            idf = np.log(clip_total / np.bincount(gram[changes(gram, clip_of_reference[reference])]))
         norms[:, order] = np.sqrt(np.bincount(reference, (counts * idf[gram]) ** 2, reference_total))
 
         nodes.append(node_total + gram)

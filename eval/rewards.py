@@ -12,7 +12,9 @@ from reelcap.eval.fluency import dangling_words
 from reelcap.eval.meteor import MeteorUnavailable, meteor_command
 from reelcap.eval.meteor_reward import SentenceMeteor
 from reelcap.eval.overlap import SentenceBleu4, SentenceRougeL
+from reelcap.eval.own_reward import OwnReward, check_reward
 from reelcap.eval.tokenize import primary_language, tokenize
+from reelcap.plugins import is_import_path
 
 METRICS = ("bleu4", "meteor", "rouge_l", "cider")
 
@@ -64,6 +66,7 @@ class MetricRewards:
     `cider` is `CiderReward`'s, from 0 to 10. The others are pycocoevalcap's per-sentence scores, from 0 to 1, but
     0 for a sentence that is empty, did not end, or stops at one of `dangling_words`. An end marker would not do
     for them: it matches in ROUGE-L and METEOR wherever the sentence stops. A clip without captions gives zeros.
+    A user's function, named as `module:function`, gets every sentence as it is.
     """
 
     def __init__(self, references: Mapping[str, Sequence[str]], lang: str, metrics: Sequence[str]) -> None:
@@ -74,7 +77,10 @@ class MetricRewards:
         clips = {clip_id: [tokenize(text, lang) for text in texts] for clip_id, texts in references.items() if texts}
         self._captioned = set(clips)
         self._dangling = dangling_words(chain.from_iterable(clips.values()), lang)
-        self._scorers = {metric: _prepare(metric, clips) for metric in self.metrics}
+        self._scorers = {
+            metric: OwnReward(metric, references) if is_import_path(metric) else _prepare(metric, clips)
+            for metric in self.metrics
+        }
 
     def __call__(self, ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool]) -> np.ndarray:
         """Return float32 [sentences, metrics]. `ended` is false for a sentence cut off at the length limit."""
@@ -82,17 +88,17 @@ class MetricRewards:
             raise ReelcapError(f"Clip {min(unknown)!r} has no reference captions to score against.")
         distinct: dict[tuple[str, str, bool], int] = {}
         first_rows = [distinct.setdefault(key, row) for row, key in enumerate(zip(ids, sentences, ended, strict=True))]
-        marked, whole = {}, {}
+        raw, marked, whole = {}, {}, {}
         for (clip_id, sentence, has_end), row in distinct.items():
             if clip_id in self._captioned:
                 tokens = tokenize(sentence, self._lang)
-                marked[row] = _marked(tokens, has_end)
+                raw[row], marked[row] = sentence, _marked(tokens, has_end)
                 if has_end and tokens and tokens.rpartition(" ")[2] not in self._dangling:
                     whole[row] = tokens
 
         rewards = np.zeros((len(ids), len(self.metrics)), np.float32)
         for column, metric in enumerate(self.metrics):
-            samples = marked if metric == "cider" else whole
+            samples = raw if is_import_path(metric) else marked if metric == "cider" else whole
             # Even without samples, so that any first call loads the compiled code and starts the JVM.
             scores = self._scorers[metric].score([ids[row] for row in samples], list(samples.values()))
             rewards[list(samples), column] = scores
@@ -101,7 +107,9 @@ class MetricRewards:
 
 def check_metrics(metrics: Sequence[str], lang: str) -> None:
     """Refuse metrics that cannot be a reward here. No JVM is started."""
-    if not metrics or not set(metrics) <= set(METRICS):
+    for path in filter(is_import_path, metrics):
+        check_reward(path)
+    if not metrics or not all(metric in METRICS or is_import_path(metric) for metric in metrics):
         raise ReelcapError(f"A reward needs one or more of {', '.join(METRICS)}, not {list(metrics)}.")
     if "meteor" in metrics:
         try:

@@ -19,19 +19,26 @@ from reelcap.models.kernels import distributions, fused
 from reelcap.models.precision import Precision
 from reelcap.settings import Settings
 
-MAX_BEAM = 256
+MAX_BEAM, MAX_SAMPLES = 256, 1024
 _NOTHING = -1  # after a sentence's last token
 
 
 class DecodeConfig(Settings):
     beam: int = Field(5, ge=1, le=MAX_BEAM)
     length_penalty: float = Field(0.0, ge=0, le=4)
+    samples: int = Field(0, ge=0, le=MAX_SAMPLES)
+    temperature: float = Field(0.8, ge=0.05, le=4)
     precision: Precision = "fp32"  # so that a score does not depend on the hardware
 
     def with_beam(self, beam: int | None) -> Self:
         if beam is not None and not 1 <= beam <= MAX_BEAM:
             raise ReelcapError(f"--beam is between 1 and {MAX_BEAM}, not {beam}")
         return self.model_copy(update={"beam": beam or self.beam})
+
+    def with_samples(self, samples: int | None) -> Self:
+        if samples is not None and not 0 <= samples <= MAX_SAMPLES:
+            raise ReelcapError(f"--samples is between 1 and {MAX_SAMPLES}, or 0 for beam search alone, not {samples}")
+        return self if samples is None else self.model_copy(update={"samples": samples})
 
     def with_precision(self, precision: str | None) -> Self:
         chosen = self.precision if precision is None else precision.lower()
@@ -69,7 +76,7 @@ def search(model: Captioner, memory: Memory, config: DecodeConfig, max_tokens: i
     """
     any_rows, vocabulary = next(iter(memory.values())), model.vocabulary
     device, size = any_rows.device, vocabulary.size
-    step, shrinks = cuda_tuning.decoding_step(device), not cuda_tuning.is_on(device)
+    step, shrinks = cuda_tuning.decoding_step(model, device), not cuda_tuning.is_on(device)
     clips, banned = torch.arange(len(any_rows), device=device), torch.tensor(vocabulary.banned, device=device)
     scores = torch.full((len(clips), best), -torch.inf, device=device)
     sentences = clips.new_full((len(clips), best, max_tokens), _NOTHING)

@@ -23,8 +23,8 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if is_on(device) else tensor.to(device)
 
 
-def decoding_step(device: torch.device) -> Step:
-    return _compiled_step() if is_on(device) else _step
+def decoding_step(model: Captioner, device: torch.device) -> Step:
+    return _compiled_step() if is_on(device) and model.compiles else _step
 
 
 def _step(model: Captioner, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:

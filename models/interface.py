@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from reelcap.settings import Settings
+from reelcap.settings import LanguageSpec, Settings
 
 # What a model keeps of a batch: tensors with one row for each clip or, in translation, each source sentence.
 Memory = dict[str, Tensor]
@@ -24,6 +24,7 @@ class Vocabulary:
     end: int
     banned: tuple[int, ...]  # tokens that have probability zero in training and in decoding alike
     source_size: int = 0  # of the language that is translated from
+    language: LanguageSpec | None = None  # for a model that has a pretrained one
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,8 @@ class RowLoss(NamedTuple):
 
 
 class ModelConfig(Settings):
-    translates: ClassVar[bool] = False
+    translates: ClassVar[bool] = False  # always
+    can_translate: ClassVar[bool] = False  # if the recipe has a source language
 
     name: str
     dropout: float = Field(0.3, ge=0, lt=1)
@@ -92,6 +94,11 @@ class ModelConfig(Settings):
         """How many words the model detects in a clip, after a stage of its own."""
         return 0
 
+    @property
+    def language_model(self) -> str | None:
+        """The name of the pretrained one that the model writes with."""
+        return None
+
     def check_streams(self, widths: Mapping[str, int]) -> None:
         """Raise ReelcapError if the data lacks a stream that the model needs."""
 
@@ -103,7 +110,8 @@ class Captioner(nn.Module, ABC):
     needs: it samples with one and differentiates the other.
     """
 
-    Config: ClassVar[type[ModelConfig]]
+    Config: ClassVar[type[ModelConfig]] = ModelConfig
+    compiles: ClassVar[bool] = True  # whether torch.compile may take its step
     detector: nn.Module  # from Visuals to a logit for each tag, in a model whose config has a tag_count
 
     def __init__(self, config: ModelConfig, vocabulary: Vocabulary, widths: Mapping[str, int]) -> None:
@@ -126,6 +134,14 @@ class Captioner(nn.Module, ABC):
     @abstractmethod
     def score(self, memory: Memory, state: State, sentences: Sentences) -> Tensor:
         """The log-probabilities [rows, time] that `step` gives to these sentences' tokens, zero at padding."""
+
+    def parts(self) -> dict[str, nn.Module]:
+        """Those that a recipe may freeze, adapt or slow down, by the name of their group of keys."""
+        return {}
+
+    def start_from_language_model(self, weights: Mapping[str, Tensor]) -> None:
+        """For a model whose config names one."""
+        raise NotImplementedError
 
     def reorder(self, state: State, rows: Tensor) -> State:
         """Keep, repeat or move rows of a state."""

@@ -49,6 +49,9 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return self.standardise.mean.device
 
+    def parts(self) -> dict[str, nn.Module]:
+        return ({"encoder": self.encoder.backbone} if self.encoder else {}) | self.captioner.parts()
+
     def encode(self, visuals: Visuals) -> Memory:
         return self.captioner.encode(self.prepare(visuals))
 

@@ -1,4 +1,4 @@
-"""Models by name. A new model is one file and one call of `register`."""
+"""Models by name: one of the package's, or `module:Class` for a user's own."""
 
 from importlib import import_module
 from typing import Annotated, Any
@@ -6,13 +6,10 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, SerializeAsAny
 
 from reelcap.models.interface import Captioner, ModelConfig
+from reelcap.plugins import import_stored, is_import_path
 
-_MODELS: dict[str, str] = {}
-
-
-def register(name: str, location: str) -> None:
-    """`location` is "module:Class". The module is imported when the model is first used."""
-    _MODELS[name] = location
+# The class in the module of each name. It is imported when the model is first used.
+_MODELS = {"cta": "CTA", "dcrl": "DCRL", "nic": "NIC", "vlm": "VLM", "xlsnet": "XLSNet"}
 
 
 def model_names() -> list[str]:
@@ -20,10 +17,18 @@ def model_names() -> list[str]:
 
 
 def model_class(name: str) -> type[Captioner]:
-    if name not in _MODELS:
-        raise ValueError(f"there is no model named {name}; model.name is one of {', '.join(model_names())}")
-    module, _, attribute = _MODELS[name].partition(":")
-    return getattr(import_module(module), attribute)
+    if name in _MODELS:
+        return getattr(import_module(f"reelcap.models.{name}"), _MODELS[name])
+    if not is_import_path(name):
+        raise ValueError(
+            f"there is no model named {name}; model.name is one of {', '.join(model_names())}, or module:Class"
+        )
+    found = import_stored(name)
+    if not (isinstance(found, type) and issubclass(found, Captioner)):
+        raise ValueError(f"{name} is not a subclass of reelcap.extend.Captioner")
+    if missing := sorted(found.__abstractmethods__):
+        raise ValueError(f"{name} lacks the methods {', '.join(missing)}")
+    return found
 
 
 def _as_own_config(value: Any) -> Any:
@@ -32,8 +37,3 @@ def _as_own_config(value: Any) -> Any:
 
 # A field that is validated by the Config class of the model that its `name` selects.
 AnyModelConfig = Annotated[SerializeAsAny[ModelConfig], BeforeValidator(_as_own_config)]
-
-register("cta", "reelcap.models.cta:CTA")
-register("dcrl", "reelcap.models.dcrl:DCRL")
-register("nic", "reelcap.models.nic:NIC")
-register("xlsnet", "reelcap.models.xlsnet:XLSNet")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from reelcap.api.training import StageResult, TrainResult, train
     from reelcap.api.translation import TranslationModel, translate
     from reelcap.eval.scores import Scores
-    from reelcap.training.model_folder import Candidate
+    from reelcap.training.writing import Candidate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -63,7 +63,7 @@ _MODULES = {
     "api.training": ("StageResult", "TrainResult", "train"),
     "api.translation": ("TranslationModel", "translate"),
     "eval.scores": ("Scores",),
-    "training.model_folder": ("Candidate",),
+    "training.writing": ("Candidate",),
 }
 
 switch_off_telemetry()

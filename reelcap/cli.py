@@ -1,5 +1,6 @@
 """The commands. Results go to standard output; progress, notes and errors to standard error."""
 
+import io
 import json
 import sys
 from contextlib import AbstractContextManager, redirect_stdout
@@ -29,6 +30,10 @@ Data = Annotated[str, Option(help="A folder made by `shards build`: a path, or s
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Beam = Annotated[int | None, Option(help="Beam width. The default is the recipe's.")]
 Precision = Annotated[str | None, Option(help="Decode in fp32, bf16, fp16 or auto. The default is the recipe's.")]
+Samples = Annotated[
+    int | None, Option(help="Choose by CIDEr among so many samples; 0 for none. Default: the recipe's.")
+]
+Ensemble = Annotated[list[str] | None, Option(help="Another model folder that writes with the first. Repeat for more.")]
 Meteor = Annotated[bool, Option(help="Compute METEOR, which needs Java and takes some seconds.")]
 Lang = Annotated[str, Option(help="The language of captions that name none.")]
 Split = Annotated[str, Option(help="train, val or test.")]
@@ -215,6 +220,8 @@ def evaluate(
     predictions: Annotated[str | None, Option(help="Write the captions here, as COCO results.")] = None,
     beam: Beam = None,
     precision: Precision = None,
+    samples: Samples = None,
+    ensemble: Ensemble = None,
     shuffle: Annotated[bool, Option("--shuffle", help="A control: give each clip another clip's pictures.")] = False,
     mask_source: Annotated[
         float | None, Option(help="A control: hide this share of the source's content words. Default: as in training.")
@@ -233,6 +240,8 @@ def evaluate(
         predictions=predictions,
         beam=beam,
         precision=precision,
+        samples=samples,
+        ensemble=ensemble,
         shuffle=shuffle,
         mask_source=mask_source,
         references=references,
@@ -261,10 +270,12 @@ def caption(
     model: Model,
     media: Annotated[list[str], Argument(help="Videos, images, or folders of them.")],
     window: Annotated[float | None, Option(help="Caption every so many seconds of a video. For subtitles, 5.")] = None,
-    output_format: Annotated[str | None, Option("--format", help="text, json, csv, srt or vtt.")] = None,
+    output_format: Annotated[str | None, Option("--format", help="text, json, jsonl, csv, srt or vtt.")] = None,
     out: Annotated[Path | None, Option(help="Write a new file, in the format of its extension.")] = None,
     beam: Beam = None,
     precision: Precision = None,
+    samples: Samples = None,
+    ensemble: Ensemble = None,
     best: Annotated[int | None, Option(help="Show this many captions, with each token's probability.")] = None,
     translator: Translator = None,
     lang: TargetLang = None,
@@ -273,8 +284,10 @@ def caption(
     """Describe videos or images. A file that cannot be read is named, and the others are still captioned."""
     from reelcap.api.caption_command import CaptionOutput
 
-    output = CaptionOutput.choose(media, "json" if as_json else output_format, out, window)
-    loaded = reelcap.CaptionModel(model, translator=translator, lang=lang, precision=precision)
+    output = CaptionOutput.choose(media, "json" if as_json else output_format, out, window, best)
+    loaded = reelcap.CaptionModel(
+        model, translator=translator, lang=lang, precision=precision, samples=samples, ensemble=ensemble
+    )
     described = loaded.describe(media, window=output.window, beam=beam, best=best)
     output.write(described, lambda text: print(text, file=sys.stderr))
 
@@ -300,10 +313,14 @@ def translate(
     media: Annotated[list[str] | None, Option(help="The video or image of each sentence, or one for all.")] = None,
     beam: Beam = None,
     precision: Precision = None,
+    samples: Samples = None,
+    ensemble: Ensemble = None,
     as_json: Json = False,
 ) -> None:
     """Translate sentences, with the help of their pictures."""
-    translations = reelcap.translate(model, text, media, beam=beam, precision=precision)
+    translations = reelcap.translate(
+        model, text, media, beam=beam, precision=precision, samples=samples, ensemble=ensemble
+    )
     if as_json:
         print(json.dumps([{"text": a, "translation": b} for a, b in zip(text, translations, strict=True)]))
     else:
@@ -343,6 +360,8 @@ def _print_scores(scores: "reelcap.Scores", as_json: bool) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # a file's name is printed as its bytes
     try:
         app(prog_name="reelcap")
     except (reelcap.ReelcapError, OSError) as error:

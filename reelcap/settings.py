@@ -1,6 +1,6 @@
 """Typed settings that several layers share."""
 
-from typing import Any, Literal, Self, get_origin
+from typing import Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -24,7 +24,8 @@ class Settings(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _choices_in_any_case(cls, value: Any, info: ValidationInfo) -> Any:
-        is_choice = get_origin(cls.model_fields[str(info.field_name)].annotation) is Literal
+        kind = cls.model_fields[str(info.field_name)].annotation
+        is_choice = Literal in map(get_origin, (kind, *get_args(kind)))
         return value.lower() if is_choice and isinstance(value, str) else value
 
 
@@ -62,6 +63,24 @@ class MotionSpec(Spec):
     std: tuple[float, ...]
     width: int
     weights_sha256: str
+
+
+class LanguageSpec(Settings):
+    """A pretrained language model: enough to rebuild it with no download. Ids are those of its own tokenizer."""
+
+    config: dict[str, Any]
+    tied: bool  # whether the output layer is the embedding
+    size: int
+    special: tuple[int, ...]  # what stands for padding, an unknown token, the start and the end
+    reserved: tuple[int, ...]  # the tokens that are not text
+    tokens: tuple[int, ...] | None = None  # those that it may write; None for all
+
+    def read_ids(self) -> list[int]:
+        """The id of each of reelcap's tokens, in a sentence to translate."""
+        return [*self.special, *sorted(set(range(self.size)) - set(self.reserved))]
+
+    def written_ids(self) -> list[int]:
+        return self.read_ids() if self.tokens is None else [*self.special, *self.tokens]
 
 
 class VisualSpec(Spec):

@@ -27,15 +27,30 @@ def timm_encoder():
     import torch
     from safetensors.torch import save_file
 
-    name, revision = "test_resnet.r160_in1k", "0" * 40
-    repository = Path(_HUB.name) / f"models--timm--{name}"
+    name = "test_resnet.r160_in1k"
+    torch.manual_seed(0)
+    weights = timm.create_model(name, zero_init_last=False).state_dict()
+    save_file(weights, _cached_snapshot(f"timm/{name}") / "model.safetensors")
+    return name
+
+
+@pytest.fixture(scope="session")
+def language_models():
+    """The hub cache holds tiny stand-ins, with random weights, under the names that the recipes use."""
+    from language_models import save_language_model
+
+    names = {"t5": "google/flan-t5-small", "gpt2": "openai-community/gpt2", "llama": "HuggingFaceTB/SmolLM2-360M"}
+    for family, name in names.items():
+        save_language_model(family, _cached_snapshot(name))
+    return names
+
+
+def _cached_snapshot(name):
+    repository, revision = Path(_HUB.name) / f"models--{name.replace('/', '--')}", "0" * 40
     (repository / "snapshots" / revision).mkdir(parents=True)
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text(revision)
-    torch.manual_seed(0)
-    weights = timm.create_model(name, zero_init_last=False).state_dict()
-    save_file(weights, repository / "snapshots" / revision / "model.safetensors")
-    return name
+    return repository / "snapshots" / revision
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ from itertools import product
 import torch
 from mlflow import MlflowClient
 
+from language_models import tiny_spec
 from reelcap.datasets.reader import ShardFolder
 from reelcap.models.interface import Sentences, Source, Visuals, Vocabulary
 from reelcap.models.registry import model_class
@@ -36,6 +37,7 @@ TINY_MODELS = {
     "cta": {"width": 16, "embedding_width": 12, "attention_width": 8},
     "dcrl": {"width": 16, "encoder_width": 8, "attention_width": 8},
     "nic": {"width": 16},
+    "vlm": {"width": 8, "tokens": 2, "language": "t5"},
     "xlsnet": {"width": 16, "heads": 2, "embedding_width": 12, "factor_width": 8, "tags": 5, "detector_width": 8},
 }
 
@@ -45,7 +47,10 @@ def tiny_model(name="dcrl", words=9, seed=0, **settings):
     torch.manual_seed(seed)
     kind = model_class(name)
     config = kind.Config(name=name, **{"dropout": 0, **TINY_MODELS[name], **settings})
-    return kind(config, Vocabulary(4 + words, start=2, end=3, banned=(0, 1, 2), source_size=11), WIDTHS)
+    language = config.language_model and tiny_spec(config.language_model, words)
+    return kind(
+        config, Vocabulary(4 + words, start=2, end=3, banned=(0, 1, 2), source_size=11, language=language), WIDTHS
+    )
 
 
 def random_visuals(lengths, seed=0):

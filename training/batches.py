@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from reelcap.datasets.augment import AugmentConfig, augment
 from reelcap.datasets.content_words import content_words
 from reelcap.datasets.order import Place, SampleOrder
 from reelcap.datasets.prefetch import prefetch
 from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.samples import Sample, Streams
+from reelcap.datasets.samples import FRAMES, Sample, Streams
 from reelcap.datasets.tokenizer import UNKNOWN
 from reelcap.models.cuda_tuning import upload
 from reelcap.models.interface import Sentences, Source, Visuals
@@ -62,6 +63,7 @@ class BatchStream:
     seed: tuple[int, ...]
     odds: Odds | None = None
     tagged: bool = False
+    augmentation: AugmentConfig | None = None
 
     def batches(
         self, steps: range, rank: int, world: int, device: torch.device, passes: int = 1
@@ -90,7 +92,7 @@ class BatchStream:
                     sources.append(self.model.encode_source(item.source, card.mask_source, rng))
                     clips.append(clip)
                     identities.append(place.shard << 32 | place.sample if encoded else -1)
-        visuals = stack_visuals([sample.streams if card.model.looks else {} for sample in samples], device)
+        visuals = stack_visuals(list(map(self._streams, samples, places)), device)
         references = Sentences.pad(sentences, device)
         return Batch(
             ids=[item.id for item in items],
@@ -103,6 +105,15 @@ class BatchStream:
             if self.tagged
             else None,
         )
+
+    def _streams(self, sample: Sample, place: Place) -> Streams:
+        if not self.model.card.model.looks:
+            return {}
+        if not (self.augmentation and self.augmentation.is_on):
+            return sample.streams
+        return {
+            FRAMES: augment(sample.streams[FRAMES], self.augmentation, np.random.default_rng([*self.seed, 5, *place]))
+        }
 
     def _draw(self, sample: Sample, odds: np.ndarray | float, rng: np.random.Generator) -> list[Item]:
         card = self.model.card

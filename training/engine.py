@@ -79,9 +79,9 @@ class Engine:
         self.loss_scale, self._clock = FIRST_LOSS_SCALE, clock
         weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         alike = defaultdict(list)
-        for name, weight in weights.items():
-            scale = recipe.encoder.lr_scale if name.startswith("encoder.") else 1.0
-            alike[scale, config.weight_decay * (weight.ndim > 1)].append(weight)
+        scales = {w: recipe.part(name).lr_scale for name, part in network.parts().items() for w in part.parameters()}
+        for weight in weights.values():
+            alike[scales.get(weight, 1.0), config.weight_decay * (weight.ndim > 1)].append(weight)
             if self._fp16:
                 weight.register_hook(self._unscale)
         groups = [{"params": ws, "lr_scale": scale, "weight_decay": decay} for (scale, decay), ws in alike.items()]

@@ -9,21 +9,23 @@ from reelcap.datasets.tokenizer import Tokenizer
 from reelcap.errors import ReelcapError
 from reelcap.models.interface import ModelConfig, Vocabulary
 from reelcap.models.network import Network
+from reelcap.models.tuning import load_merged_weights, merged_weights
 from reelcap.settings import VisualSpec
 from reelcap.storage import Location, locate
 from reelcap.training.model_folder import Model, ModelCard, read_card
 from reelcap.training.recipe import Recipe
 
+_REMEDY = "use the recipe finetune, and set no model key that changes a shape"
 _CPU = torch.device("cpu")
 
 
 def inherited_settings(fields: Mapping[str, Any]) -> dict[str, Any]:
     """The `model` group of a recipe that has `start_from`: the folder's, under the keys that the recipe gives."""
     settings, own = read_card(locate(str(fields["start_from"]))).model.model_dump(), fields.get("model") or {}
-    if not isinstance(own, dict) or own.get("name", settings["name"]) != settings["name"]:
-        raise ReelcapError(
-            f"{fields['start_from']} is a {settings['name']} model, unlike the recipe's: use the recipe finetune"
-        )
+    if not isinstance(own, dict) or any(
+        own.get(key, settings.get(key)) != settings.get(key) for key in ("name", "language")
+    ):
+        raise ReelcapError(f"{fields['start_from']} is a {settings['name']} model that is not the recipe's: {_REMEDY}")
     return settings | own
 
 
@@ -39,20 +41,20 @@ def continued_card(card: ModelCard, folder: Location, data: Location) -> ModelCa
             f"{folder} needs shards built with {start.visual.describe()}; {data} has "
             f"{card.visual.difference_from(start.visual)}"
         )
-    shapes, trained = (_shapes(model, start.visual) for model in (card.model, start.model))
+    shapes, trained = (_shapes(model, start) for model in (card.model, start.model))
     if misfits := dict(shapes.items() ^ trained.items()):
-        raise ReelcapError(
-            f"the recipe's model keys do not fit {folder}'s weights, such as {min(misfits)}: use the recipe finetune"
-        )
+        raise ReelcapError(f"the recipe's model keys do not fit {folder}'s weights, such as {min(misfits)}: {_REMEDY}")
     kept: dict[str, Any] = {"tags": start.tags}
     kept |= {"style": start.style} if start.lang == card.lang else {}
     kept |= {"source_style": start.source_style} if start.source_lang == card.source_lang else {}
     return card.model_copy(update=kept)
 
 
-def _shapes(config: ModelConfig, visual: VisualSpec) -> dict[str, torch.Size]:
+def _shapes(config: ModelConfig, start: ModelCard) -> dict[str, torch.Size]:
     with torch.device("meta"):
-        network = Network(config, Vocabulary(8, 2, 3, (), 8), visual.model_copy(update={"store": "features"}))
+        network = Network(
+            config, Vocabulary(8, 2, 3, (), 8, start.language), start.visual.model_copy(update={"store": "features"})
+        )
     return {name: weight.shape for name, weight in network.state_dict().items()}
 
 
@@ -68,7 +70,7 @@ def load_trained_weights(model: Model, folder: Location) -> None:
     vocabularies = [(start.tokenizer, model.tokenizer)]
     if start.source_tokenizer and model.source_tokenizer:
         vocabularies.append((start.source_tokenizer, model.source_tokenizer))
-    trained, weights = start.network.state_dict(), model.network.state_dict()
+    trained, weights = start.network.state_dict(), merged_weights(model.network)
     for name, old in trained.items():
         new = weights[name]
         if old.shape == new.shape:
@@ -79,6 +81,7 @@ def load_trained_weights(model: Model, folder: Location) -> None:
         # As an average token to begin with, a new one disturbs nothing.
         new.copy_(old.mean(0) + 0.1 * new)
         new[new_rows] = old[old_rows]
+    load_merged_weights(model.network, weights)
 
 
 def _shared_tokens(old: Tokenizer, new: Tokenizer) -> tuple[list[int], list[int]]:

@@ -16,7 +16,7 @@ REWARD_STEPS, REWARD_SHARE, REWARD_ERRORS = 25, 0.7, 4
 
 def caption_warnings(scores: Mapping[str, Any], clips: int) -> Iterator[str]:
     """About the captions of a split, given their scores."""
-    if 1 < clips < FEW_SCORED_CLIPS:
+    if clips < FEW_SCORED_CLIPS:
         yield f"{clips} clips are too few for CIDEr, which weighs words by how few clips have them: hold out more"
     yield from _broken_captions(scores, clips).values()
 
@@ -84,7 +84,7 @@ class Watchdog:
         self._best_reward = best = max(self._best_reward, mean)
         if not any(self._rewards):
             found["reward"] = f"the reward has been 0 for {REWARD_STEPS} steps, so nothing is learnt: raise xe.steps"
-        elif mean < REWARD_SHARE * best and best - mean > REWARD_ERRORS * error:
+        elif 0 <= mean < REWARD_SHARE * best and best - mean > REWARD_ERRORS * error:
             found["reward"] = f"the reward is collapsing, from {best:.3f} to {mean:.3f}: lower scst.lr"
         if (share := fmean(self._broken)) > SAMPLED_MID_PHRASE_SHARE:
             found["samples"] = f"{share:.0%} of the sampled captions stop mid-phrase: lower scst.lr or scst.steps"

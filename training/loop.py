@@ -12,7 +12,8 @@ from torch import distributed
 
 from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
-from reelcap.models.weights import load_weights
+from reelcap.models.tuning import load_merged_weights
+from reelcap.models.weights import read_tensors
 from reelcap.training.batches import Batch, BatchStream
 from reelcap.training.checkpoints import Position
 from reelcap.training.clock import StepClock, tracing
@@ -55,7 +56,16 @@ class Trainer:
         model, engine = self._restore(stage, steps, position)
         seed = (self.recipe.seed, steps.start)
         odds = self.run.consensus.odds(config) if self.run.draws_by_consensus else None
-        stream = BatchStream(self.shards, model, config.batch_clips, config.captions, seed, odds, stage == "detector")
+        stream = BatchStream(
+            self.shards,
+            model,
+            config.batch_clips,
+            config.captions,
+            seed,
+            odds,
+            stage == "detector",
+            self.recipe.augment,
+        )
         remaining, own = (
             range(position.step - steps.start, config.steps),
             range(self.rank * passes, (self.rank + 1) * passes),
@@ -101,11 +111,10 @@ class Trainer:
     def _restore(self, stage: str, steps: range, position: Position) -> tuple[Model, Engine]:
         """A stage after the first begins from the best weights of the one before, with a new optimiser."""
         model = self.run.new_model(stage)
+        self.run.checkpoints.load_weights(position, model.network)
         if position.step == steps.start > 0:
-            earlier = list(self.recipe.stages())[list(self.recipe.stages()).index(stage) - 1]
-            load_weights(model.network, self.run.model_folder(earlier) / WEIGHTS)
-        else:
-            self.run.checkpoints.load_weights(position, model.network)
+            earlier = self.run.model_folder(self.run.stage_before(stage))
+            load_merged_weights(model.network, read_tensors(earlier / WEIGHTS))
         state = self.run.checkpoints.optimizer_state(position) if position.step > steps.start else {}
         model.network.to(self.device)
         objective = self._objective(stage, model, position)
@@ -119,6 +128,7 @@ class Trainer:
         if stage != "scst":
             return Detection() if stage == "detector" else CrossEntropy()
         assert self.scorer is not None
+        reference = Model.load(self.run.reference_folder(), self.device).network if self.recipe.scst.kl else None
         return SelfCritical(
             self.recipe.scst,
             self.scorer,
@@ -127,6 +137,7 @@ class Trainer:
             position.reward_bests,
             self.clock,
             model.card.lang,
+            reference,
         )
 
     def _save(self, model: Model, engine: Engine, stage: str, position: Position, validate: bool) -> None:

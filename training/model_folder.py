@@ -1,7 +1,8 @@
 """A trained model with everything that it needs to caption a raw file: safetensors, JSON and a tokenizer."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -9,35 +10,29 @@ import torch
 from pydantic import BaseModel
 
 from reelcap.datasets.content_words import mask_content_words
+from reelcap.datasets.pretrained_tokenizer import PretrainedTokenizer
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.tokenizer import END, PAD, START, UNKNOWN, Style, Tokenizer
 from reelcap.errors import ReelcapError
+from reelcap.eval.frequencies import Frequencies
 from reelcap.files import Document, staged_folder
-from reelcap.models.beam import DecodeConfig, Hypothesis, beam_search
-from reelcap.models.interface import Memory, Sentences, Visuals, Vocabulary
+from reelcap.models.beam import DecodeConfig
+from reelcap.models.interface import Vocabulary
 from reelcap.models.network import Network
-from reelcap.models.precision import autocast
 from reelcap.models.registry import AnyModelConfig
-from reelcap.models.weights import load_weights, save_weights
-from reelcap.settings import VisualSpec
+from reelcap.models.tuning import merged_weights
+from reelcap.models.weights import load_weights, tensor_bytes
+from reelcap.settings import LanguageSpec, VisualSpec
 from reelcap.storage import Location
 
 WEIGHTS, TOKENIZER, SOURCE_TOKENIZER = "model.safetensors", "tokenizer.model", "source-tokenizer.model"
+PRETRAINED_TOKENIZER = "tokenizer.json"
 MAX_SOURCE_TOKENS = 512
 
 
 def main_metric(scores: Mapping[str, object]) -> str:
     """The score that models are compared by: translations have sacrebleu's."""
     return "sacrebleu" if "sacrebleu" in scores else "cider"
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """One of a clip's best captions. `tokens` gives each token's probability after those before it."""
-
-    caption: str
-    score: float  # what beam search ranks by
-    tokens: list[tuple[str, float]]
 
 
 class Validated(BaseModel):
@@ -67,6 +62,17 @@ class ModelCard(Document):
     mask_source: float = 0.0
     tags: tuple[str, ...] = ()
     validated: Validated | None = None
+    language: LanguageSpec | None = None
+
+    def tokenizers(self, folder: Location) -> tuple[Tokenizer, Tokenizer | None]:
+        """Of the language that is written, and of any that is translated from."""
+        if spec := self.language:
+            read = partial(PretrainedTokenizer.read, folder / PRETRAINED_TOKENIZER)
+            return read(self.style, spec.written_ids()), read(
+                self.source_style, spec.read_ids()
+            ) if self.source_lang else None
+        source = Tokenizer.load(folder / SOURCE_TOKENIZER, self.source_style) if self.source_lang else None
+        return Tokenizer.load(folder / TOKENIZER, self.style), source
 
 
 def read_card(folder: Location) -> ModelCard:
@@ -81,30 +87,48 @@ class Model:
     tokenizer: Tokenizer
     source_tokenizer: Tokenizer | None
     network: Network
+    folder: Location
+    others: tuple["Model", ...] = ()  # that write with it, as an ensemble
 
     @classmethod
     def create(cls, card: ModelCard, folder: Location) -> Self:
         """With new weights, and the tokenizers in `folder`."""
-        tokenizer = Tokenizer.load(folder / TOKENIZER, card.style)
-        source = Tokenizer.load(folder / SOURCE_TOKENIZER, card.source_style) if card.source_lang else None
-        vocabulary = Vocabulary(len(tokenizer), START, END, (PAD, UNKNOWN, START), len(source or ()))
-        return cls(card, tokenizer, source, Network(card.model, vocabulary, card.visual))
+        tokenizer, source = card.tokenizers(folder)
+        vocabulary = Vocabulary(len(tokenizer), START, END, (PAD, UNKNOWN, START), len(source or ()), card.language)
+        return cls(card, tokenizer, source, Network(card.model, vocabulary, card.visual), folder)
 
     @classmethod
-    def load(cls, folder: Location, device: torch.device, precision: str | None = None) -> Self:
-        """`precision` replaces the one that the model decodes in."""
+    def load(
+        cls, folder: Location, device: torch.device, precision: str | None = None, ensemble: Sequence[Location] = ()
+    ) -> Self:
+        """`precision` replaces the one that the model decodes in. The models in `ensemble` write with it."""
         card = read_card(folder)
         model = cls.create(card.model_copy(update={"decode": card.decode.with_precision(precision)}), folder)
         load_weights(model.network, folder / WEIGHTS)
         model.network.to(device).eval()
-        return model
+        others = tuple(cls.load(other, device) for other in ensemble)
+        for other in others:
+            if model._input() != other._input():
+                raise ReelcapError(
+                    f"{other.folder} cannot join {folder}: their encoder, frames and languages must agree"
+                )
+        return replace(model, others=others)
+
+    @cached_property
+    def frequencies(self) -> Frequencies:
+        return Frequencies.load(self.folder)
+
+    def _input(self) -> tuple[object, ...]:
+        card, source = self.card, self.source_tokenizer
+        return card.visual, card.model.looks, card.lang, card.source_lang, source and source.model
 
     def save(self, folder: Location, validated: Validated, shards: ShardFolder) -> None:
         """A model trained on features takes along the encoders that made them, so that it works offline."""
         with staged_folder(folder) as scratch:
-            save_weights(self.network, scratch / WEIGHTS)
-            self.tokenizer.save(scratch / TOKENIZER)
-            if self.source_tokenizer:
+            (scratch / WEIGHTS).write_bytes(tensor_bytes(merged_weights(self.network)))
+            (scratch / Frequencies.FILE).write_bytes((self.folder / Frequencies.FILE).read_bytes())
+            self.tokenizer.save(scratch / (PRETRAINED_TOKENIZER if self.card.language else TOKENIZER))
+            if self.source_tokenizer and not self.card.language:
                 self.source_tokenizer.save(scratch / SOURCE_TOKENIZER)
             if self.card.visual.store == "features" and self.card.model.looks:
                 for name, content in shards.weight_files():
@@ -116,40 +140,3 @@ class Model:
         assert self.source_tokenizer and self.card.source_lang
         runs = mask_content_words(sentence, self.card.source_lang, mask, rng)
         return self.source_tokenizer.encode_runs(runs, MAX_SOURCE_TOKENS)
-
-    @torch.no_grad()
-    def write(self, visuals: Visuals, decode: DecodeConfig | None = None) -> list[str]:
-        """One caption for each clip."""
-        decode = decode or self.card.decode
-        memory = self._encode(visuals, decode)
-        found = self._search(memory, decode, self.card.max_tokens)
-        # A long sentence whose translation was cut off is searched again, with room for it.
-        for row, length in enumerate(visuals.source.sentences.lengths.tolist() if visuals.source else []):
-            if found[row][0].tokens[-1] != END and (room := 2 * length + 16) > self.card.max_tokens:
-                own = {name: tensor[row : row + 1] for name, tensor in memory.items()}
-                (found[row],) = self._search(own, decode, room)
-        return [self.tokenizer.decode(best.tokens) for (best,) in found]
-
-    @torch.no_grad()
-    def candidates(self, visuals: Visuals, decode: DecodeConfig, best: int) -> list[list[Candidate]]:
-        """Up to `best` sentences for each clip, best first."""
-        model, memory = self.network.captioner, self._encode(visuals, decode)
-        found = self._search(memory, decode, self.card.max_tokens, best)
-        rows = [(clip, hypothesis) for clip, hypotheses in enumerate(found) for hypothesis in hypotheses]
-        sentences = Sentences.pad([hypothesis.tokens for _, hypothesis in rows], self.network.device)
-        with autocast(decode.precision, self.network.device):
-            state = model.start(memory, torch.tensor([clip for clip, _ in rows], device=self.network.device))
-            log_probs = model.score(memory, state, sentences)
-        candidates: list[list[Candidate]] = [[] for _ in found]
-        for (clip, hypothesis), chances in zip(rows, log_probs.exp().tolist(), strict=True):
-            tokens = list(zip(map(self.tokenizer.piece, hypothesis.tokens), chances, strict=False))
-            candidates[clip].append(Candidate(self.tokenizer.decode(hypothesis.tokens), hypothesis.score, tokens))
-        return candidates
-
-    def _encode(self, visuals: Visuals, decode: DecodeConfig) -> Memory:
-        with autocast(decode.precision, self.network.device):
-            return self.network.eval().encode(visuals)
-
-    def _search(self, memory: Memory, decode: DecodeConfig, max_tokens: int, best: int = 1) -> list[list[Hypothesis]]:
-        with autocast(decode.precision, self.network.device):
-            return beam_search(self.network.captioner, memory, decode, max_tokens, best)

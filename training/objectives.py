@@ -10,13 +10,15 @@ from torch.nn import functional as F
 
 from reelcap.datasets.tokenizer import Tokenizer
 from reelcap.eval.fluency import stops_mid_phrase
-from reelcap.eval.rewards import overall_reward
+from reelcap.eval.rewards import METRICS, overall_reward
 from reelcap.models.interface import Sentences, TokenLoss
 from reelcap.models.network import Network
 from reelcap.models.sampling import greedy, sample
 from reelcap.training.batches import Batch
 from reelcap.training.clock import StepClock
 from reelcap.training.recipe import SelfCriticalConfig
+
+TIE = 1e-4
 
 
 class Mean(NamedTuple):
@@ -59,7 +61,8 @@ class CrossEntropy:
 class RewardMix:
     """One reward from several metrics: Σ weight · score / best, where best is the metric's highest batch mean so far.
 
-    A single metric is left as it is. `bests` is updated in place, and belongs in the checkpoint.
+    A single metric is left as it is, and so is a user's own, which may be negative.
+    `bests` is updated in place, and belongs in the checkpoint.
     """
 
     def __init__(self, weights: dict[str, float], bests: dict[str, float]) -> None:
@@ -74,12 +77,13 @@ class RewardMix:
         distributed.all_reduce(summed)
         for metric, mean in zip(self.weights, (summed[:-1] / summed[-1].clamp(min=1)).tolist(), strict=True):
             self.bests[metric] = max(mean, self.bests.get(metric, 0.0))
-        return {f"reward/{metric}": Mean(total, counted.sum()) for metric, total in zip(self.weights, own, strict=True)}
+        names = (metric.replace(":", ".") for metric in self.weights)
+        return {f"reward/{name}": Mean(total, counted.sum()) for name, total in zip(names, own, strict=True)}
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         if len(self.weights) == 1:
             return scores.ravel()
-        bests = np.array([self.bests[metric] for metric in self.weights], np.float32)
+        bests = np.array([self.bests[metric] if metric in METRICS else 1 for metric in self.weights], np.float32)
         return overall_reward(scores, bests, np.array(list(self.weights.values()), np.float32))
 
 
@@ -95,7 +99,10 @@ class SelfCritical:
         bests: dict[str, float],
         clock: StepClock,
         lang: str = "en",
+        reference: Network | None = None,
     ) -> None:
+        """`reference` is the model that a KL penalty holds this one to."""
+        self.reference = reference
         self.config, self.scorer, self.tokenizer, self.max_tokens = config, scorer, tokenizer, max_tokens
         self.mix, self.clock, self.lang = RewardMix(config.reward_weights, bests), clock, lang
 
@@ -113,6 +120,7 @@ class SelfCritical:
         # The reward actors work during these forward passes.
         log_probs = model.score(memory, state, samples).sum(1)
         means = _per_token(model.beside_reward(memory, batch.reference_clips, batch.references), batch)
+        drift = log_probs.detach() - self._reference_log_probs(batch, clips, samples) if self.reference else None
         with self.clock.part("reward_wait"):
             scores = [wait() for wait in asked]
         counted = batch.captioned[clips]
@@ -124,14 +132,29 @@ class SelfCritical:
             baseline = greedy_rewards[0][:, None]
             means["reward/greedy"] = _per_item(greedy_rewards[0], batch)
         else:
-            baseline = (by_clip.sum(1, keepdim=True) - by_clip) / (self.config.samples - 1)
-        advantages = (by_clip - baseline).flatten() * counted
+            baseline = _mean_of_others(by_clip)
+        advantages = by_clip - baseline
+        if self.config.normalise:  # a clip whose samples tie has no spread to go by
+            spread = by_clip.std(1, keepdim=True)
+            advantages = torch.where(spread > TIE, advantages / spread, 0)
+        if drift is not None:
+            # ∇KL(p ‖ q) = E[(log p − log q) ∇log p], so the penalty is one more reward, with its own baseline.
+            means["samples/kl"] = Mean((drift * counted).sum(), counted.sum())
+            drift = drift.view_as(by_clip)
+            advantages = advantages - self.config.kl * (drift - _mean_of_others(drift))
+        advantages = advantages.flatten() * counted
         return means | {
             "loss/policy": Mean(-(advantages * log_probs).sum(), (samples.lengths * counted).sum(), 1.0),
             "reward/mean": Mean((rewards * counted).sum(), counted.sum()),
             "samples/tokens": Mean(samples.lengths.sum(), len(texts)),
             "samples/mid_phrase": Mean(sum(stops_mid_phrase(text, self.lang) for text in texts), len(texts)),
         }
+
+    @torch.no_grad()
+    def _reference_log_probs(self, batch: Batch, clips: Tensor, samples: Sentences) -> Tensor:
+        assert self.reference
+        model, memory = self.reference.captioner, self.reference.encode(batch.visuals)
+        return model.score(memory, model.start(memory, clips), samples).sum(1)
 
     def _greedy(self, network: Network, batch: Batch) -> Sentences:
         """The sentence that the model would write at test time, without dropout."""
@@ -146,6 +169,11 @@ class SelfCritical:
     def _decode(self, sentences: Sentences, end: int) -> tuple[list[str], list[bool]]:
         rows = sentences.lists()
         return [self.tokenizer.decode(row) for row in rows], [row[-1] == end for row in rows]
+
+
+def _mean_of_others(by_clip: Tensor) -> Tensor:
+    """[clips, samples], and 0 where there is no other."""
+    return (by_clip.sum(1, keepdim=True) - by_clip) / max(1, by_clip.shape[1] - 1)
 
 
 def _per_item(values: Tensor, batch: Batch, weight: float = 0.0) -> Mean:

@@ -13,6 +13,7 @@ from reelcap.models.interface import Visuals
 from reelcap.training.batches import stack_visuals, with_source
 from reelcap.training.corpus import StoredItem
 from reelcap.training.model_folder import Model
+from reelcap.training.writing import write
 
 # Frames take far more memory than features do on their way through the network.
 _FRAMES_IN_BATCH = {"features": 1024, "frames": 64}
@@ -59,7 +60,7 @@ def predict(
 ) -> Iterator[str]:
     """`decode` and `mask` default to those that the model was trained with."""
     for visuals in stored_inputs(model, shards, items, model.card.mask_source if mask is None else mask):
-        yield from model.write(visuals, decode)
+        yield from write(model, visuals, decode)
 
 
 def with_other_pictures(items: Sequence[StoredItem]) -> list[StoredItem]:

@@ -4,10 +4,13 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from reelcap.datasets.augment import AugmentConfig
 from reelcap.eval.rewards import METRICS
 from reelcap.models.beam import DecodeConfig
 from reelcap.models.precision import Precision
 from reelcap.models.registry import AnyModelConfig
+from reelcap.models.tuning import Tuning
+from reelcap.plugins import is_import_path
 from reelcap.settings import Settings
 
 RECIPE_VERSION = 1
@@ -30,9 +33,19 @@ class DataConfig(Settings):
         return self
 
 
-class EncoderConfig(Settings):
-    trainable: bool | None = None
+class PartConfig(Settings):
+    tune: Tuning | None = "whole"
+    rank: int = Field(16, ge=1, le=1024)
+    lr_scale: PositiveFloat = 1.0
+
+
+class EncoderConfig(PartConfig):
+    tune: Tuning | None = None
     lr_scale: PositiveFloat = 0.1
+
+
+class LanguageConfig(PartConfig):
+    tune: Tuning | None = "lora"
 
 
 class StageConfig(Settings):
@@ -70,23 +83,29 @@ class SelfCriticalConfig(StageConfig):
     samples: PositiveInt = 5
     baseline: Literal["others", "greedy"] = "others"
     reward: str | dict[str, float] = "cider"
+    normalise: bool = False
+    kl: NonNegativeFloat = 0.0
 
     @property
     def reward_weights(self) -> dict[str, float]:
-        """The metrics that count, in the order of METRICS."""
+        """The metrics that count, in the order of METRICS, and then users' own."""
         if self.reward == "overall":
             return dict.fromkeys(METRICS, 1 / len(METRICS))
         weights = {self.reward: 1.0} if isinstance(self.reward, str) else self.reward
-        return {metric: weights[metric] for metric in METRICS if weights.get(metric)}
+        return {
+            metric: weights[metric] for metric in (*METRICS, *filter(is_import_path, weights)) if weights.get(metric)
+        }
 
     @model_validator(mode="after")
     def _reward_is_known(self) -> Self:
         weights = self.reward_weights
-        unknown = isinstance(self.reward, dict) and self.reward.keys() - METRICS
+        unknown = isinstance(self.reward, dict) and [
+            key for key in self.reward.keys() - METRICS if not is_import_path(key)
+        ]
         if unknown or not weights or min(weights.values()) < 0:
             raise ValueError(
-                f"scst.reward is one of {', '.join(METRICS)} and overall, or positive weights for some of the first "
-                "four, such as {cider: 1, bleu4: 0.5}"
+                f"scst.reward is one of {', '.join(METRICS)} and overall, or module:function, or positive weights for "
+                "several, such as {cider: 1, bleu4: 0.5}"
             )
         return self
 
@@ -94,6 +113,8 @@ class SelfCriticalConfig(StageConfig):
     def _has_other_samples(self) -> Self:
         if self.baseline == "others" and self.samples < 2:
             raise ValueError("scst.baseline=others needs scst.samples of at least 2; with one, use greedy")
+        if self.normalise and self.samples < 2:
+            raise ValueError("scst.normalise divides by the spread of a clip's samples: it needs two scst.samples")
         return self
 
 
@@ -106,6 +127,7 @@ class DeepSpeedConfig(Settings):
     zero: int = Field(0, ge=0, le=3)
     accumulate: PositiveInt = 1
     offload: Literal["none", "optimizer", "all"] = "none"
+    checkpoint_activations: bool = False
 
     @model_validator(mode="after")
     def _offload_has_partitions(self) -> Self:
@@ -152,6 +174,9 @@ class Recipe(Settings):
     start_from: str | None = None
     data: DataConfig = DataConfig()
     encoder: EncoderConfig = EncoderConfig()
+    resampler: PartConfig = PartConfig()
+    language: LanguageConfig = LanguageConfig()
+    augment: AugmentConfig = AugmentConfig()
     model: AnyModelConfig
     detector: DetectorConfig = DetectorConfig()
     xe: CrossEntropyConfig = CrossEntropyConfig()
@@ -162,6 +187,13 @@ class Recipe(Settings):
     cluster: ClusterConfig = ClusterConfig()
     mlflow: MlflowConfig = MlflowConfig()
     profile: ProfileConfig = ProfileConfig()
+
+    @property
+    def translates(self) -> bool:
+        return self.model.translates or (self.model.can_translate and bool(self.data.source_lang))
+
+    def part(self, name: str) -> PartConfig:
+        return {"encoder": self.encoder, "resampler": self.resampler, "language": self.language}[name]
 
     def stages(self) -> dict[str, StageConfig]:
         """The stages that have steps, in order. Only a model that reads tags has a detector to train."""
@@ -183,7 +215,11 @@ class Recipe(Settings):
             raise ValueError("xe.steps and scst.steps are both 0, which leaves nothing to train")
         if self.model.tag_count and not self.detector.steps and not self.start_from:
             raise ValueError("the model reads tags, so detector.steps cannot be 0: change it, or model.semantics")
-        if not self.model.translates and (self.data.source_lang or self.data.mask_source):
+        if self.model.language_model and (self.data.tokenizer != "shards" or self.data.glove):
+            raise ValueError(f"{self.model.name} has its language model's tokenizer: leave out data.tokenizer")
+        if not self.translates and not self.model.looks:
+            raise ValueError("a model without frames can only translate: set data.source_lang")
+        if not self.translates and (self.data.source_lang or self.data.mask_source):
             raise ValueError(
                 f"data.source_lang and data.mask_source are for a model that translates, such as cta, "
                 f"and {self.model.name} captions"

@@ -14,6 +14,7 @@ from pydantic_core import ErrorDetails
 
 from reelcap.errors import ReelcapError
 from reelcap.models.registry import model_class
+from reelcap.plugins import import_named, is_import_path
 from reelcap.training.finetuning import inherited_settings
 from reelcap.training.recipe import RECIPE_VERSION, Recipe
 
@@ -52,6 +53,8 @@ def load_recipe(name: str, *overrides: Mapping[str, Any] | None) -> Recipe:
         _assign(fields, key, value)
     if isinstance(fields.get("version"), int) and fields["version"] > RECIPE_VERSION:
         raise ReelcapError(f"{name} has version {fields['version']}, above {RECIPE_VERSION}: upgrade reelcap")
+    if isinstance(model := fields.get("model"), dict) and is_import_path(str(model.get("name"))):
+        import_named(model["name"])
     if fields.get("start_from"):
         fields["model"] = inherited_settings(fields)
     elif "model" not in fields:

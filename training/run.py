@@ -9,16 +9,21 @@ import torch
 from reelcap.datasets.content_words import commonest_content_words
 from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
+from reelcap.eval.frequencies import Frequencies
 from reelcap.eval.rewards import MetricRewards, check_metrics
 from reelcap.files import Document, undo_half_replacement
-from reelcap.models.weights import load_weights
+from reelcap.models.tuning import load_merged_weights, recompute_activations, set_tuning
+from reelcap.models.weights import read_tensors
+from reelcap.plugins import import_named, is_import_path
+from reelcap.settings import LanguageSpec
 from reelcap.storage import Location
 from reelcap.training.checkpoints import Checkpoints, Position
 from reelcap.training.consensus import Consensus
 from reelcap.training.corpus import stored_items, training_references
 from reelcap.training.finetuning import continued_card, load_trained_weights, starting_folder
 from reelcap.training.journal import Journal
-from reelcap.training.model_folder import SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard
+from reelcap.training.language import plan_language, published
+from reelcap.training.model_folder import PRETRAINED_TOKENIZER, SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard, Validated
 from reelcap.training.prediction import stored_inputs
 from reelcap.training.recipe import Recipe
 from reelcap.training.text import choose_languages, load_word_vectors, source_style, text_style, write_tokenizers
@@ -26,6 +31,7 @@ from reelcap.training.text import choose_languages, load_word_vectors, source_st
 # Changing these does not change what is being trained, so a run may resume with other values.
 HARMLESS_KEYS = ("cluster.", "checkpoint.", "deepspeed.", "mlflow.", "precision", "profile.")
 JOURNAL, CONSENSUS, TRACES = "journal", "consensus", "traces"
+START = "start"  # stands for a stage, for the weights that the first one begins with
 _CLIPS_FOR_STATISTICS = {"features": 1024, "frames": 32}
 
 
@@ -35,6 +41,7 @@ class RunRecord(Document):
 
     recipe: Recipe
     data_fingerprint: str
+    language: LanguageSpec | None = None
     mlflow_run: str | None = None
     mlflow_behind: bool = False  # true until the store has the whole of a finished run
 
@@ -80,6 +87,14 @@ class Run:
         """The best model of one stage, or of the whole run."""
         return self.out / "stages" / stage if stage else self.out / "model"
 
+    def stage_before(self, stage: str) -> str | None:
+        stages = list(self.recipe.stages())
+        return stages[at - 1] if (at := stages.index(stage)) else None
+
+    def reference_folder(self) -> Location:
+        """The model that the self-critical stage starts from."""
+        return self.model_folder(self.stage_before("scst") or START)
+
     def trace_file(self, stage: str) -> Location:
         return self.out / TRACES / f"{stage}.json"
 
@@ -102,11 +117,15 @@ class Run:
 
     def new_model(self, stage: str | None = None) -> Model:
         """Only the weights that train in `stage` want gradients."""
+        if is_import_path(self.card.model.name):
+            import_named(self.card.model.name)
         model = Model.create(self.card, self.out)
-        if model.network.encoder is not None:
-            trainable = self.recipe.encoder.trainable
-            pretrained = self.card.visual.encoder.weights_sha256 is not None
-            model.network.encoder.requires_grad_(not pretrained if trainable is None else trainable)
+        pretrained = self.card.visual.encoder.weights_sha256 is not None
+        for name, part in model.network.parts().items():
+            config = self.recipe.part(name)
+            set_tuning(part, config.tune or ("frozen" if pretrained or name != "encoder" else "whole"), config.rank)
+            if self.recipe.deepspeed.checkpoint_activations:
+                recompute_activations(part)
         if self.card.model.tag_count:
             if stage == "detector":
                 model.network.requires_grad_(False)
@@ -120,8 +139,12 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
     shards.shards("train")
     for split in shards.manifest.splits.keys() - {"test"}:
         shards.check_sizes(split)
-    if recipe.encoder.trainable and visual.store == "features":
-        raise ReelcapError(f"encoder.trainable needs shards built with --store frames; {shards.path} holds features")
+    if visual.store == "features" and (recipe.encoder.tune in ("lora", "whole") or recipe.augment.is_on):
+        key = "augment" if recipe.augment.is_on else "encoder.tune"
+        raise ReelcapError(f"{key} needs shards built with --store frames; {shards.path} holds features")
+    tuned = [recipe.language.tune, *[recipe.resampler.tune, recipe.encoder.tune] * recipe.model.looks]
+    if recipe.model.language_model and not {"lora", "whole"} & set(tuned):
+        raise ReelcapError("every part is frozen: set language.tune or resampler.tune to lora or whole")
     recipe.model.check_streams(visual.streams)
     lang, source_lang = choose_languages(recipe, shards)
     if recipe.scst.steps:
@@ -129,13 +152,14 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
     if recipe.data.glove and not Path(recipe.data.glove).is_file() and not (out / "checkpoints").exists():
         raise ReelcapError(f"cannot read data.glove={recipe.data.glove}: there is no such file")
     captions = (text for clip in shards.clips("train") for text in clip.captions.get(lang, []))
+    text = recipe.data.model_copy(update={"tokenizer": "subword"}) if recipe.model.language_model else recipe.data
     card = ModelCard(
         model=recipe.model,
         visual=visual,
         lang=lang,
         max_tokens=recipe.data.max_tokens,
         decode=recipe.decode,
-        style=text_style(recipe.data, lang, translation=bool(source_lang)),
+        style=text_style(text, lang, translation=bool(source_lang)),
         source_lang=source_lang,
         source_style=source_style(recipe.data, source_lang) if source_lang else "plain",
         mask_source=recipe.data.mask_source,
@@ -143,19 +167,30 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
     )
     if start := starting_folder(recipe):
         card = continued_card(card, start, shards.path)
+    if recipe.model.language_model:
+        card.language = _stored_language(recipe, shards, out) or plan_language(card, shards, start)
     return Run(recipe, shards.path.absolute(), out.absolute(), card)
+
+
+def _stored_language(recipe: Recipe, shards: ShardFolder, out: Location) -> LanguageSpec | None:
+    """A run that resumes needs no download."""
+    if not (out / RunRecord.FILE).exists():
+        return None
+    before = RunRecord.load(out)
+    return None if _changes(before, _record(recipe, shards)) else before.language
 
 
 def refuse_another_run(run: Run, shards: ShardFolder) -> None:
     """Raise if training in `run.out` would overwrite trained weights, or files that are not a run's."""
     if not (run.out / RunRecord.FILE).exists():
-        for name in ("model", "stages", "checkpoints", TOKENIZER, SOURCE_TOKENIZER, JOURNAL, CONSENSUS, TRACES):
+        texts = TOKENIZER, SOURCE_TOKENIZER, PRETRAINED_TOKENIZER, Frequencies.FILE
+        for name in ("model", "stages", "checkpoints", *texts, JOURNAL, CONSENSUS, TRACES):
             if (run.out / name).exists():
                 raise ReelcapError(f"{run.out} already holds {name}, which is not from a run: choose another --out")
         return
     position = run.checkpoints.latest()
     if (position and position.step) or run.model_folder().exists():
-        if changes := _changes(RunRecord.load(run.out), _record(run, shards)):
+        if changes := _changes(RunRecord.load(run.out), _record(run.recipe, shards)):
             raise ReelcapError(
                 f"{run.out} holds another run ({'; '.join(changes)}): undo that, or choose another --out"
             )
@@ -170,23 +205,34 @@ def prepare_folder(run: Run, shards: ShardFolder) -> list[str]:
     """
     refuse_another_run(run, shards)
     warnings = run.recover()
-    record, encoder_weights = _record(run, shards), shards.encoder_weights()
+    record, encoder_weights = _record(run.recipe, shards, run.card.language), shards.encoder_weights()
     if run.checkpoints.latest() and not _changes(before := RunRecord.load(run.out), record):
         before.model_copy(update={"recipe": run.recipe}).save(run.out)
         if run.draws_by_consensus and not run.consensus.is_whole(shards):
             run.consensus.write(shards, run.card.lang)
+        if not (run.out / Frequencies.FILE).exists():
+            _write_frequencies(run, shards)
         return warnings
     run.checkpoints.clear()
     record.save(run.out)
     write_tokenizers(run.recipe.data, run.card, shards, run.out, starting_folder(run.recipe))
     if run.draws_by_consensus:
         run.consensus.write(shards, run.card.lang)
-    run.checkpoints.save(Position(step=0), _initial_model(run, shards, encoder_weights).network, {})
+    _write_frequencies(run, shards)
+    model = _initial_model(run, shards, encoder_weights)
+    if run.recipe.scst.kl and list(run.recipe.stages()) == ["scst"]:
+        model.save(run.model_folder(START), Validated(stage=START, step=0, scores={}), shards)
+    run.checkpoints.save(Position(step=0), model.network, {})
     return warnings
 
 
-def _record(run: Run, shards: ShardFolder) -> RunRecord:
-    return RunRecord(recipe=run.recipe, data_fingerprint=shards.manifest.fingerprint())
+def _write_frequencies(run: Run, shards: ShardFolder) -> None:
+    items = stored_items(shards, "train", run.card.lang, run.card.source_lang)
+    Frequencies.count((item.references for item, _ in items), run.card.lang).save(run.out)
+
+
+def _record(recipe: Recipe, shards: ShardFolder, language: LanguageSpec | None = None) -> RunRecord:
+    return RunRecord(recipe=recipe, data_fingerprint=shards.manifest.fingerprint(), language=language)
 
 
 def _changes(before: RunRecord, now: RunRecord) -> list[str]:
@@ -201,10 +247,13 @@ def _initial_model(run: Run, shards: ShardFolder, encoder_weights: Location | No
         torch.default_generator.manual_seed(run.recipe.seed)
         model = run.new_model()
     if encoder_weights and model.network.encoder is not None:
-        load_weights(model.network.encoder, encoder_weights)
+        load_merged_weights(model.network.encoder, read_tensors(encoder_weights))
     if start := starting_folder(run.recipe):
         load_trained_weights(model, start)
         return model
+    if name := run.card.model.language_model:
+        model.network.captioner.start_from_language_model(published(name).weights)
+        published.cache_clear()
     # Clips were shuffled into shards, so the first ones are a fair sample.
     items = stored_items(shards, "train", run.card.lang, run.card.source_lang)
     one_for_each_clip = list({(stored.place[0].name, stored.place[1]): stored for stored in items}.values())

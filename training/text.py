@@ -11,10 +11,12 @@ from reelcap.datasets.tokenizer import END, UNKNOWN, Style, Tokenizer, Unit
 from reelcap.datasets.word_vectors import read_word_vectors
 from reelcap.errors import ReelcapError
 from reelcap.eval.tokenize import is_scored_by_character, primary_language
+from reelcap.files import write_file
 from reelcap.models.words import WordLayer
 from reelcap.storage import Location, locate
 from reelcap.training.corpus import stored_items
-from reelcap.training.model_folder import SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard, read_card
+from reelcap.training.language import language_source
+from reelcap.training.model_folder import PRETRAINED_TOKENIZER, SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard, read_card
 from reelcap.training.recipe import DataConfig, Recipe
 
 _CAPTIONS_FOR_STATISTICS = 5000
@@ -27,7 +29,7 @@ def choose_languages(recipe: Recipe, shards: ShardFolder) -> tuple[str, str | No
         before = read_card(locate(recipe.start_from))
         if {before.lang, before.source_lang or before.lang} <= shards.manifest.tokenizers.keys():
             lang, source_lang = before.lang, before.source_lang
-    if recipe.model.translates:
+    if recipe.translates:
         return _language_pair(shards, lang, source_lang)
     languages = list(shards.manifest.tokenizers)
     if not languages:
@@ -73,6 +75,9 @@ def write_tokenizers(
     data: DataConfig, card: ModelCard, shards: ShardFolder, out: Location, start: Location | None = None
 ) -> None:
     """The model in `start` passes on its own, for each language that stays."""
+    if card.language:
+        write_file(out / PRETRAINED_TOKENIZER, language_source(card, start)[1])
+        return
     before = read_card(start) if start else None
     stays = (
         {TOKENIZER: before.lang == card.lang, SOURCE_TOKENIZER: before.source_lang == card.source_lang}
@@ -97,7 +102,7 @@ def write_tokenizers(
 
 def untrained_shares(card: ModelCard, shards: ShardFolder, out: Location) -> tuple[float, float]:
     """What the loss leaves out: the shares of training tokens that are unknown, and of references that are cut."""
-    tokenizer = Tokenizer.load(out / TOKENIZER, card.style)
+    tokenizer, _ = card.tokenizers(out)
     texts = chain.from_iterable(
         item.references for item, _ in stored_items(shards, "train", card.lang, card.source_lang)
     )

@@ -44,12 +44,15 @@ def read_annotations(
     if not paths:
         raise ReelcapError("name at least one file or folder of captions")
     sources = _Sources(canonical_lang(lang), warn)
-    root = media_root([path for path in paths if _holds_media(path)] or paths)
+    root, groups = media_root(paths), []
     for path in paths:
         if _holds_media(path):
-            sources.add_with_media(path, root)
+            # The name of the folder that was given counts, and those above it do not.
+            above = media_root([path]).relative_to(root).parent
+            groups.append((above, sources.add_with_media(path, root)))
         else:
             sources.add(path)
+    folders.split_by_folder(groups)
     return merge_entries(sources.join())
 
 
@@ -73,7 +76,7 @@ class _Sources:
         self.name_lists: list[TextFile] = []
         self.id_maps: list[TextFile] = []
 
-    def add_with_media(self, path: Path, root: Path) -> None:
+    def add_with_media(self, path: Path, root: Path) -> list[Entry]:
         """A tar or a metadata file, or a folder of those or of text files."""
         files = files_under(path) if path.is_dir() else [path]
         if path / "manifest.json" in files and path / "captions" in {file.parent for file in files}:
@@ -90,6 +93,10 @@ class _Sources:
         else:
             sidecars = folders.read_sidecars(path, files, self.lang, self.warn)
             self._keep(path, folders.rooted(sidecars, path.resolve(), root))
+        entries = self.entries.get(path) or [entry for file in found for entry in self.entries[file]]
+        if path.is_dir() and (unlisted := folders.unlisted_media(files, path, root, entries)):
+            self.warn(f"{len(unlisted)} media files have no caption and are left out, such as {unlisted[0]}")
+        return entries
 
     def add(self, path: Path) -> None:
         suffix = plain_name(path).suffix

@@ -9,19 +9,23 @@ from reelcap.errors import ReelcapError
 SINGLE_COLUMNS = ("media", "id", "caption", "split", "lang", "start", "end")
 
 _KIND = "(?:video|image|img|clip|media)"
-_SECONDS = "(?:_?(?:s|secs?|seconds))?"
+_TIME = r"(?:(?:clip|segment|time)_?)?(?:{})(?:_?(?:time|timestamp))?(?:_?(?:s|secs?|seconds|(?:h+:)?mm:ss))?"
 # For each meaning, its spellings from the surest down. The first that a header has wins.
 _SPELLINGS = {
     "media": ["media", rf"{_KIND}?_?(?:file_?(?:name|path)?|path)|{_KIND}_?name", _KIND],
     "id": ["id", rf"{_KIND}_?id"],
     "split": ["split", "splits|subset"],
     "lang": ["lang", "language"],
-    "start": [rf"(?:start|begin)(?:_?time)?{_SECONDS}"],
-    "end": [rf"(?:end|stop)(?:_?time)?{_SECONDS}"],
+    "start": [_TIME.format("start|begin")],
+    "end": [_TIME.format("end|stop|finish")],
 }
-_CAPTION = re.compile(rf"captions?|caption_?\d+|caption_({'|'.join(LANGUAGE_TAGS.values())})")
+_CAPTION = re.compile(rf"captions?|caption_?\d+|caption_((?:{'|'.join(LANGUAGE_TAGS.values())})(?:_[a-z]{{2}})?)")
 _LIKE_CAPTION = re.compile("text|description|sentence")
-_OTHER_UNITS = re.compile(r"(?:start|end)(?:_?time)?_?(?:ms|msec|millis\w*|frames?|idx|index|min|minutes)")
+# Columns that would say which part of a video is meant, were they understood.
+_LIKE_TIME = {
+    "start": re.compile(r"(?!.*date)(?:.*_)?(?:start|begin)(?:_.*|ms|frame)?|timestamps|time_range"),
+    "end": re.compile(r"(?!.*date)(?:.*_)?(?:end|stop)(?:_.*|ms|frame)?"),
+}
 
 
 def column_names(cells: Iterable[str]) -> list[str]:
@@ -35,14 +39,16 @@ def column_names(cells: Iterable[str]) -> list[str]:
             if found := {name for name in names if re.fullmatch(spelling, name)}:
                 names = [meaning if name in found else name for name in names]
                 break
-    if not caption_columns(names) and "pairs" not in names:
+    if {"from", "to"} <= set(names) and {"start", "end"}.isdisjoint(names):
+        names = [{"from": "start", "to": "end"}.get(name, name) for name in names]
+    if {"caption", "captions", "pairs"}.isdisjoint(names):
         names = ["caption" if _LIKE_CAPTION.fullmatch(name) else name for name in names]
     return names
 
 
 def caption_columns(names: Iterable[str]) -> dict[str, str | None]:
     """The columns that hold captions, each with the language that its name gives."""
-    return {name: found[1] for name in names if (found := _CAPTION.fullmatch(name))}
+    return {name: found[1] and found[1].replace("_", "-") for name in names if (found := _CAPTION.fullmatch(name))}
 
 
 def check_columns(written: Sequence[str], names: Sequence[str], place: str) -> None:
@@ -52,6 +58,8 @@ def check_columns(written: Sequence[str], names: Sequence[str], place: str) -> N
                 f"{place}: both {both[0]!r} and {both[1]!r} could be the {meaning}; "
                 f"name one of them {meaning}, and the other something else"
             )
-    if "start" not in names and "end" not in names:
-        for name in filter(_OTHER_UNITS.fullmatch, names):
-            raise ReelcapError(f"{place}: {name} is not in seconds; give start and end in seconds, or remove it")
+    unread = [name for own, like in _LIKE_TIME.items() if own not in names for name in filter(like.fullmatch, names)]
+    if "start" in names and "end" not in names:
+        unread += [name for name in names if name.startswith(("duration", "length"))]
+    if unread:
+        raise ReelcapError(f"{place}: {unread[0]} is not understood; give start and end in seconds, or remove it")

@@ -27,19 +27,42 @@ def metadata_files(files: Sequence[Path]) -> list[Path]:
 
 
 def rooted(entries: Iterable[Entry], folder: Path, root: Path) -> Iterator[Entry]:
-    """Names that are relative to `folder` become relative to `root`. A folder such as `train` gives the split."""
+    """Names that are relative to `folder` become relative to `root`."""
     prefix = folder.relative_to(root)
     for entry in entries:
-        name = entry.key if entry.media in (None, "") else entry.media
-        if isinstance(name, str) and name.strip():
-            name = name.strip() if prefix == Path() else (prefix / name.strip()).as_posix()
-            stated = entry.split if str(entry.split or "").strip() else None
-            entry = replace(entry, media=name, split=stated or split_of_folder(PurePath(name)))
+        if entry.media in (None, ""):
+            entry = replace(entry, id=None, media=entry.key)
+        if isinstance(entry.media, str) and (name := entry.media.strip()):
+            entry.media = name if prefix == Path() else (prefix / name).as_posix()
         yield entry
 
 
-def split_of_folder(path: PurePath) -> str | None:
-    return next(filter(None, map(split_spelled, () if path.is_absolute() else path.parent.parts)), None)
+def split_by_folder(groups: Sequence[tuple[Path, list[Entry]]]) -> None:
+    """A folder such as `test` gives the split. Of a name, the part counts that is below its group's path.
+
+    A lone `train` folder is how Hugging Face keeps a set without splits.
+    """
+    named = [
+        (entry, next(filter(None, map(split_spelled, path.parent.parts[len(above.parts) :])), None))
+        for above, entries in groups
+        for entry in entries
+        if not (path := PurePath(str(entry.media))).is_absolute() and not str(entry.split or "").strip()
+    ]
+    if {split for _, split in named} & {"val", "test"} or len(named) < sum(len(entries) for _, entries in groups):
+        for entry, split in named:
+            entry.split = split
+
+
+def unlisted_media(files: Sequence[Path], given: Path, root: Path, entries: Iterable[Entry]) -> list[Path]:
+    """The media files in the folder `given` that no entry names."""
+    named = {PurePath(str(entry.media).replace("\\", "/").lower()) for entry in entries}
+    prefix = given.resolve().relative_to(root)
+    media = {file: PurePath(str(prefix / file.relative_to(given)).lower()) for file in files}
+    return [
+        file
+        for file, name in media.items()
+        if name.suffix in MEDIA_EXTENSIONS and named.isdisjoint((name, name.with_suffix("")))
+    ]
 
 
 def read_sidecars(folder: Path, files: Sequence[Path], lang: str, warn: Callable[[str], None]) -> Iterator[Entry]:
@@ -59,6 +82,9 @@ def read_sidecars(folder: Path, files: Sequence[Path], lang: str, warn: Callable
             alone.append(text)
             continue
         name = own[0].relative_to(folder).as_posix()
+        if name != name.encode(errors="replace").decode():
+            warn(f"the name {name!a} is not UTF-8, so the clip is left out: rename it")
+            continue
         for number, line in enumerate(read_lines(text), 1):
             if line.strip():
                 described.add(own[0])
@@ -68,7 +94,5 @@ def read_sidecars(folder: Path, files: Sequence[Path], lang: str, warn: Callable
             f"{folder} has no captions: it needs a metadata.csv or metadata.jsonl, a .txt beside each clip, or "
             "WebDataset tars; or pass the file of captions, and the folder as --media"
         )
-    if missing := [file for file in media if file not in described]:
-        warn(f"{len(missing)} of {len(media)} media files have no caption and are left out, such as {missing[0]}")
     if alone:
         warn(f"{len(alone)} of {len(texts)} text files have no media beside them and are left out, such as {alone[0]}")

@@ -68,6 +68,11 @@ def load_transformers(name: str, grid: int) -> tuple[nn.Module, dict[str, Any]]:
     return backbone, {"name": name, "library": "transformers", "config": config, **preprocessing}
 
 
+def architecture_keys(config: dict[str, Any]) -> dict[str, Any]:
+    """A config without what could name code to run."""
+    return {key: value for key, value in config.items() if not key.startswith(_NAMES_CODE)}
+
+
 def _vision_config(name: str) -> dict[str, Any]:
     """The published config, less what does not shape the network. Of a model such as CLIP, the image tower's."""
     import transformers
@@ -89,8 +94,7 @@ def _architecture(config: dict[str, Any]) -> tuple[Any, Any]:
     """The model's class, with its classifier if it was saved with one, and its config object."""
     import transformers
 
-    config = {key: value for key, value in config.items() if not key.startswith(_NAMES_CODE)}
-    settings = transformers.AutoConfig.for_model(**config)
+    settings = transformers.AutoConfig.for_model(**architecture_keys(config))
     for saved in settings.architectures or ():
         if "ForImageClassification" in saved and hasattr(transformers, saved):
             return getattr(transformers, saved), settings

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from reelcap.api.captioning import Description
 
 SUBTITLE_WINDOW_SECONDS = 5.0
+_OTHER_NAMES = {"": "text", "txt": "text", "tsv": "text", "webvtt": "vtt"}
 
 
 @dataclass
@@ -27,12 +28,13 @@ class CaptionOutput:
 
     @classmethod
     def choose(
-        cls, media: Sequence[str], named: str | None, file: Path | None, window: float | None
+        cls, media: Sequence[str], named: str | None, file: Path | None, window: float | None, best: int | None
     ) -> "CaptionOutput":
-        by_suffix = file.suffix[1:].lower() if file else ""
-        chosen = named.lower().replace("webvtt", "vtt") if named else by_suffix if by_suffix in FORMATS else "text"
-        if chosen not in FORMATS:
-            raise ReelcapError(f"--format is one of {', '.join(FORMATS)}, not {named}")
+        asked = (named or (file.suffix[1:] if file else "")).lower()
+        if (chosen := _OTHER_NAMES.get(asked, asked)) not in FORMATS:
+            raise ReelcapError(f"--format is one of {', '.join(FORMATS)}, not {asked}")
+        if best and chosen in ("csv", *SUBTITLES):
+            raise ReelcapError(f"{chosen} has no room for --best: use --format text or json")
         if chosen in SUBTITLES:
             if len(media) > 1 or Path(media[0]).is_dir():
                 raise ReelcapError("subtitles belong to one video: name one file, or use --window with --format csv")

@@ -27,8 +27,11 @@ def as_text(descriptions: Iterable["Description"]) -> Iterator[str]:
 
 
 def as_json(descriptions: Iterable["Description"]) -> Iterator[str]:
-    records = [{key: value for key, value in asdict(one).items() if value is not None} for one in descriptions]
-    yield json.dumps(records) + "\n"
+    yield json.dumps(list(map(_record, descriptions))) + "\n"
+
+
+def as_json_lines(descriptions: Iterable["Description"]) -> Iterator[str]:
+    return (json.dumps(_record(described)) + "\n" for described in descriptions)
 
 
 def as_csv(descriptions: Iterable["Description"]) -> Iterator[str]:
@@ -58,10 +61,15 @@ def as_vtt(descriptions: Iterable["Description"]) -> Iterator[str]:
 FORMATS: dict[str, Callable[[Iterable["Description"]], Iterator[str]]] = {
     "text": as_text,
     "json": as_json,
+    "jsonl": as_json_lines,
     "csv": as_csv,
     "srt": as_srt,
     "vtt": as_vtt,
 }
+
+
+def _record(described: "Description") -> dict[str, object]:
+    return {key: value for key, value in asdict(described).items() if value is not None}
 
 
 def _inert(cell: str, prefix: str) -> str:

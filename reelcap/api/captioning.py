@@ -6,7 +6,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 from reelcap.api.media_reader import MediaReader
-from reelcap.api.paths import Paths, as_paths
+from reelcap.api.paths import Addresses, Paths, as_locations, as_paths
 from reelcap.api.serial import open_serial_translator
 from reelcap.datasets.imported import FEATURE_EXTENSIONS
 from reelcap.datasets.media import media_seconds
@@ -16,8 +16,9 @@ from reelcap.models.beam import MAX_BEAM, DecodeConfig
 from reelcap.models.interface import Visuals
 from reelcap.models.precision import best_device
 from reelcap.storage import Address, locate
-from reelcap.training.model_folder import Candidate, Model
+from reelcap.training.model_folder import Model
 from reelcap.training.prediction import batch_size, model_input
+from reelcap.training.writing import Candidate, candidates, write
 
 MIN_WINDOW_SECONDS = 0.1
 
@@ -44,10 +45,13 @@ class CaptionModel:
         translator: Address | None = None,
         lang: str | None = None,
         precision: str | None = None,
+        samples: int | None = None,
+        ensemble: Addresses | None = None,
     ) -> None:
         folder = locate(folder)
-        self._model = Model.load(folder, best_device(), precision)
+        self._model = Model.load(folder, best_device(), precision, as_locations(ensemble))
         card = self._model.card
+        self._decode = card.decode.with_samples(samples)
         if card.source_lang:
             raise ReelcapError(f"{folder} translates {card.source_lang} to {card.lang}: use `reelcap translate`")
         self._translator = open_serial_translator(translator, card.lang, lang)
@@ -55,13 +59,13 @@ class CaptionModel:
 
     def caption(self, media: Paths, *, beam: int | None = None) -> list[str]:
         """One caption for each video or image. `beam` defaults to the recipe's."""
-        decode = self._model.card.decode.with_beam(beam)
-        return self._translated([text for batch in self._batches(media) for text in self._model.write(batch, decode)])
+        decode = self._decode.with_beam(beam)
+        return self._translated([text for batch in self._batches(media) for text in write(self._model, batch, decode)])
 
     def candidates(self, media: Paths, best: int, *, beam: int | None = None) -> list[list[Candidate]]:
         """The `best` captions of each file with their tokens' probabilities. The beam is at least that wide."""
         decode = self._decoding(beam, best)
-        return [found for visuals in self._batches(media) for found in self._model.candidates(visuals, decode, best)]
+        return [found for visuals in self._batches(media) for found in candidates(self._model, visuals, decode, best)]
 
     def describe(
         self, media: Paths, *, window: float | None = None, beam: int | None = None, best: int | None = None
@@ -91,8 +95,8 @@ class CaptionModel:
                     clips[at] = streams
             if clips:
                 visuals = model_input(self._model, list(clips.values()))
-                found = self._model.candidates(visuals, decode, best) if best else None
-                texts = [own[0].caption for own in found] if found else self._model.write(visuals, decode)
+                found = candidates(self._model, visuals, decode, best) if best else None
+                texts = [own[0].caption for own in found] if found else write(self._model, visuals, decode)
                 for row, (at, text) in enumerate(zip(clips, self._translated(texts), strict=True)):
                     batch[at] = replace(batch[at], caption=text, best=found[row] if found else None)
             yield from batch
@@ -105,7 +109,7 @@ class CaptionModel:
         return found or [Description(name, error=f"the folder holds no {', '.join(kinds[:2])} or similar files")]
 
     def _decoding(self, beam: int | None, best: int | None) -> DecodeConfig:
-        decode = self._model.card.decode.with_beam(beam)
+        decode = self._decode.with_beam(beam)
         if best is None:
             return decode
         if not 1 <= best <= MAX_BEAM:
@@ -143,6 +147,10 @@ def caption(
     translator: Address | None = None,
     lang: str | None = None,
     precision: str | None = None,
+    samples: int | None = None,
+    ensemble: Addresses | None = None,
 ) -> list[str]:
     """One caption for each video or image, from a model folder."""
-    return CaptionModel(model, translator=translator, lang=lang, precision=precision).caption(media, beam=beam)
+    return CaptionModel(
+        model, translator=translator, lang=lang, precision=precision, samples=samples, ensemble=ensemble
+    ).caption(media, beam=beam)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reelcap.api.paths import Paths, as_paths
+from reelcap.api.paths import Addresses, Paths, as_locations, as_paths
 from reelcap.api.serial import open_serial_translator
 from reelcap.datasets.annotations import read_annotations
 from reelcap.datasets.clips import canonical_split
@@ -36,6 +36,8 @@ def evaluate(
     predictions: Address | None = None,
     beam: int | None = None,
     precision: str | None = None,
+    samples: int | None = None,
+    ensemble: Addresses | None = None,
     shuffle: bool = False,
     mask_source: float | None = None,
     references: Paths | None = None,
@@ -46,13 +48,14 @@ def evaluate(
 ) -> Evaluation:
     """Caption or translate a split and score it. `predictions` is a file to write the sentences to, as COCO results.
 
+    With `samples`, the best of so many is chosen by minimum risk. The models in `ensemble` write with the first.
     Two controls show whether a model looks at the pictures. With `shuffle`, each clip is given another clip's.
     `mask_source` hides that share of the content words to translate, and defaults to the share in training.
     A `translator` puts the captions into `lang`. `references` are annotation files to use in place of the shards' text.
     """
     split, shards = canonical_split(split), ShardFolder(locate(data))
-    loaded = Model.load(locate(model), best_device(), precision)
-    card, decode = loaded.card, loaded.card.decode.with_beam(beam)
+    loaded = Model.load(locate(model), best_device(), precision, as_locations(ensemble))
+    card, decode = loaded.card, loaded.card.decode.with_beam(beam).with_samples(samples)
     check_fit(card, shards, model)
     file = None if predictions is None else output_file(locate(predictions), is_predictions)
     if mask_source is not None and not (card.source_lang and 0 <= mask_source <= 1):

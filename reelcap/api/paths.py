@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
+from reelcap.storage import Address, Location, S3Path, locate
+
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
+Addresses = Address | Sequence[Address]
+
+
+def as_locations(addresses: Addresses | None) -> list[Location]:
+    return [locate(addresses)] if isinstance(addresses, str | PathLike | S3Path) else list(map(locate, addresses or ()))
 
 
 def as_paths(paths: Paths) -> list[Path]:

@@ -4,13 +4,13 @@ import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
-from os import PathLike
 
 import jinja2
 import numpy as np
 
 from reelcap import __version__
 from reelcap.api.evaluation import check_fit, scored_items
+from reelcap.api.paths import Addresses, as_locations
 from reelcap.datasets.clips import canonical_split
 from reelcap.datasets.pictures import span_centres
 from reelcap.datasets.previews import MOST_FRAMES, SIDE, preview_frames
@@ -20,7 +20,7 @@ from reelcap.eval.bootstrap import Difference, paired_interval
 from reelcap.eval.scores import Scores, score_captions, score_each
 from reelcap.files import output_file, write_file
 from reelcap.models.precision import best_device
-from reelcap.storage import Address, Location, S3Path, locate
+from reelcap.storage import Address, locate
 from reelcap.terminal import ProgressBar, make_console
 from reelcap.training.attention import Glance, follow_attention
 from reelcap.training.corpus import StoredItem, references_of
@@ -57,9 +57,9 @@ class _Entrant:
 
 
 def report(
-    models: Address | Sequence[Address],
+    models: Addresses,
     *,
-    data: Address | Sequence[Address],
+    data: Addresses,
     out: Address,
     split: str = "test",
     clips: int = 100,
@@ -70,7 +70,7 @@ def report(
     `data` is one shard folder, or one for each model. Scores cover the whole split; the page shows each model's worst
     cases, and `clips` more.
     """
-    folders, sets, split = _locations(models), _locations(data), canonical_split(split)
+    folders, sets, split = as_locations(models), as_locations(data), canonical_split(split)
     if not folders or len(sets) not in (1, len(folders)):
         raise ReelcapError(f"give one --data for all the models, or one for each: there are {len(folders)}")
     if len(set(map(str, folders))) < len(folders):
@@ -92,10 +92,6 @@ def report(
     entrants = [_enter(*entry, quiet) for entry in loaded]
     write_file(file, _page(entrants, split, clips).encode(errors="replace"))
     return {entrant.name: entrant.scores for entrant in entrants}
-
-
-def _locations(addresses: Address | Sequence[Address]) -> list[Location]:
-    return [locate(addresses)] if isinstance(addresses, str | PathLike | S3Path) else list(map(locate, addresses))
 
 
 def _enter(name: str, model: Model, shards: ShardFolder, items: list[StoredItem], quiet: bool) -> _Entrant:

@@ -87,7 +87,11 @@ def open_run(run: Run, shards: ShardFolder, console: Console) -> Iterator[None]:
         for warning in prepare_folder(run, shards):
             console.print(f"warning: {warning}")
         share, cut = untrained_shares(run.card, shards, run.out)
-        problem = f"{share:.0%} of the training text is too rare for the tokenizer: set data.tokenizer=subword"
+        problem = f"{share:.0%} of the training text is too rare for the tokenizer: " + (
+            "choose a model.language that can spell it, such as gpt2"
+            if run.card.language
+            else "set data.tokenizer=subword"
+        )
         if share > UNKNOWN_LIMIT:
             raise ReelcapError(problem)
         if share > UNKNOWN_WARNING:

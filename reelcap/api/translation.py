@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, repeat
 
 from reelcap.api.media_reader import MediaReader
-from reelcap.api.paths import Paths, as_paths
+from reelcap.api.paths import Addresses, Paths, as_locations, as_paths
 from reelcap.datasets.samples import Streams
 from reelcap.datasets.tokenizer import END, normalise
 from reelcap.errors import ReelcapError
@@ -12,15 +12,24 @@ from reelcap.models.precision import best_device
 from reelcap.storage import Address, locate
 from reelcap.training.model_folder import MAX_SOURCE_TOKENS, Model
 from reelcap.training.prediction import batch_size, model_input
+from reelcap.training.writing import write
 
 
 class TranslationModel:
     """A translation model's folder, loaded once to translate many sentences."""
 
-    def __init__(self, folder: Address, *, precision: str | None = None) -> None:
+    def __init__(
+        self,
+        folder: Address,
+        *,
+        precision: str | None = None,
+        samples: int | None = None,
+        ensemble: Addresses | None = None,
+    ) -> None:
         self._folder = locate(folder)
-        self._model = Model.load(self._folder, best_device(), precision)
+        self._model = Model.load(self._folder, best_device(), precision, as_locations(ensemble))
         card = self._model.card
+        self._decode = card.decode.with_samples(samples)
         if not card.source_lang:
             raise ReelcapError(f"{folder} captions, and does not translate: use `reelcap caption`, or train cta-small")
         self.source_lang, self.lang, self.needs_media = card.source_lang, card.lang, card.model.looks
@@ -31,12 +40,12 @@ class TranslationModel:
     ) -> list[str]:
         """One translation for each text. `media` is a file for each, or one for all; a text-only model ignores it."""
         texts = [texts] if isinstance(texts, str) else texts
-        decode, size = self._model.card.decode.with_beam(beam), batch_size(self._model)
+        decode, size = self._decode.with_beam(beam), batch_size(self._model)
         self._check_texts(texts)
         clips, written = self._clips(len(texts), media), []
         for start in range(0, len(texts), size):
             batch = texts[start : start + size]
-            written += self._model.write(model_input(self._model, list(islice(clips, len(batch))), batch), decode)
+            written += write(self._model, model_input(self._model, list(islice(clips, len(batch))), batch), decode)
         return [translation if normalise(text) else "" for text, translation in zip(texts, written, strict=True)]
 
     def _check_texts(self, texts: Sequence[str]) -> None:
@@ -66,6 +75,10 @@ def translate(
     *,
     beam: int | None = None,
     precision: str | None = None,
+    samples: int | None = None,
+    ensemble: Addresses | None = None,
 ) -> list[str]:
     """One translation for each text, from a model folder."""
-    return TranslationModel(model, precision=precision).translate(texts, media, beam=beam)
+    return TranslationModel(model, precision=precision, samples=samples, ensemble=ensemble).translate(
+        texts, media, beam=beam
+    )

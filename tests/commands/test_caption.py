@@ -1,7 +1,9 @@
 import csv
 import io
 import json
+import os
 import shutil
+import subprocess
 
 import av
 import pytest
@@ -11,6 +13,7 @@ from reelcap import Description
 from reelcap.api.caption_formats import FORMATS
 from reelcap.datasets.annotations import read_annotations
 from reelcap.datasets.synthetic import write_video
+from support import command
 
 
 def test_a_folder_is_captioned_past_its_bad_files(cli, model_folder, clips, tmp_path):
@@ -26,6 +29,14 @@ def test_a_folder_is_captioned_past_its_bad_files(cli, model_folder, clips, tmp_
     assert json.loads(printed.out) == [{"media": str(a), "caption": b} for a, b in zip(good, captions, strict=True)]
     assert status == f"error: 3 of 5 could not be captioned; {tmp_path}/b.mp4: empty file"
     assert "c.jpg: cannot decode" in printed.err and "gone.mp4: file not found" in printed.err
+
+
+def test_a_name_that_is_not_utf8_is_printed_as_it_is(model_folder, clips, tmp_path):
+    shutil.copy(clips / "synthetic-train-0000.mp4", tmp_path / "caf\udce9.mp4")
+    printed = subprocess.check_output(
+        command("caption", model_folder, tmp_path), env=os.environ | {"PYTHONIOENCODING": "utf-8"}
+    )
+    assert b"/caf\xe9.mp4\t" in printed
 
 
 @pytest.fixture

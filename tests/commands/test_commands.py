@@ -78,6 +78,8 @@ def test_without_java_meteor_is_null_with_one_line(clips, tmp_path):
         ("caption {model} {clips} --format xml", "--format is one of"),
         ("caption {model} {clips} --window 0", "--window is at least"),
         ("caption {model} {clips} --out {clips}/captions.jsonl", "would be lost"),
+        ("caption {model} {clips} --out {tmp}/a.xlsx", "--format is one of"),
+        ("caption {model} {clips} --best 2 --format csv", "no room for --best"),
         ("report {model} --data {frames} --out {tmp}/r.html", "needs shards built with"),
         ("report {model} --data {features} --out {clips}/captions.jsonl", "would be lost"),
         ("report {model} --data {features} --data {features} --out {tmp}/r.html", "one for each"),

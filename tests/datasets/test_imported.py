@@ -90,6 +90,9 @@ def test_features_that_cannot_be_told_apart_are_refused(tmp_path):
         build(tmp_path, tmp_path / "all.npy")
     with pytest.raises(reelcap.ReelcapError, match="transpose"):
         build(tmp_path, save(".npy", tmp_path / "f", {name: rows.T for name, rows in FEATURES.items()}))
+    (tmp_path / "b.csv").write_text("id,media,caption\nv1.x,v2.x.mp4,a dog\n")
+    with pytest.raises(reelcap.ReelcapError, match=r"could be .*v1\.x\.npy or .*v2\.x\.npy"):
+        reelcap.build_shards(tmp_path / "b.csv", features=tmp_path / "f", out=tmp_path / "shards")
     cut = save("flat.h5", tmp_path / "g")
     cut.write_bytes(cut.read_bytes()[:3000])
     with pytest.raises(reelcap.ReelcapError, match=r"flat\.h5: cannot read features"):

@@ -115,6 +115,32 @@ def test_split_folders_give_the_splits(tmp_path):
     assert [clip.split for clip in read_annotations([tmp_path / "one"])] == ["test", "val", None]
 
 
+def test_only_a_folder_that_was_named_or_is_inside_gives_a_split(tmp_path):
+    write(tmp_path, {f"{folder}/a.txt": "x" for folder in ("dev/dogs", "videos/cats", "alone/train")})
+    for given in (["dev/dogs", "videos/cats"], ["alone"]):
+        assert {clip.split for clip in read_annotations([tmp_path / name for name in given])} == {None}
+
+
+def test_a_folder_may_hold_links_its_own_shards_and_strays(media, clean, tmp_path, capsys):
+    folder = write(shutil.copytree(media, tmp_path / "own"), LAYOUTS["metadata.csv"] | {"more/b.mp4": ""})
+    (folder / "sub").rename(tmp_path / "elsewhere")
+    (folder / "sub").symlink_to(tmp_path / "elsewhere")
+    (folder / "loop").symlink_to(folder)
+    assert build(folder, folder / "shards", quiet=False) == clean
+    assert "1 media files have no caption and are left out" in capsys.readouterr().err
+    (folder / "metadata.csv").unlink()
+    assert (
+        build(write(folder, LAYOUTS["txt"] | {"caf\udce9.mp4": "", "caf\udce9.txt": "x"}), folder / "shards") == clean
+    )
+
+
+def test_a_folder_and_a_table_share_one_root(media, tmp_path):
+    write(shutil.copytree(media, tmp_path / "side"), LAYOUTS["txt"])
+    write(tmp_path, {"c.csv": "media,caption\nc.mp4,x\n", "c.mp4": (media / "a b.mp4").read_bytes()})
+    summary = build([tmp_path / "side", tmp_path / "c.csv"], tmp_path / "shards")
+    assert sum(summary.clips.values()) == 5 and not summary.skipped
+
+
 def test_text_files_may_be_kept_apart_and_strays_are_reported(media, clean, tmp_path):
     write(tmp_path / "texts", LAYOUTS["mp4.txt"])
     assert build(tmp_path / "texts", tmp_path / "shards", media=media) == clean
@@ -123,7 +149,7 @@ def test_text_files_may_be_kept_apart_and_strays_are_reported(media, clean, tmp_
         tmp_path / "own", {"a.jpg": "", "a.txt": "x", "b.jpg": "", "c.jpg": "", "c.txt": "\n", "README.txt": "y"}
     )
     assert [clip.id for clip in read_annotations([folder], warn=warnings.append)] == ["a.jpg"]
-    assert "2 of 3 media files have no caption" in warnings[0] and "README.txt" in warnings[1]
+    assert "2 media files have no caption" in warnings[1] and "README.txt" in warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -133,12 +159,18 @@ def test_text_files_may_be_kept_apart_and_strays_are_reported(media, clean, tmp_
         ("image,caption_en,caption_zh\na.jpg,x,狗\n", Clip("a.jpg", "a.jpg", None, {"en": ["x"], "zh": ["狗"]})),
         ("id,video_id,sentence\n1,v,x\n2,v,y\n", Clip("v", "v", None, {"en": ["x", "y"]})),
         ("video_id,file_name,caption,text\nv,a.mp4,x,y\n", Clip("v", "a.mp4", None, {"en": ["x"]})),
+        ("media,text,caption_pt-BR\na,x,y\n", Clip("a", "a", None, {"en": ["x"], "pt-br": ["y"]})),
+        *[
+            (f"media,{times},text,start_date\nv,1,2,x,\n", Clip("v@1-2", "v", None, {"en": ["x"]}, [], 1, 2))
+            for times in ("clip_start,clip_end", "From,To", "Start (mm:ss),Finish", "start_timestamp,time_end")
+        ],
         ("VideoID,Start,End,Description\nv,1,2,x\n", Clip("v@1-2", "v", None, {"en": ["x"]}, [], 1, 2)),
         ("id,media,Start (s),End (s),text\nk,v,0,2,x\n", Clip("k", "v", None, {"en": ["x"]}, [], None, 2)),
     ],
 )
-def test_columns_under_other_names(tmp_path, text, expected):
-    assert read_annotations([write(tmp_path, {"a.csv": text}) / "a.csv"]) == [expected]
+@pytest.mark.parametrize("name", ["a.csv", "metadata.csv"])
+def test_columns_under_other_names(tmp_path, name, text, expected):
+    assert read_annotations([write(tmp_path, {name: text}) / name]) == [expected]
 
 
 @pytest.mark.parametrize("start", ["62.5", '"62,5"', "1:02.5", "0:01:02.500", '"00:01:02,500"', " 62.5 s", "6.25E+01"])
@@ -156,7 +188,11 @@ def test_times_as_people_write_them(tmp_path, start):
     [
         ({"a.csv": "video,image,caption\na,b,x\n"}, "both 'video' and 'image' could be the media"),
         ({"a.csv": "media,text,description\na,x,y\n"}, "both 'text' and 'description' could be the caption"),
-        ({"a.csv": "media,start_frame,end_frame,caption\na,1,2,x\n"}, "start_frame is not in seconds"),
+        ({"a.csv": "media,start_frame,end_frame,caption\na,1,2,x\n"}, "start_frame is not understood"),
+        *[
+            ({"a.csv": f"media,{times},caption\na,1,2,x\n"}, "is not understood")
+            for times in ("start,duration", "start_ms,end", "start,end_frame", "frame_start,n", "timestamps,n")
+        ],
         ({"a.csv": "media;start;caption\na;1,234;x\n"}, "line 2: the start '1,234' is ambiguous"),
         ({"a.csv": "media,start,caption\na,12:30:00 AM,x\n"}, "line 2: the start '12:30:00 AM' is not a time"),
         ({"a.jsonl": '{"id": "a", "end": NaN, "caption": "x"}'}, "the end 'nan' is not a time"),

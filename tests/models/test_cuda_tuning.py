@@ -7,11 +7,12 @@ import torch
 
 from reelcap.models import cuda_tuning
 from reelcap.models.beam import DecodeConfig, beam_search, search
-from reelcap.models.registry import model_names
+from reelcap.models.registry import model_class, model_names
 from reelcap.models.sampling import greedy, sample
 from support import CPU, random_visuals, tiny_model
 
 BEAM, CLIPS = DecodeConfig(beam=3, length_penalty=0.5), torch.tensor([0, 1, 1, 2, 3, 4])
+COMPILED = [name for name in model_names() if model_class(name).compiles]
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def test_it_needs_the_variable_and_a_gpu(monkeypatch):
     assert cuda_tuning.is_on(torch.device("cuda")) and not cuda_tuning.is_on(CPU)
 
 
-@pytest.mark.parametrize("name", model_names())
+@pytest.mark.parametrize("name", COMPILED)
 @torch.no_grad()
 def test_the_step_compiles_as_one_graph_and_writes_the_same_sentences(name, switch_on):
     model = tiny_model(name, words=4).eval()
@@ -48,7 +49,7 @@ def test_the_step_compiles_as_one_graph_and_writes_the_same_sentences(name, swit
     assert written() == expected
 
 
-@pytest.mark.parametrize("name", model_names())
+@pytest.mark.parametrize("name", COMPILED)
 @torch.no_grad()
 def test_no_decoding_loop_reads_a_value(name, switch_on):
     """Tensors on the meta device have no values, so whatever would wait for a GPU raises there."""

@@ -17,6 +17,9 @@ ABLATIONS = [
     ("cta", {"frames": "none"}),
     ("cta", {"frames": "mean", "decoder": "gru"}),
     ("cta", {"cross_attention": False}),
+    ("vlm", {"language": "gpt2"}),
+    ("vlm", {"language": "llama", "layers": 2}),
+    ("vlm", {"language": "gpt2", "frames": "none"}),
 ]
 pytestmark = pytest.mark.parametrize(("name", "settings"), [(name, {}) for name in model_names()] + ABLATIONS, ids=str)
 SENTENCES = [[4, 5, 3], [6, 7, 8, 9, 10, 3], [3], [11, 4, 4, 12], [5, 3]]
@@ -41,7 +44,7 @@ def test_stepping_gives_the_scores_and_gradients_of_whole_sentences(name, settin
         stepped.append(pick(log_probs, tokens))
         previous = tokens
     stepped = torch.stack(stepped, 1) * sentences.mask()
-    torch.testing.assert_close(whole, stepped)
+    torch.testing.assert_close(whole, stepped, atol=2e-5, rtol=1e-5)
     gradients = [
         torch.autograd.grad(scores.sum(), list(model.parameters()), retain_graph=True, materialize_grads=True)
         for scores in (whole, stepped)

@@ -9,7 +9,6 @@ from reelcap.models.interface import Sentences
 from reelcap.models.kernels import arithmetic
 from reelcap.models.layers import dropout_mask
 from reelcap.models.precision import autocast
-from reelcap.models.registry import model_names
 from reelcap.models.sampling import _draw
 from support import CPU, random_visuals, tiny_model
 
@@ -57,7 +56,7 @@ def outputs(model, precision="fp32"):
     return losses, torch.autograd.grad(total, list(model.parameters()), materialize_grads=True), stepped
 
 
-@pytest.mark.parametrize("name", model_names())
+@pytest.mark.parametrize("name", WIDE)
 def test_kernels_give_the_values_and_gradients_of_the_formulas(name, monkeypatch):
     model = tiny_model(name, words=301, **WIDE[name])
     for weight in model.parameters():  # gains and shifts away from 1 and 0
@@ -69,7 +68,7 @@ def test_kernels_give_the_values_and_gradients_of_the_formulas(name, monkeypatch
     assert not torch.equal(compiled[0][0], by_formula[0][0])  # each did its own arithmetic
 
 
-@pytest.mark.parametrize("name", model_names())
+@pytest.mark.parametrize("name", WIDE)
 def test_bf16_follows_fp32(name, either_arithmetic):
     model = tiny_model(name, words=301, **WIDE[name])
     for exact, rounded in zip(outputs(model), outputs(model, "bf16"), strict=True):
@@ -77,7 +76,7 @@ def test_bf16_follows_fp32(name, either_arithmetic):
         assert 0 < (rounded - exact).norm() < 0.05 * exact.norm()
 
 
-@pytest.mark.parametrize("name", model_names())
+@pytest.mark.parametrize("name", WIDE)
 def test_a_nan_in_any_weight_reaches_the_loss(name):
     model = tiny_model(name)
     for (called, weight), gradient in zip(model.named_parameters(), outputs(model)[1], strict=True):

@@ -6,6 +6,7 @@ from reelcap.errors import ReelcapError
 from reelcap.training.corpus import stored_items
 from reelcap.training.model_folder import Model
 from reelcap.training.prediction import stored_inputs
+from reelcap.training.writing import candidates
 from support import CPU, train_here
 
 
@@ -17,7 +18,7 @@ def test_a_model_trained_in_bf16_decodes_in_fp32_unless_asked(feature_shards, tm
 
     def first_chances(**changed):
         decode = model.card.decode.model_copy(update={"beam": 1, **changed})
-        return [best.tokens[0][1] for (best,) in model.candidates(visuals, decode, 1)]
+        return [best.tokens[0][1] for (best,) in candidates(model, visuals, decode, 1)]
 
     assert first_chances() == first_chances(precision="fp32") != first_chances(precision="bf16")
     assert first_chances(precision="bf16") == pytest.approx(first_chances(), rel=0.1)

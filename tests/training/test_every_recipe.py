@@ -15,13 +15,16 @@ from reelcap.training.events import Stepped
 from reelcap.training.model_folder import ModelCard
 from support import prepare, train_here
 
-pytestmark = [pytest.mark.parametrize("name", model_names()), pytest.mark.usefixtures("process_group")]
+pytestmark = [
+    pytest.mark.parametrize("name", model_names()),
+    pytest.mark.usefixtures("process_group", "language_models"),
+]
 # Five clips cannot be divided evenly between two workers.
 EXACT = {"model.dropout": 0, "checkpoint.keep": 9, "scst.steps": 2, "scst.reward": {"cider": 1, "rouge_l": 2}}
 
 
 @pytest.fixture(scope="module")
-def two_workers(paired_shards, tmp_path_factory):
+def two_workers(paired_shards, language_models, tmp_path_factory):
     root = tmp_path_factory.mktemp("two")
     runs = {name: prepare(paired_shards, root / name, EXACT, f"{name}-tiny") for name in model_names()}
     train_together(2, [(root / name, paired_shards, f"{name}-tiny", EXACT, None) for name in runs])
@@ -75,6 +78,8 @@ def test_every_stage_runs_in_bf16_close_to_fp32(name, two_workers, paired_shards
 
 
 def test_the_full_recipe_takes_steps_at_the_papers_widths(name, paired_shards, tmp_path):
+    if name == "vlm":
+        pytest.skip("it is from no paper")
     overrides = {"xe.steps": 3, "scst.steps": 2, "scst.batch_clips": 2, "checkpoint.keep": 1, "decode.beam": 1}
     events = train_here(paired_shards, tmp_path / "run", overrides, recipe=name)
     assert ModelCard.load(tmp_path / "run" / "model").model.width == {"nic": 512}.get(name, 1024)

@@ -79,7 +79,7 @@ def test_an_extended_tokenizer_keeps_its_numbers(unit):
 
 
 @pytest.mark.parametrize("name", sorted(set(packaged_recipes()) - {"finetune"}))
-def test_every_recipe_takes_fifty_clips_or_says_why_not(fifty, tmp_path, capsys, name):
+def test_every_recipe_takes_fifty_clips_or_says_why_not(fifty, language_models, tmp_path, capsys, name):
     recipe = load_recipe(name)
     if recipe.model.translates:
         with pytest.raises(reelcap.ReelcapError, match="no training pairs"):

@@ -116,13 +116,13 @@ def test_validation_gives_the_scores_of_evaluate(model_folder, feature_shards):
     assert evaluated.scores.cider == pytest.approx(ModelCard.load(model_folder).validated.scores["cider"])
 
 
-@pytest.mark.parametrize("trainable", [None, True])
+@pytest.mark.parametrize("trainable", [None, "whole"])
 def test_a_pretrained_encoder_trains_only_when_asked(clips, timm_encoder, tmp_path, trainable):
     shards = tmp_path / "shards"
     reelcap.build_shards(
         clips / "captions.jsonl", media=clips, out=shards, encoder=timm_encoder, frames=1, store="frames"
     )
-    train_here(shards, tmp_path / "run", {"xe.steps": 2, "scst.steps": 0, "encoder.trainable": trainable})
+    train_here(shards, tmp_path / "run", {"xe.steps": 2, "scst.steps": 0, "encoder.tune": trainable})
     published, trained = load_file(shards / "encoder.safetensors"), last_weights(tmp_path / "run")
     changed = {name for name, weight in published.items() if not torch.equal(weight, trained[f"encoder.{name}"])}
     assert bool(changed) == bool(trainable)

@@ -44,7 +44,8 @@ def test_two_commands_cannot_write_one_folder(tmp_path):
     ("overrides", "message"),
     [
         ({"data.lang": "de"}, "no training captions in de: set data.lang to en"),
-        ({"encoder.trainable": True}, "--store frames"),
+        ({"encoder.tune": "lora"}, "--store frames"),
+        ({"augment.flip": True}, "--store frames"),
     ],
 )
 def test_a_recipe_that_does_not_fit_the_data_is_refused(feature_shards, tmp_path, overrides, message):

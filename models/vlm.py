@@ -1,0 +1,187 @@
+"""A pretrained language model that reads a clip as a few tokens from a resampler.
+
+A decoder-only model has them, and any sentence to translate, as its prefix. An encoder-decoder has them as its input.
+"""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from reelcap.models.interface import Captioner, Memory, ModelConfig, Sentences, State, Visuals, Vocabulary
+from reelcap.models.language import build_language_model
+from reelcap.models.resampler import HEADS, Resampler
+from reelcap.models.tuning import load_merged_weights
+from reelcap.models.words import BANNED_LOGIT
+
+_ROWS_IN_PASS = 16  # on a CPU, sentences are scored in groups of like length, as padding costs as much as words
+
+
+class VLMConfig(ModelConfig):
+    can_translate: ClassVar[bool] = True
+
+    language: str = Field("google/flan-t5-small", min_length=1)
+    vocabulary: Literal["captions", "whole"] = "captions"
+    regions: bool = False
+    frames: Literal["attention", "none"] = "attention"
+    width: int = Field(256, ge=HEADS, multiple_of=HEADS)
+    tokens: int = Field(8, ge=1, le=256)
+    layers: PositiveInt = 1
+
+    @property
+    def looks(self) -> bool:
+        return self.frames != "none"
+
+    @property
+    def language_model(self) -> str:
+        return self.language
+
+
+class VLM(Captioner):
+    Config = VLMConfig
+    compiles = False
+    read_ids: Tensor
+    written_ids: Tensor
+    ban: Tensor
+
+    def __init__(self, config: VLMConfig, vocabulary: Vocabulary, widths: Mapping[str, int]) -> None:
+        super().__init__(config, vocabulary, widths)
+        spec = vocabulary.language
+        assert spec
+        self.language: Any = build_language_model(spec)
+        self.has_encoder: bool = self.language.config.is_encoder_decoder
+        width = self.language.get_input_embeddings().weight.shape[1]
+        sizes = widths["features"], config.width, config.tokens, config.layers, width
+        self.resampler = Resampler(*sizes, config.dropout) if config.looks else None
+        ban = torch.zeros(vocabulary.size)
+        ban[list(vocabulary.banned)] = BANNED_LOGIT
+        buffers = {
+            "read_ids": torch.tensor(spec.read_ids()),
+            "written_ids": torch.tensor(spec.written_ids()),
+            "ban": ban,
+        }
+        for name, values in buffers.items():
+            self.register_buffer(name, values, persistent=False)
+
+    def parts(self) -> dict[str, nn.Module]:
+        return {"language": self.language} | ({"resampler": self.resampler} if self.resampler else {})
+
+    @torch.no_grad()
+    def start_from_language_model(self, weights: Mapping[str, Tensor]) -> None:
+        load_merged_weights(self.language, weights)
+        if self.resampler:
+            self.resampler.scale.copy_(self._embed(self.written_ids).square().mean().sqrt())
+
+    def train(self, mode: bool = True) -> Self:
+        """The language model's own dropout stays off: sampling and scoring would draw different masks."""
+        super().train(mode)
+        self.language.eval()
+        return self
+
+    def encode(self, visuals: Visuals) -> Memory:
+        memory, parts, source = {}, [], visuals.source
+        if self.resampler:
+            tokens, glances = self.resampler(visuals.streams["features"], visuals.mask)
+            tokens, memory["glances"] = (part[source.clips] if source else part for part in (tokens, glances))
+            parts.append((tokens, tokens.new_ones(tokens.shape[:2], dtype=torch.bool)))
+        if source:
+            parts.append((self._embed(self.read_ids[source.sentences.tokens]), source.sentences.mask()))
+        inputs, mask = (torch.cat(pieces, 1) for pieces in zip(*parts, strict=True))
+        if self.has_encoder:
+            inputs = self.language.get_encoder()(inputs_embeds=inputs, attention_mask=mask).last_hidden_state
+        return memory | {"inputs": inputs, "mask": mask}
+
+    def start(self, memory: Memory, clips: Tensor) -> State:
+        """The first step adds the keys and values."""
+        return {"clip": clips}
+
+    def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
+        output, cache = self._advance(memory, state, tokens)
+        layers = ([part for part in layer if part is not None] for layer in cache)
+        kept = {f"{layer}/{at}": part for layer, parts in enumerate(layers) for at, part in enumerate(parts)}
+        return self._log_probs(output.logits[:, -1]), {"clip": state["clip"], **kept}
+
+    def score(self, memory: Memory, state: State, sentences: Sentences) -> Tensor:
+        """In one pass over each whole sentence, with no cache."""
+        tokens, lengths, order = sentences.tokens, sentences.lengths, sentences.lengths.argsort(stable=True)
+        previous, scores = F.pad(tokens[:, :-1], (1, 0), value=self.vocabulary.start), []
+        for rows in order.tensor_split(max(1, len(order) // _ROWS_IN_PASS) if tokens.is_cpu else 1):
+            time = int(lengths[rows[-1]])
+            logits = self._run(memory, state["clip"][rows], previous[rows, :time], None).logits[:, -time:]
+            picked = self._log_probs(logits).gather(2, tokens[rows, :time, None]).squeeze(2)
+            scores.append(F.pad(picked, (0, tokens.shape[1] - time)))
+        return torch.cat(scores)[order.argsort()] * sentences.mask()
+
+    def looked_at(self, memory: Memory, before: State, after: State, tokens: Tensor) -> Tensor | None:
+        """The decoder's attention to the clip's tokens, over all heads and layers, times theirs to the frames."""
+        if not self.resampler:
+            return None
+        stacks = [module for module in self.language.modules() if hasattr(module, "set_attn_implementation")]
+        usual = self.language.config._attn_implementation
+        for stack in stacks:
+            stack.set_attn_implementation("eager")  # the others keep no weights
+        try:
+            output, _ = self._advance(memory, before, tokens, output_attentions=True)
+        finally:
+            for stack in stacks:
+                stack.set_attn_implementation(usual)
+        glances = memory["glances"][before["clip"]]
+        layers = torch.stack(output.cross_attentions if self.has_encoder else output.attentions)
+        shares = F.normalize(layers[:, :, :, -1, : glances.shape[1]].float().mean((0, 2)), p=1, dim=1)
+        return (shares[:, None] @ glances).squeeze(1)
+
+    def _advance(self, memory: Memory, state: State, tokens: Tensor, **options: Any) -> tuple[Any, Any]:
+        from transformers import DynamicCache, EncoderDecoderCache
+
+        width, kept = 4 if self.has_encoder else 2, [part for name, part in state.items() if name != "clip"]
+        layers = [tuple(kept[at : at + width]) for at in range(0, len(kept), width)]
+        cache: Any
+        if self.has_encoder:
+            cache = EncoderDecoderCache(layers) if layers else EncoderDecoderCache(DynamicCache(), DynamicCache())
+        else:
+            cache = DynamicCache(layers or self._prefix_cache(memory, state["clip"]))
+        return self._run(memory, state["clip"], tokens[:, None], cache, **options), cache
+
+    def _prefix_cache(self, memory: Memory, clips: Tensor) -> list[tuple[Tensor, ...]]:
+        """A prefix is read once, however many sentences follow it."""
+        from transformers import DynamicCache
+
+        own, places = clips.unique(return_inverse=True)
+        mask, cache = memory["mask"][own], DynamicCache()
+        self.language.base_model(
+            inputs_embeds=memory["inputs"][own],
+            attention_mask=mask,
+            position_ids=self._positions(mask),
+            cache=cache,
+            use_cache=True,
+        )
+        return [(keys[places], values[places]) for keys, values, *_ in cache]
+
+    def _run(self, memory: Memory, clips: Tensor, tokens: Tensor, cache: Any, **options: Any) -> Any:
+        inputs, mask, words = memory["inputs"][clips], memory["mask"][clips], self._embed(self.written_ids[tokens])
+        options |= {"cache": cache, "use_cache": cache is not None}
+        if self.has_encoder:
+            return self.language(encoder_outputs=(inputs,), attention_mask=mask, decoder_inputs_embeds=words, **options)
+        past = 0 if cache is None else cache.get_seq_length()
+        inputs = torch.cat([inputs, words], 1) if cache is None else words
+        mask = F.pad(mask, (0, past + inputs.shape[1] - mask.shape[1]), value=True)
+        return self.language(
+            inputs_embeds=inputs,
+            attention_mask=mask,
+            position_ids=self._positions(mask)[:, past:],
+            logits_to_keep=tokens.shape[1],
+            **options,
+        )
+
+    def _positions(self, mask: Tensor) -> Tensor:
+        """The padding after a source sentence takes none."""
+        return (mask.cumsum(1) - 1).clamp(0, getattr(self.language.config, "max_position_embeddings", 1 << 30) - 1)
+
+    def _embed(self, ids: Tensor) -> Tensor:
+        return self.language.get_input_embeddings()(ids)
+
+    def _log_probs(self, logits: Tensor) -> Tensor:
+        return (logits.float() + self.ban).log_softmax(-1)

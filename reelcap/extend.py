@@ -1,0 +1,17 @@
+"""What a model from outside the package is built on. docs/extending.md has an example."""
+
+from reelcap.models.interface import Captioner, Memory, ModelConfig, Sentences, State, Visuals, Vocabulary
+from reelcap.models.recurrent import RecurrentCaptioner
+from reelcap.models.words import WordLayer
+
+__all__ = [
+    "Captioner",
+    "Memory",
+    "ModelConfig",
+    "RecurrentCaptioner",
+    "Sentences",
+    "State",
+    "Visuals",
+    "Vocabulary",
+    "WordLayer",
+]

@@ -1,0 +1,19 @@
+# Flan-T5 small with LoRA, for two CPU cores.
+version: 1
+data: {max_tokens: 28}
+model: {name: vlm, language: google/flan-t5-small, tokens: 4, dropout: 0.3}
+language: {tune: lora, rank: 16}
+xe:
+  steps: 800
+  batch_clips: 32
+  captions: 1
+  consensus: 1
+  lr: 1.0e-3
+  warmup: 30
+  decay: cosine
+  weight_decay: 0.1
+  beta2: 0.98
+  validate_every: 100000
+decode: {beam: 3, length_penalty: 1}
+checkpoint: {every: 400}
+cluster: {workers: 2}
