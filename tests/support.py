@@ -79,6 +79,11 @@ class InlineScorer:
         return lambda: self.reward(ids, sentences, ended)
 
 
+def by_length(captions, references, ids):
+    """A reward that even an untrained model's samples differ in."""
+    return list(map(len, captions))
+
+
 def plan(data, out, overrides, recipe):
     return plan_run(load_recipe(recipe, SHORT, overrides), ShardFolder(data), out)
 

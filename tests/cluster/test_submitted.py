@@ -24,7 +24,7 @@ ray start --head --num-cpus 0 --node-ip-address {OWN_ADDRESS} --object-store-mem
 export RAY_ADDRESS=http://127.0.0.1:8265
 ! RAY_AUTH_TOKEN=wrong ray job list > stranger.txt 2>&1
 clips=$1; shift
-ray job submit -- python -m reelcap train dcrl-tiny "$@"
+ray job submit --working-dir "{ROOT}/docs/example" -- python -m reelcap train recipe.yaml "$@"
 ray job submit -- python -m reelcap shards build "$clips/captions.jsonl" --media "$clips" --out "$HOME/shards" \
     --encoder tiny --frames 3 --clips-per-shard 10 --workers 4
 ray list actors --format json > actors.json
@@ -56,7 +56,7 @@ def test_the_kuberay_job_fits_its_own_nodes():
 
 
 def test_a_job_makes_the_autoscaler_start_each_kind_of_node(clips, frame_shards, tmp_path):
-    """Ray's own provider for one machine starts them, as processes."""
+    """Ray's own provider for one machine starts them, as processes. The model and the reward are the manual's own."""
     config = prepare_config(launcher_file())
     kinds = config["available_node_types"]
     kinds[FAKE_HEAD_NODE_TYPE] = kinds.pop(config["head_node_type"])
@@ -97,3 +97,5 @@ def test_a_job_makes_the_autoscaler_start_each_kind_of_node(clips, frame_shards,
     assert [actor["class_name"] for actor in actors].count("JobActor") == 4
     assert reelcap.verify_shards(tmp_path / "shards") == reelcap.verify_shards(frame_shards)
     assert [step for step, _ in history(tmp_path / "run", "loss/total")] == list(range(1, 11))
+    brevity = history(tmp_path / "run", "reward/my_captioner.brevity")
+    assert len(brevity) == 4 and min(value for _, value in brevity) < 0

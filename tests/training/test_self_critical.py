@@ -50,9 +50,11 @@ def make_batch(captioned=True):
     )
 
 
-def objective(samples, baseline):
-    config = SelfCriticalConfig(samples=samples, baseline=baseline)
-    return SelfCritical(config, InlineScorer(reward), NumberTokenizer(), MAX_TOKENS, {}, StepClock(CPU))
+def objective(samples, baseline, reference=None, **settings):
+    config = SelfCriticalConfig(samples=samples, baseline=baseline, **settings)
+    return SelfCritical(
+        config, InlineScorer(reward), NumberTokenizer(), MAX_TOKENS, {}, StepClock(CPU), reference=reference
+    )
 
 
 def gradient(value, network):
@@ -118,3 +120,28 @@ def test_bf16_gives_the_fp32_gradient(baseline):
         gradients.append(torch.autograd.grad(loss, list(network.parameters())))
     for full, half in zip(*gradients, strict=True):
         assert (full - half).norm() < 0.2 * full.norm()
+
+
+def test_the_kl_penalty_has_the_exact_gradient_of_the_divergence(monkeypatch):
+    network, start, batch = Bare(), Bare(seed=1), make_batch()
+    chances, before = probabilities(network, batch), probabilities(start, batch).detach()
+    divergence = chances @ (chances / before).log()
+    exact = gradient(chances @ torch.tensor(REWARDS) - 0.7 * divergence, network)
+    expected, logged = torch.zeros_like(exact), 0
+    for draw in product(range(len(SENTENCES)), repeat=2):
+        monkeypatch.setattr(objectives, "sample", lambda *_, draw=draw: Sentences.pad([SENTENCES[at] for at in draw]))
+        means, chance = objective(2, "others", start, kl=0.7)(network, batch), chances.detach()[list(draw)].prod()
+        expected -= chance * gradient(means["loss/policy"].total / 2, network)
+        logged += chance * means["samples/kl"].total / 2
+    torch.testing.assert_close(expected, exact, atol=1e-5, rtol=1e-4)
+    assert logged.item() == pytest.approx(divergence.item(), abs=1e-5) and divergence > 0.01
+
+
+@pytest.mark.parametrize("draw", [(0, 3, 5, 3), (2, 2, 2, 2)])
+def test_normalised_advantages_are_standard_scores_of_the_group(draw, monkeypatch):
+    network, batch, rewards = Bare(), make_batch(), torch.tensor(REWARDS[list(draw)])
+    monkeypatch.setattr(objectives, "sample", lambda *_: Sentences.pad([SENTENCES[at] for at in draw]))
+    found = gradient(objective(4, "others", normalise=True)(network, batch)["loss/policy"].total, network)
+    standard = (4 / 3 * (rewards - rewards.mean()) / rewards.std()).nan_to_num()
+    expected = gradient(-standard @ probabilities(network, batch).log()[list(draw)], network)
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)
