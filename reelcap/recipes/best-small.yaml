@@ -8,13 +8,13 @@ model:
   self_learning: false
   context: false
   regions: false
-  width: 256
+  width: 192
   encoder_width: 128
   attention_width: 64
   tie_embeddings: true
-  dropout: 0.5
+  dropout: 0.55
 xe:
-  steps: 1500
+  steps: 1000
   batch_clips: 32
   captions: 2
   consensus: 1
@@ -23,7 +23,7 @@ xe:
   decay: cosine
   weight_decay: 0.1
   beta2: 0.98
-  validate_every: 750
+  validate_every: 1000
 scst:
   steps: 900
   batch_clips: 32

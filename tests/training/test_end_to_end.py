@@ -155,6 +155,14 @@ def test_a_folder_is_fine_tuned_and_resumed_with_no_download(paired_shards, tmp_
     torch.testing.assert_close(new, old)
 
 
+def test_the_recipe_for_a_cluster_takes_steps_in_both_stages(frames, tmp_path):
+    events = train_here(
+        frames, tmp_path, {"xe.steps": 3, "scst.steps": 1, "decode.samples": 2, "data.max_tokens": 8}, recipe="best"
+    )
+    assert np.isfinite([*metric(events, "xe"), *metric(events, "scst")]).tolist() == [True] * 4
+    assert reelcap.evaluate(tmp_path / "model", data=frames, meteor=False).scores.length > 0
+
+
 def test_augmentation_treats_a_clips_frames_alike():
     frame = np.random.default_rng(0).integers(256, size=(24, 24, 3), dtype=np.uint8)
     clip = np.stack([frame, 255 - frame, frame])

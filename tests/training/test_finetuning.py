@@ -81,12 +81,13 @@ def test_an_extended_tokenizer_keeps_its_numbers(unit):
 @pytest.mark.parametrize("name", sorted(set(packaged_recipes()) - {"finetune"}))
 def test_every_recipe_takes_fifty_clips_or_says_why_not(fifty, language_models, tmp_path, capsys, name):
     recipe = load_recipe(name)
-    if recipe.model.translates:
-        with pytest.raises(reelcap.ReelcapError, match="no training pairs"):
+    if recipe.translates or recipe.augment.is_on:
+        with pytest.raises(reelcap.ReelcapError, match="no training pairs" if recipe.translates else "--store frames"):
             plan_run(recipe, ShardFolder(fifty), tmp_path)
         return
     narrow = load_recipe(name, {f"model.{key}": 16 for key in recipe.model.model_fields_set if key.endswith("width")})
     with open_run(plan_run(narrow, ShardFolder(fifty), tmp_path), ShardFolder(fifty), make_console()):
         said = capsys.readouterr().err
-    assert "5 validation clips are too few for CIDEr" in said and "train finetune --from MODEL" in said
+    assert "5 validation clips are too few for CIDEr" in said
+    assert "train finetune --from MODEL" in said or name == "vlm-tiny"  # it takes only 120 passes
     assert ("40 training clips are too few for CIDEr" in said) == bool(recipe.scst.steps)
