@@ -1,10 +1,10 @@
-# Flan-T5 small with LoRA, for two CPU cores.
+# Flan-T5 small with LoRA, for two CPU cores. Build the shards with --encoder google/siglip-base-patch16-224 --frames 4
 version: 1
 data: {max_tokens: 28}
 model: {name: vlm, language: google/flan-t5-small, tokens: 4, dropout: 0.3}
 language: {tune: lora, rank: 16}
 xe:
-  steps: 800
+  steps: 500
   batch_clips: 32
   captions: 1
   consensus: 1
@@ -13,7 +13,7 @@ xe:
   decay: cosine
   weight_decay: 0.1
   beta2: 0.98
-  validate_every: 100000
+  validate_every: 250
 decode: {beam: 3, length_penalty: 1}
-checkpoint: {every: 400}
+checkpoint: {every: 250}
 cluster: {workers: 2}
