@@ -33,6 +33,12 @@ class PretrainedTokenizer(Tokenizer):
     def published_ids(self, captions: Iterable[str]) -> set[int]:
         return {token for caption in captions for token in self._split(prepared(caption, self.style))}
 
+    def unspelt_share(self, captions: Iterable[str]) -> float:
+        """Of their characters, as one unknown token can stand for a whole Chinese sentence."""
+        texts = [prepared(caption, self.style) for caption in captions]
+        spelt = sum(len(self.decode(self._numbered(text)).replace(" ", "")) for text in texts)
+        return max(0.0, 1 - spelt / max(1, sum(len(text.replace(" ", "")) for text in texts)))
+
     def decode(self, tokens: Sequence[int]) -> str:
         return " ".join(self._whole.decode([self._published[at] for at in tokens if at >= SPECIAL_COUNT]).split())
 

@@ -9,7 +9,7 @@ from reelcap.models.interface import Captioner, ModelConfig
 from reelcap.plugins import import_stored, is_import_path
 
 # The class in the module of each name. It is imported when the model is first used.
-_MODELS = {"cta": "CTA", "dcrl": "DCRL", "nic": "NIC", "vlm": "VLM", "xlsnet": "XLSNet"}
+_MODELS = {"cta": "CTA", "dcrl": "DCRL", "nic": "NIC", "pooled": "Pooled", "vlm": "VLM", "xlsnet": "XLSNet"}
 
 
 def model_names() -> list[str]:

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from reelcap.models.layers import Dropout, log_mask, masked_mean, positions
 
 HEADS = 4
+LOGIT_GAIN = 0.3
 
 
 class _Layer(nn.Module):
@@ -27,10 +28,28 @@ class _Layer(nn.Module):
         return tokens + self.mix(tokens), weights.mean(1)
 
 
+class Shortcuts(nn.Module):
+    """From the mean frame straight to each word that is read, and to each token's logit. They start at zero.
+
+    A language model takes thousands of steps to learn to use a prefix, and these work from the first.
+    """
+
+    def __init__(self, width: int, embedding_width: int, tokens: int) -> None:
+        super().__init__()
+        self.words, self.logits = (
+            nn.Parameter(torch.zeros(embedding_width, width)),
+            nn.Parameter(torch.zeros(tokens, width)),
+        )
+
+    def forward(self, mean: Tensor) -> tuple[Tensor, Tensor]:
+        return F.linear(mean, self.words).float(), F.linear(mean, self.logits).float() * LOGIT_GAIN
+
+
 class Resampler(nn.Module):
     """Each token starts as its own map of the mean frame, then attends to the frames in their order."""
 
     scale: Tensor
+    shortcuts: Shortcuts
 
     def __init__(
         self, input_width: int, width: int, tokens: int, layers: int, output_width: int, dropout: float
@@ -43,12 +62,13 @@ class Resampler(nn.Module):
         self.norm, self.output = nn.LayerNorm(width), nn.Linear(width, output_width)
         self.register_buffer("scale", torch.ones(()))  # the size of the language model's own embeddings
 
-    def forward(self, features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """The tokens [clips, tokens, width], and the last layer's attention [clips, tokens, items]."""
+    def forward(self, features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The tokens [clips, tokens, width], the last layer's attention [clips, tokens, items], and the mean frame."""
         items = self.frames(self.dropout(features)).float()
         items = F.layer_norm(items, items.shape[2:])
-        tokens = self.queries + self.first(masked_mean(items, mask)).view(-1, *self.queries.shape)
+        mean = F.layer_norm(masked_mean(items, mask), items.shape[2:])
+        tokens = self.queries + self.first(mean).view(-1, *self.queries.shape)
         items = items + positions(items)
         for layer in self.layers:
             tokens, weights = layer(tokens, items, mask)
-        return self.output(self.dropout(self.norm(tokens))).float() * self.scale, weights
+        return self.output(self.dropout(self.norm(tokens))).float() * self.scale, weights, mean

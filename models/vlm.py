@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from reelcap.models.interface import Captioner, Memory, ModelConfig, Sentences, State, Visuals, Vocabulary
 from reelcap.models.language import build_language_model
-from reelcap.models.resampler import HEADS, Resampler
+from reelcap.models.resampler import HEADS, Resampler, Shortcuts
 from reelcap.models.tuning import load_merged_weights
 from reelcap.models.words import BANNED_LOGIT
 
@@ -30,6 +30,7 @@ class VLMConfig(ModelConfig):
     width: int = Field(256, ge=HEADS, multiple_of=HEADS)
     tokens: int = Field(8, ge=1, le=256)
     layers: PositiveInt = 1
+    shortcuts: bool = False
 
     @property
     def looks(self) -> bool:
@@ -56,6 +57,9 @@ class VLM(Captioner):
         width = self.language.get_input_embeddings().weight.shape[1]
         sizes = widths["features"], config.width, config.tokens, config.layers, width
         self.resampler = Resampler(*sizes, config.dropout) if config.looks else None
+        self.has_shortcuts = config.looks and config.shortcuts
+        if self.resampler and config.shortcuts:
+            self.resampler.shortcuts = Shortcuts(config.width, width, vocabulary.size)
         ban = torch.zeros(vocabulary.size)
         ban[list(vocabulary.banned)] = BANNED_LOGIT
         buffers = {
@@ -84,8 +88,11 @@ class VLM(Captioner):
     def encode(self, visuals: Visuals) -> Memory:
         memory, parts, source = {}, [], visuals.source
         if self.resampler:
-            tokens, glances = self.resampler(visuals.streams["features"], visuals.mask)
-            tokens, memory["glances"] = (part[source.clips] if source else part for part in (tokens, glances))
+            seen = self.resampler(visuals.streams["features"], visuals.mask)
+            tokens, memory["glances"], mean = (part[source.clips] if source else part for part in seen)
+            if self.has_shortcuts:
+                words, memory["logits"] = self.resampler.shortcuts(mean)
+                memory["words"] = words * self.resampler.scale
             parts.append((tokens, tokens.new_ones(tokens.shape[:2], dtype=torch.bool)))
         if source:
             parts.append((self._embed(self.read_ids[source.sentences.tokens]), source.sentences.mask()))
@@ -102,7 +109,7 @@ class VLM(Captioner):
         output, cache = self._advance(memory, state, tokens)
         layers = ([part for part in layer if part is not None] for layer in cache)
         kept = {f"{layer}/{at}": part for layer, parts in enumerate(layers) for at, part in enumerate(parts)}
-        return self._log_probs(output.logits[:, -1]), {"clip": state["clip"], **kept}
+        return self._log_probs(memory, state["clip"], output.logits[:, -1:])[:, 0], {"clip": state["clip"], **kept}
 
     def score(self, memory: Memory, state: State, sentences: Sentences) -> Tensor:
         """In one pass over each whole sentence, with no cache."""
@@ -111,7 +118,9 @@ class VLM(Captioner):
         for rows in order.tensor_split(max(1, len(order) // _ROWS_IN_PASS) if tokens.is_cpu else 1):
             time = int(lengths[rows[-1]])
             logits = self._run(memory, state["clip"][rows], previous[rows, :time], None).logits[:, -time:]
-            picked = self._log_probs(logits).gather(2, tokens[rows, :time, None]).squeeze(2)
+            picked = (
+                self._log_probs(memory, state["clip"][rows], logits).gather(2, tokens[rows, :time, None]).squeeze(2)
+            )
             scores.append(F.pad(picked, (0, tokens.shape[1] - time)))
         return torch.cat(scores)[order.argsort()] * sentences.mask()
 
@@ -162,6 +171,7 @@ class VLM(Captioner):
 
     def _run(self, memory: Memory, clips: Tensor, tokens: Tensor, cache: Any, **options: Any) -> Any:
         inputs, mask, words = memory["inputs"][clips], memory["mask"][clips], self._embed(self.written_ids[tokens])
+        words = words + memory["words"][clips, None] if self.has_shortcuts else words
         options |= {"cache": cache, "use_cache": cache is not None}
         if self.has_encoder:
             return self.language(encoder_outputs=(inputs,), attention_mask=mask, decoder_inputs_embeds=words, **options)
@@ -183,5 +193,6 @@ class VLM(Captioner):
     def _embed(self, ids: Tensor) -> Tensor:
         return self.language.get_input_embeddings()(ids)
 
-    def _log_probs(self, logits: Tensor) -> Tensor:
-        return (logits.float() + self.ban).log_softmax(-1)
+    def _log_probs(self, memory: Memory, clips: Tensor, logits: Tensor) -> Tensor:
+        bias = self.ban + memory["logits"][clips, None] if self.has_shortcuts else self.ban
+        return (logits.float() + bias).log_softmax(2)

@@ -37,6 +37,7 @@ TINY_MODELS = {
     "cta": {"width": 16, "embedding_width": 12, "attention_width": 8},
     "dcrl": {"width": 16, "encoder_width": 8, "attention_width": 8},
     "nic": {"width": 16},
+    "pooled": {"width": 16, "feature_dropout": 0},
     "vlm": {"width": 8, "tokens": 2, "language": "t5"},
     "xlsnet": {"width": 16, "heads": 2, "embedding_width": 12, "factor_width": 8, "tags": 5, "detector_width": 8},
 }
@@ -48,9 +49,13 @@ def tiny_model(name="dcrl", words=9, seed=0, **settings):
     kind = model_class(name)
     config = kind.Config(name=name, **{"dropout": 0, **TINY_MODELS[name], **settings})
     language = config.language_model and tiny_spec(config.language_model, words)
-    return kind(
+    model = kind(
         config, Vocabulary(4 + words, start=2, end=3, banned=(0, 1, 2), source_size=11, language=language), WIDTHS
     )
+    if settings.get("shortcuts"):  # they start at zero, where they would hide any fault
+        for weight in model.resampler.shortcuts.parameters():
+            torch.nn.init.normal_(weight, std=0.3)
+    return model
 
 
 def random_visuals(lengths, seed=0):

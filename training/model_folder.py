@@ -111,6 +111,7 @@ class Model:
             if model._input() != other._input():
                 raise ReelcapError(
                     f"{other.folder} cannot join {folder}: their encoder, frames and languages must agree"
+                    + ", and so must the tokenizer of the source" * bool(card.source_lang)
                 )
         return replace(model, others=others)
 

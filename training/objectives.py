@@ -135,7 +135,7 @@ class SelfCritical:
             baseline = _mean_of_others(by_clip)
         advantages = by_clip - baseline
         if self.config.normalise:  # a clip whose samples tie has no spread to go by
-            spread = by_clip.std(1, keepdim=True)
+            spread = (torch.cat([by_clip, baseline], 1) if greedy_rewards else by_clip).std(1, keepdim=True)
             advantages = torch.where(spread > TIE, advantages / spread, 0)
         if drift is not None:
             # ∇KL(p ‖ q) = E[(log p − log q) ∇log p], so the penalty is one more reward, with its own baseline.

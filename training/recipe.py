@@ -11,7 +11,7 @@ from reelcap.models.precision import Precision
 from reelcap.models.registry import AnyModelConfig
 from reelcap.models.tuning import Tuning
 from reelcap.plugins import is_import_path
-from reelcap.settings import Settings
+from reelcap.settings import Settings, VisualSpec
 
 RECIPE_VERSION = 1
 
@@ -195,6 +195,11 @@ class Recipe(Settings):
     def part(self, name: str) -> PartConfig:
         return {"encoder": self.encoder, "resampler": self.resampler, "language": self.language}[name]
 
+    def tuning(self, part: str, visual: VisualSpec) -> Tuning:
+        """Unset, only an encoder that has no pretrained weights trains."""
+        is_new = part == "encoder" and visual.store == "frames" and visual.encoder.weights_sha256 is None
+        return self.part(part).tune or ("whole" if is_new else "frozen")
+
     def stages(self) -> dict[str, StageConfig]:
         """The stages that have steps, in order. Only a model that reads tags has a detector to train."""
         stages: dict[str, StageConfig] = {"detector": self.detector} if self.model.tag_count else {}
@@ -217,6 +222,10 @@ class Recipe(Settings):
             raise ValueError("the model reads tags, so detector.steps cannot be 0: change it, or model.semantics")
         if self.model.language_model and (self.data.tokenizer != "shards" or self.data.glove):
             raise ValueError(f"{self.model.name} has its language model's tokenizer: leave out data.tokenizer")
+        if not (self.model.language_model or is_import_path(self.model.name)):
+            for name, unset in (("resampler", PartConfig()), ("language", LanguageConfig())):
+                if self.part(name) != unset:
+                    raise ValueError(f"{self.model.name} has no {name} part, as vlm does: leave out the {name} keys")
         if not self.translates and not self.model.looks:
             raise ValueError("a model without frames can only translate: set data.source_lang")
         if not self.translates and (self.data.source_lang or self.data.mask_source):

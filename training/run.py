@@ -120,10 +120,8 @@ class Run:
         if is_import_path(self.card.model.name):
             import_named(self.card.model.name)
         model = Model.create(self.card, self.out)
-        pretrained = self.card.visual.encoder.weights_sha256 is not None
         for name, part in model.network.parts().items():
-            config = self.recipe.part(name)
-            set_tuning(part, config.tune or ("frozen" if pretrained or name != "encoder" else "whole"), config.rank)
+            set_tuning(part, self.recipe.tuning(name, self.card.visual), self.recipe.part(name).rank)
             if self.recipe.deepspeed.checkpoint_activations:
                 recompute_activations(part)
         if self.card.model.tag_count:
@@ -142,8 +140,8 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
     if visual.store == "features" and (recipe.encoder.tune in ("lora", "whole") or recipe.augment.is_on):
         key = "augment" if recipe.augment.is_on else "encoder.tune"
         raise ReelcapError(f"{key} needs shards built with --store frames; {shards.path} holds features")
-    tuned = [recipe.language.tune, *[recipe.resampler.tune, recipe.encoder.tune] * recipe.model.looks]
-    if recipe.model.language_model and not {"lora", "whole"} & set(tuned):
+    parts = ["language", *["resampler", "encoder"] * recipe.model.looks]
+    if recipe.model.language_model and all(recipe.tuning(part, visual) == "frozen" for part in parts):
         raise ReelcapError("every part is frozen: set language.tune or resampler.tune to lora or whole")
     recipe.model.check_streams(visual.streams)
     lang, source_lang = choose_languages(recipe, shards)

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from reelcap.datasets.clips import canonical_lang
+from reelcap.datasets.pretrained_tokenizer import PretrainedTokenizer
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.tokenizer import END, UNKNOWN, Style, Tokenizer, Unit
 from reelcap.datasets.word_vectors import read_word_vectors
@@ -101,14 +102,16 @@ def write_tokenizers(
 
 
 def untrained_shares(card: ModelCard, shards: ShardFolder, out: Location) -> tuple[float, float]:
-    """What the loss leaves out: the shares of training tokens that are unknown, and of references that are cut."""
+    """What the loss leaves out: the shares of the training text that is unknown, and of references that are cut."""
     tokenizer, _ = card.tokenizers(out)
-    texts = chain.from_iterable(
-        item.references for item, _ in stored_items(shards, "train", card.lang, card.source_lang)
-    )
-    rows = [tokenizer.encode(text, card.max_tokens) for text in islice(texts, _CAPTIONS_FOR_STATISTICS)]
+    references = (item.references for item, _ in stored_items(shards, "train", card.lang, card.source_lang))
+    texts = list(islice(chain.from_iterable(references), _CAPTIONS_FOR_STATISTICS))
+    rows = [tokenizer.encode(text, card.max_tokens) for text in texts]
+    cut = sum(row[-1] != END for row in rows) / max(1, len(rows))
+    if isinstance(tokenizer, PretrainedTokenizer):
+        return tokenizer.unspelt_share(texts), cut
     tokens = [token for row in rows for token in row if token != END]
-    return tokens.count(UNKNOWN) / max(1, len(tokens)), sum(row[-1] != END for row in rows) / max(1, len(rows))
+    return tokens.count(UNKNOWN) / max(1, len(tokens)), cut
 
 
 @torch.no_grad()

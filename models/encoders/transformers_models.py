@@ -28,6 +28,9 @@ class TransformersBackbone(nn.Module):
         # A tanh layer on the class token is untrained or absent in most checkpoints.
         if hasattr(getattr(model.base_model, "pooler", None), "dense"):
             model.base_model.pooler = None
+        for layer in model.modules():
+            if isinstance(layer, nn.MultiheadAttention) and layer.batch_first:
+                layer.register_forward_pre_hook(_patches_first_in_memory)
         self.model, self.grid = model.eval(), grid
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
@@ -45,6 +48,15 @@ class TransformersBackbone(nn.Module):
             extra = 2 + getattr(self.model.config, "num_register_tokens", 0)  # class and distillation tokens
             streams["regions"] = pool_regions(cells, self.grid, extra_tokens=extra)
         return streams
+
+
+def _patches_first_in_memory(layer: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """SigLIP's attention pooling transposes its keys. Unless that leaves them contiguous, torch copies the weights for
+    every patch, which is a third of the whole encoder's time in bf16."""
+    if len(inputs) != 3 or inputs[1] is not inputs[2] or inputs[0] is inputs[1]:
+        return inputs
+    keys = inputs[1].transpose(0, 1).contiguous().transpose(0, 1)
+    return inputs[0], keys, keys
 
 
 def load_transformers(name: str, grid: int) -> tuple[nn.Module, dict[str, Any]]:

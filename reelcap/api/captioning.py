@@ -51,7 +51,7 @@ class CaptionModel:
         folder = locate(folder)
         self._model = Model.load(folder, best_device(), precision, as_locations(ensemble))
         card = self._model.card
-        self._decode = card.decode.with_samples(samples)
+        self._decode, self._asked_for_samples = card.decode.with_samples(samples), bool(samples)
         if card.source_lang:
             raise ReelcapError(f"{folder} translates {card.source_lang} to {card.lang}: use `reelcap translate`")
         self._translator = open_serial_translator(translator, card.lang, lang)
@@ -114,6 +114,8 @@ class CaptionModel:
             return decode
         if not 1 <= best <= MAX_BEAM:
             raise ReelcapError(f"--best is between 1 and {MAX_BEAM}, not {best}")
+        if self._asked_for_samples:
+            raise ReelcapError("--best lists the sentences of beam search, so it takes no --samples")
         if self._translator:
             raise ReelcapError("--best gives the probabilities of the model's own words, so it takes no --translator")
         return decode.with_beam(max(best, decode.beam))

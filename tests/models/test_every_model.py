@@ -18,7 +18,8 @@ ABLATIONS = [
     ("cta", {"frames": "mean", "decoder": "gru"}),
     ("cta", {"cross_attention": False}),
     ("vlm", {"language": "gpt2"}),
-    ("vlm", {"language": "llama", "layers": 2}),
+    ("vlm", {"shortcuts": True}),
+    ("vlm", {"language": "llama", "shortcuts": True, "layers": 2}),
     ("vlm", {"language": "gpt2", "frames": "none"}),
 ]
 pytestmark = pytest.mark.parametrize(("name", "settings"), [(name, {}) for name in model_names()] + ABLATIONS, ids=str)

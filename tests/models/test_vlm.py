@@ -1,6 +1,7 @@
 """vlm beside transformers' own decoding, and the ways to tune a part."""
 
 import pytest
+import tokenizers
 import torch
 import transformers
 
@@ -134,3 +135,11 @@ def test_a_model_that_cannot_write_is_refused(tmp_path):
         load_language_model(str(tmp_path))
     with pytest.raises(ReelcapError, match=r"cannot get language model nobody/nothing.*set model\.language"):
         load_language_model("nobody/nothing")
+
+
+def test_what_a_tokenizer_cannot_spell_is_counted_in_characters():
+    words = tokenizers.Tokenizer(tokenizers.models.Unigram([("<unk>", 0), ("▁", -1), ("▁dog", -1)], 0))
+    words.pre_tokenizer, words.decoder = tokenizers.pre_tokenizers.Metaspace(), tokenizers.decoders.Metaspace()
+    tokenizer = PretrainedTokenizer(words.to_str().encode(), "unspaced", [0, 0, 0, 0, 1, 2])
+    assert tokenizer.unspelt_share(["一只狗在草地上跑"]) == 1
+    assert tokenizer.unspelt_share(["dog", "一只狗"]) == 0.5

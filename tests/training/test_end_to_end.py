@@ -36,7 +36,7 @@ WHOLE_PATH = {
 @pytest.fixture(scope="module")
 def frames(clips, timm_encoder, tmp_path_factory):
     out = tmp_path_factory.mktemp("pretrained frames")
-    reelcap.build_shards(clips / "captions.jsonl", out=out, encoder=timm_encoder, frames=2, store="frames")
+    reelcap.build_shards(clips / "captions.jsonl", out=out, encoder=timm_encoder, frames=2, grid=2, store="frames")
     return out
 
 
@@ -155,10 +155,10 @@ def test_a_folder_is_fine_tuned_and_resumed_with_no_download(paired_shards, tmp_
     torch.testing.assert_close(new, old)
 
 
-def test_the_recipe_for_a_cluster_takes_steps_in_both_stages(frames, tmp_path):
-    events = train_here(
-        frames, tmp_path, {"xe.steps": 3, "scst.steps": 1, "decode.samples": 2, "data.max_tokens": 8}, recipe="best"
-    )
+@pytest.mark.parametrize("recipe", ["best", "best-small", "vlm-small"])
+def test_the_recommended_recipes_take_steps_in_both_stages(frames, tmp_path, recipe):
+    overrides = {"xe.steps": 3, "scst.steps": 1, "decode.samples": 2, "data.max_tokens": 8}
+    events = train_here(frames, tmp_path, overrides, recipe=recipe)
     assert np.isfinite([*metric(events, "xe"), *metric(events, "scst")]).tolist() == [True] * 4
     assert reelcap.evaluate(tmp_path / "model", data=frames, meteor=False).scores.length > 0
 
@@ -210,8 +210,15 @@ def test_a_folder_imports_its_module_only_when_trusted(feature_shards, clips, tm
         ({"data.tokenizer": "word"}, "leave out data.tokenizer"),
         ({"model.frames": "none"}, "can only translate"),
         ({"language.tune": "frozen", "resampler.tune": "frozen"}, "every part is frozen"),
+        ({"model": {"name": "nic"}, "language.rank": 2}, "nic has no language part"),
     ],
 )
 def test_a_mistake_is_explained(feature_shards, tmp_path, overrides, message):
     with pytest.raises(reelcap.ReelcapError, match=message):
         train_here(feature_shards, tmp_path, overrides | {"xe.steps": 0}, recipe="vlm-tiny")
+
+
+def test_a_new_encoder_trains_beside_frozen_parts(frame_shards, tmp_path):
+    frozen = {"language.tune": "frozen", "resampler.tune": "frozen"}
+    network = prepare(frame_shards, tmp_path, frozen, "vlm-tiny").new_model().network
+    assert {name.split(".")[0] for name, weight in network.named_parameters() if weight.requires_grad} == {"encoder"}

@@ -78,7 +78,7 @@ def test_every_stage_runs_in_bf16_close_to_fp32(name, two_workers, paired_shards
 
 
 def test_the_full_recipe_takes_steps_at_the_papers_widths(name, paired_shards, tmp_path):
-    if name == "vlm":
+    if name in ("pooled", "vlm"):
         pytest.skip("it is from no paper, and test_end_to_end.py runs its full recipe")
     overrides = {"xe.steps": 3, "scst.steps": 2, "scst.batch_clips": 2, "checkpoint.keep": 1, "decode.beam": 1}
     events = train_here(paired_shards, tmp_path / "run", overrides, recipe=name)

@@ -145,3 +145,12 @@ def test_normalised_advantages_are_standard_scores_of_the_group(draw, monkeypatc
     standard = (4 / 3 * (rewards - rewards.mean()) / rewards.std()).nan_to_num()
     expected = gradient(-standard @ probabilities(network, batch).log()[list(draw)], network)
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)
+
+
+def test_samples_that_nearly_tie_far_from_the_greedy_sentence_have_bounded_advantages(monkeypatch):
+    network, batch, drawn = Bare(), make_batch(), [SENTENCES[0], SENTENCES[1]]
+    monkeypatch.setattr(objectives, "sample", lambda *_: Sentences.pad(drawn))
+    learner = objective(2, "greedy", normalise=True)
+    learner.scorer = InlineScorer(lambda ids, *_: np.float32([1, 1.001] if len(ids) == 2 else [0]))
+    loss = learner(network, batch)["loss/policy"].total
+    assert loss.item() == pytest.approx(-(3**0.5) * probabilities(network, batch).log()[:2].sum().item(), rel=0.01)

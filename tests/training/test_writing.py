@@ -93,7 +93,9 @@ def test_the_commands_take_samples_and_ensembles(model_folder, feature_shards, f
     )
     train_here(frame_shards, odd.parent, {"scst.steps": 0})
     alone, chosen = written(), written(samples=16, ensemble=other)
-    assert written(ensemble=[model_folder]) == alone != chosen
+    assert written(ensemble=[model_folder]) == alone != chosen != written(samples=16)
+    with pytest.raises(reelcap.ReelcapError, match="takes no --samples"):
+        reelcap.CaptionModel(model_folder, samples=4).candidates(clips / "synthetic-val-0000.mp4", 2)
     some = list(chosen)[3:6]
     raw = reelcap.caption(model_folder, [clips / f"{clip}.mp4" for clip in some], samples=16, ensemble=other)
     assert raw == [chosen[clip] for clip in some]

@@ -1,0 +1,54 @@
+"""A plain LSTM that is shown the clip's mean frame at every word, and again at its output.
+
+It learns to use a strong encoder's features in far fewer steps than the models that attend. It cannot see their order.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from reelcap.models.interface import Memory, ModelConfig, State, Visuals, Vocabulary
+from reelcap.models.layers import LSTM, Cell, Dropout, masked_mean
+from reelcap.models.recurrent import RecurrentCaptioner
+from reelcap.models.words import WordLayer
+
+
+class PooledConfig(ModelConfig):
+    regions: bool = False
+    width: PositiveInt = 256
+    feature_dropout: float = Field(0.5, ge=0, lt=1)
+
+
+class Pooled(RecurrentCaptioner):
+    Config = PooledConfig
+
+    def __init__(self, config: PooledConfig, vocabulary: Vocabulary, widths: Mapping[str, int]) -> None:
+        super().__init__(config, vocabulary, widths)
+        self.dropout_rate, self.dropout = config.dropout, Dropout(config.feature_dropout)
+        self.picture = nn.Linear(widths["features"], config.width)
+        self.gates = nn.Linear(config.width, 4 * config.width, bias=False)
+        self.lstm = LSTM(config.width, config.width)
+        self.output = nn.Linear(2 * config.width, 2 * config.width)
+        self.words = WordLayer(vocabulary, config.width, tied=True)
+
+    def encode(self, visuals: Visuals) -> Memory:
+        picture = self.picture(self.dropout(masked_mean(visuals.streams["features"], visuals.mask))).float()
+        picture = F.layer_norm(picture, picture.shape[1:])
+        return {"picture": picture, "gates": self.gates(picture)}
+
+    def first_state(self, memory: Memory, clips: Tensor) -> State:
+        own = self.reorder(memory, clips)
+        return own | Cell(*[torch.zeros_like(own["picture"])] * 2)._asdict()
+
+    def read(self, embedded: Tensor) -> Tensor:
+        return self.lstm.ahead(embedded)
+
+    def advance(self, memory: Memory, state: State, word: Tensor) -> tuple[Tensor, State]:
+        cell = self.lstm.step(word + state["gates"], Cell(state["hidden"], state["content"]))
+        return torch.cat([cell.hidden, state["picture"]], 1), cell._asdict()
+
+    def project(self, output: Tensor, embedded: Tensor) -> Tensor:
+        return output[:, : embedded.shape[1]] + F.glu(self.output(output).float())
