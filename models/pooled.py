@@ -20,6 +20,7 @@ class PooledConfig(ModelConfig):
     regions: bool = False
     width: PositiveInt = 256
     feature_dropout: float = Field(0.5, ge=0, lt=1)
+    frame_dropout: float = Field(0, ge=0, lt=1)
 
 
 class Pooled(RecurrentCaptioner):
@@ -28,6 +29,7 @@ class Pooled(RecurrentCaptioner):
     def __init__(self, config: PooledConfig, vocabulary: Vocabulary, widths: Mapping[str, int]) -> None:
         super().__init__(config, vocabulary, widths)
         self.dropout_rate, self.dropout = config.dropout, Dropout(config.feature_dropout)
+        self.frame_dropout = Dropout(config.frame_dropout)
         self.picture = nn.Linear(widths["features"], config.width)
         self.gates = nn.Linear(config.width, 4 * config.width, bias=False)
         self.lstm = LSTM(config.width, config.width)
@@ -35,7 +37,8 @@ class Pooled(RecurrentCaptioner):
         self.words = WordLayer(vocabulary, config.width, tied=True)
 
     def encode(self, visuals: Visuals) -> Memory:
-        picture = self.picture(self.dropout(masked_mean(visuals.streams["features"], visuals.mask))).float()
+        shares = visuals.mask * (self.frame_dropout(visuals.mask.float()) + 1e-3)  # with none left, all count alike
+        picture = self.picture(self.dropout(masked_mean(visuals.streams["features"], shares))).float()
         picture = F.layer_norm(picture, picture.shape[1:])
         return {"picture": picture, "gates": self.gates(picture)}
 

@@ -40,7 +40,7 @@ def language_models():
     from language_models import save_language_model
 
     names = {"t5": "google/flan-t5-small", "gpt2": "openai-community/gpt2", "llama": "HuggingFaceTB/SmolLM2-360M"}
-    for family, name in [*names.items(), ("t5", "google/flan-t5-base")]:
+    for family, name in [*names.items(), ("t5", "google/flan-t5-base"), ("gpt2", "distilbert/distilgpt2")]:
         save_language_model(family, _cached_snapshot(name))
     return names
 

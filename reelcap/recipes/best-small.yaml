@@ -2,7 +2,7 @@
 # --encoder google/siglip-base-patch16-224 --frames 4
 version: 1
 data: {tokenizer: word, max_tokens: 22}
-model: {name: pooled, width: 256, dropout: 0.4, feature_dropout: 0.75}
+model: {name: pooled, width: 256, dropout: 0.4, feature_dropout: 0.65, frame_dropout: 0.5}
 xe:
   steps: 1500
   batch_clips: 32
@@ -15,13 +15,12 @@ xe:
   beta2: 0.98
   validate_every: 1500
 scst:
-  steps: 600
+  steps: 1500
   batch_clips: 32
-  lr: 3.0e-4
+  lr: 7.0e-4
+  decay: cosine
   beta2: 0.98
-  dropout: false
   normalise: true
-  kl: 0.1
-  validate_every: 300
+  validate_every: 750
 decode: {beam: 5, length_penalty: 1, samples: 64, temperature: 0.9}
 cluster: {workers: 2}

@@ -84,13 +84,18 @@ def clip():
     return model, hf.CLIPImageProcessor(**CROP), model.vision_model
 
 
-@pytest.mark.parametrize("make", [vit, resnet, swin, dino, clip])
+def siglip():
+    model = hf.SiglipModel(hf.SiglipConfig(vision_config=VIT, text_config={"hidden_size": 8, **LAYERS}))
+    return model, hf.SiglipImageProcessor(**SQUASH), model.vision_model
+
+
+@pytest.mark.parametrize("make", [vit, resnet, swin, dino, clip, siglip])
 def test_a_transformers_folder_gives_the_librarys_features(make, tmp_path):
     model, processor, trunk = make()
     _, spec, weights = pretrained_encoder(save(tmp_path / "mine", model, processor), grid=2)
     assert spec.name == "mine" and str(tmp_path) not in spec.model_dump_json()
     assert pretrained_encoder(str((tmp_path / "mine").rename(tmp_path / "moved")), 2)[1].config == spec.config
-    picture = smooth_picture(80 if make in (vit, swin) else 120, 80)
+    picture = smooth_picture(80 if make in (vit, swin, siglip) else 120, 80)
     picture.save(tmp_path / "a.png")
     frames = load_frames(tmp_path / "a.png", count=1, size=spec.size, crop_fraction=spec.crop_fraction)
     ours = rebuilt(FrameEncoder, spec, weights, tmp_path)(torch.from_numpy(frames))
