@@ -146,7 +146,7 @@ def inspect(
 
 @app.command()
 def train(
-    recipe: Annotated[str, Argument(help="A YAML file, or a packaged recipe such as dcrl-small or finetune.")],
+    recipe: Annotated[str, Argument(help="A YAML file, or a packaged recipe such as best-small or finetune.")],
     data: Data,
     out: Annotated[str, Option(help="The run's folder. The best model is left in OUT/model.")],
     overrides: Overrides = None,
