@@ -29,7 +29,7 @@ def open_browser():
         options.add_argument("--no-sandbox")
     # With the driver's path given, Selenium looks nothing up.
     browser = Chrome(options, ChromeService(shutil.which("chromedriver")))
-    browser.set_window_size(1280, 1100)
+    browser.set_window_size(1400, 1100)
     return browser
 
 
@@ -81,8 +81,9 @@ def mlflow(browser, screenshots):
     browser.get(f"{SERVER}/#/compare-runs?{both}")
     seen = {"compared": drawn(".js-plotly-plot", "one.data?.[0]?.type")}
     browser.get(f'{SERVER}/#/metric?{both}&metric="val/cider"&plot_metric_keys=["val/cider"]&x_axis=step')
-    wait.until(lambda _: len(each(browser, ".scatterlayer .trace path.js-line")) == len(runs))
-    (seen["curves"],) = drawn(".js-plotly-plot", "one.data?.map(line => [line.name, [...line.x], [...line.y]])")
+    wait.until(lambda _: len(each(browser, ".scatterlayer .trace path.js-line")) >= len(runs))
+    (lines,) = drawn(".js-plotly-plot", "one.data?.map(line => [line.name, [...line.x], [...line.y]])")
+    seen["curves"] = list({line[0]: line for line in lines}.values())  # each is drawn twice: as it is, and smoothed
     each(browser, "button[aria-label='Close']", "one.click()")  # the assistant's panel
     time.sleep(1)
     browser.save_screenshot(f"{screenshots}/mlflow.png")

@@ -62,10 +62,7 @@ def test_a_job_makes_the_autoscaler_start_each_kind_of_node(clips, frame_shards,
     kinds[FAKE_HEAD_NODE_TYPE] = kinds.pop(config["head_node_type"])
     for name in ("trainer", "reward"):
         kinds[name]["resources"] |= {"CPU": 1, "GPU": 0, "object_store_memory": 100_000_000}
-    provider = {
-        "type": "external",
-        "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
-    }
+    provider = {"type": "external", "module": "local_nodes.Provider"}
     provider |= {"gcs_address": f"{OWN_ADDRESS}:6379", "launch_multiple": True}
     provider |= {"use_node_id_as_ip": True, "disable_node_updaters": True, "disable_launch_config_check": True}
     config |= {"provider": provider, "head_node_type": FAKE_HEAD_NODE_TYPE, "file_mounts": {}}
@@ -75,6 +72,7 @@ def test_a_job_makes_the_autoscaler_start_each_kind_of_node(clips, frame_shards,
     environment = os.environ | {
         "HOME": str(tmp_path),
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "PYTHONPATH": str(Path(__file__).parent),
         "RAY_AUTH_TOKEN": "0" * 32,
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_WORKER_NICENESS": "0",

@@ -77,7 +77,7 @@ def test_finished_runs_are_skipped_and_more_seeds_give_a_spread(
     out, arguments, first = compared
     for name, changes in (("plain", {"scst.steps": 0, "xe.steps": 24}), ("plain+rl", {})):
         train_here(feature_shards, out / name / "seed-1", SETTINGS | changes | {"seed": 1}, recipe="nic-tiny")
-    monkeypatch.delattr("reelcap.cluster.session.ray_session")  # nothing may start a cluster
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started"))
     second = json.loads(cli(*arguments, "--seeds", 2, "--json")[1].out)
     assert second["mlflow_run_id"] == first["mlflow_run_id"]
     for before, row in zip(first["rows"], second["rows"], strict=True):

@@ -210,7 +210,6 @@ def test_a_folder_imports_its_module_only_when_trusted(feature_shards, clips, tm
         ({"data.tokenizer": "word"}, "leave out data.tokenizer"),
         ({"model.frames": "none"}, "can only translate"),
         ({"language.tune": "frozen", "resampler.tune": "frozen"}, "every part is frozen"),
-        ({"model": {"name": "nic"}, "language.rank": 2}, "nic has no language part"),
     ],
 )
 def test_a_mistake_is_explained(feature_shards, tmp_path, overrides, message):

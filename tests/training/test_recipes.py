@@ -58,6 +58,7 @@ def test_a_file_may_nest_or_dot_its_keys_and_come_from_windows(tmp_path):
         ("scst.reward={cider: 1, bleu4: -1}", "positive weights"),
         ("scst.reward=[cider]", "a number for each metric"),
         ("data.tokenizer=subword data.glove=a.txt", "needs data.tokenizer=word"),
+        ("language.rank=2", "dcrl has no language part"),
         ("version=2", "upgrade reelcap"),
         ("xe.steps", "is not KEY=VALUE"),
         ("xe.steps=[", "not valid YAML"),
