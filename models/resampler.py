@@ -31,7 +31,7 @@ class _Layer(nn.Module):
 class Shortcuts(nn.Module):
     """From the mean frame straight to each word that is read, and to each token's logit. They start at zero.
 
-    A language model takes thousands of steps to learn to use a prefix, and these work from the first.
+    A language model is slow to learn to use a prefix, and these help a short run.
     """
 
     def __init__(self, width: int, embedding_width: int, tokens: int) -> None:
@@ -49,7 +49,6 @@ class Resampler(nn.Module):
     """Each token starts as its own map of the mean frame, then attends to the frames in their order."""
 
     scale: Tensor
-    shortcuts: Shortcuts
 
     def __init__(
         self, input_width: int, width: int, tokens: int, layers: int, output_width: int, dropout: float
@@ -60,6 +59,7 @@ class Resampler(nn.Module):
         self.queries = nn.Parameter(torch.randn(tokens, width) / 2)
         self.layers = nn.ModuleList(_Layer(width) for _ in range(layers))
         self.norm, self.output = nn.LayerNorm(width), nn.Linear(width, output_width)
+        self.shortcuts: Shortcuts | None = None
         self.register_buffer("scale", torch.ones(()))  # the size of the language model's own embeddings
 
     def forward(self, features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:

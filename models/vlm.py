@@ -57,7 +57,6 @@ class VLM(Captioner):
         width = self.language.get_input_embeddings().weight.shape[1]
         sizes = widths["features"], config.width, config.tokens, config.layers, width
         self.resampler = Resampler(*sizes, config.dropout) if config.looks else None
-        self.has_shortcuts = config.looks and config.shortcuts
         if self.resampler and config.shortcuts:
             self.resampler.shortcuts = Shortcuts(config.width, width, vocabulary.size)
         ban = torch.zeros(vocabulary.size)
@@ -90,7 +89,7 @@ class VLM(Captioner):
         if self.resampler:
             seen = self.resampler(visuals.streams["features"], visuals.mask)
             tokens, memory["glances"], mean = (part[source.clips] if source else part for part in seen)
-            if self.has_shortcuts:
+            if self.resampler.shortcuts:
                 words, memory["logits"] = self.resampler.shortcuts(mean)
                 memory["words"] = words * self.resampler.scale
             parts.append((tokens, tokens.new_ones(tokens.shape[:2], dtype=torch.bool)))
@@ -171,7 +170,7 @@ class VLM(Captioner):
 
     def _run(self, memory: Memory, clips: Tensor, tokens: Tensor, cache: Any, **options: Any) -> Any:
         inputs, mask, words = memory["inputs"][clips], memory["mask"][clips], self._embed(self.written_ids[tokens])
-        words = words + memory["words"][clips, None] if self.has_shortcuts else words
+        words = words + memory["words"][clips, None] if "words" in memory else words
         options |= {"cache": cache, "use_cache": cache is not None}
         if self.has_encoder:
             return self.language(encoder_outputs=(inputs,), attention_mask=mask, decoder_inputs_embeds=words, **options)
@@ -194,5 +193,5 @@ class VLM(Captioner):
         return self.language.get_input_embeddings()(ids)
 
     def _log_probs(self, memory: Memory, clips: Tensor, logits: Tensor) -> Tensor:
-        bias = self.ban + memory["logits"][clips, None] if self.has_shortcuts else self.ban
+        bias = self.ban + memory["logits"][clips, None] if "logits" in memory else self.ban
         return (logits.float() + bias).log_softmax(2)
