@@ -1,6 +1,6 @@
 """A plain LSTM that is shown the clip's mean frame at every word, and again at its output.
 
-It learns to use a strong encoder's features in far fewer steps than the models that attend. It cannot see their order.
+It cannot see the order of the frames.
 """
 
 from collections.abc import Mapping
