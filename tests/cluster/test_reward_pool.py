@@ -1,13 +1,13 @@
 import os
 import shutil
-import signal
 import time
-from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import ray
 
+from processes import descendants
 from reelcap.cluster.rewards import RewardPool
 from reelcap.cluster.session import ray_session
 from reelcap.eval.rewards import METRICS, CiderReward, MetricRewards
@@ -33,20 +33,13 @@ def test_the_pool_gives_the_rewards_of_one_process_in_order():
     pool.close()
 
 
-def descendants(pid):
-    children = [
-        int(child) for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()
-    ]
-    return children + [below for child in children for below in descendants(child)]
-
-
 @pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")
 def test_meteor_runs_in_an_actor_and_survives_its_jvm():
     pool = RewardPool.start(MetricRewards(REFERENCES, "en", METRICS), 1)
     before = pool.submit(["clip3"], ["a thing 3 is moving"], [True])()
     actor = ray.get(pool.actors[0].__ray_call__.remote(lambda _: os.getpid()))
-    (jvm,) = (pid for pid in descendants(actor) if Path(f"/proc/{pid}/comm").read_text() == "java\n")
-    os.kill(jvm, signal.SIGKILL)
+    (jvm,) = (process for process, name in descendants(actor, psutil.Process.name).items() if name == "java")
+    jvm.kill()
     # The same question of another clip, so that no cache answers it.
     after = pool.submit(["clip4"], ["a thing 4 is moving"], [True])()
     assert before.shape == (1, 4) and before[0, METRICS.index("meteor")] > 0.1

@@ -4,11 +4,13 @@ import ipaddress
 import os
 import subprocess
 import sys
+from itertools import chain
 
 import psutil
 import pytest
 import ray
 
+from processes import descendants
 from reelcap.cluster.session import ray_session
 
 ASK = "import sys, ray; print(len(ray._raylet.GcsClient(address=sys.argv[1]).get_all_node_info(timeout=20)))"
@@ -22,8 +24,9 @@ def cluster():
 
 
 def test_every_port_is_on_loopback():
-    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    listening = [c.laddr.ip for p in processes for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
+    below = descendants(os.getpid(), psutil.Process.net_connections)
+    sockets = chain(psutil.Process().net_connections(), *below.values())
+    listening = [socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN]
     assert len(listening) > 3
     assert [ip for ip in listening if not ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback] == []
 

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -16,6 +15,7 @@ import torch
 from safetensors.torch import load_file
 
 import reelcap
+from processes import descendants
 from reelcap.datasets.augment import AugmentConfig, augment
 from reelcap.training.events import Stepped
 from support import SHORT, as_arguments, command, prepare, train_here
@@ -57,8 +57,8 @@ def test_zero3_on_two_workers_equals_one_process_and_outlives_a_kill(frames, cli
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as driver:
         while driver.poll() is None and not (out / "checkpoints/step-000000003").exists():
             time.sleep(0.02)
-        own = psutil.Process(driver.pid).children(recursive=True)
-        next(process for process in own if "RayTrainWorker" in "".join(process.cmdline())).send_signal(signal.SIGKILL)
+        own = descendants(driver.pid, psutil.Process.cmdline)
+        next(process for process, words in own.items() if "RayTrainWorker" in "".join(words)).kill()
         said = driver.stderr.read()
     assert driver.returncode == 0 and any(f"2 of 2 workers after step {step}\n" in said for step in (3, 6, 9)), said
 
