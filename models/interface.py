@@ -99,6 +99,11 @@ class ModelConfig(Settings):
         """The name of the pretrained one that the model writes with."""
         return None
 
+    @property
+    def text_tower(self) -> str | None:
+        """The name of the image-text model that the model's `WordPrior` is from."""
+        return None
+
     def check_streams(self, widths: Mapping[str, int]) -> None:
         """Raise ReelcapError if the data lacks a stream that the model needs."""
 

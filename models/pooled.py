@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from reelcap.models.interface import Memory, ModelConfig, State, Visuals, Vocabulary
 from reelcap.models.layers import LSTM, Cell, Dropout, masked_mean
 from reelcap.models.recurrent import RecurrentCaptioner
+from reelcap.models.word_prior import WordPrior
 from reelcap.models.words import WordLayer
 
 
@@ -21,6 +22,11 @@ class PooledConfig(ModelConfig):
     width: PositiveInt = 256
     feature_dropout: float = Field(0.5, ge=0, lt=1)
     frame_dropout: float = Field(0, ge=0, lt=1)
+    text_encoder: str | None = None
+
+    @property
+    def text_tower(self) -> str | None:
+        return self.text_encoder
 
 
 class Pooled(RecurrentCaptioner):
@@ -35,15 +41,19 @@ class Pooled(RecurrentCaptioner):
         self.lstm = LSTM(config.width, config.width)
         self.output = nn.Linear(2 * config.width, 2 * config.width)
         self.words = WordLayer(vocabulary, config.width, tied=True)
+        self.prior = WordPrior(vocabulary.size, widths["features"], config.width) if config.text_encoder else None
 
     def encode(self, visuals: Visuals) -> Memory:
         shares = visuals.mask * (self.frame_dropout(visuals.mask.float()) + 1e-3)  # with none left, all count alike
         picture = self.picture(self.dropout(masked_mean(visuals.streams["features"], shares))).float()
         picture = F.layer_norm(picture, picture.shape[1:])
-        return {"picture": picture, "gates": self.gates(picture)}
+        memory = {"picture": picture, "gates": self.gates(picture)}
+        if self.prior:
+            memory["likeness"] = self.prior.likeness(masked_mean(visuals.streams["features"], visuals.mask))
+        return memory
 
     def first_state(self, memory: Memory, clips: Tensor) -> State:
-        own = self.reorder(memory, clips)
+        own = self.reorder({name: memory[name] for name in ("picture", "gates")}, clips)
         return own | Cell(*[torch.zeros_like(own["picture"])] * 2)._asdict()
 
     def read(self, embedded: Tensor) -> Tensor:
@@ -52,6 +62,9 @@ class Pooled(RecurrentCaptioner):
     def advance(self, memory: Memory, state: State, word: Tensor) -> tuple[Tensor, State]:
         cell = self.lstm.step(word + state["gates"], Cell(state["hidden"], state["content"]))
         return torch.cat([cell.hidden, state["picture"]], 1), cell._asdict()
+
+    def lift(self, memory: Memory, clips: Tensor, hidden: Tensor) -> Tensor | None:
+        return self.prior(hidden, memory["likeness"].index_select(0, clips)) if self.prior else None
 
     def project(self, output: Tensor, embedded: Tensor) -> Tensor:
         return output[:, : embedded.shape[1]] + F.glu(self.output(output).float())

@@ -32,6 +32,10 @@ class RecurrentCaptioner(Captioner):
         """To the width of the embedding."""
         return output
 
+    def lift(self, memory: Memory, clips: Tensor, hidden: Tensor) -> Tensor | None:
+        """What to add to the logits [rows, vocabulary]."""
+        return None
+
     def start(self, memory: Memory, clips: Tensor) -> State:
         shape = 2, len(clips), self.words.embedding.shape[1]
         keep_input, keep_output = dropout_mask(shape, self.dropout_rate, self.training, clips.device)
@@ -40,7 +44,8 @@ class RecurrentCaptioner(Captioner):
     def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
         embedded = self.words.embed(tokens) * state["keep_input"]
         output, changed = self.advance(memory, state, self.read(embedded))
-        return self.words(self.project(output, embedded) * state["keep_output"]), state | changed
+        hidden = self.project(output, embedded) * state["keep_output"]
+        return self.words(hidden, self.lift(memory, state["clip"], hidden)), state | changed
 
     def score(self, memory: Memory, state: State, sentences: Sentences) -> Tensor:
         packing = Packing(sentences, self.vocabulary.start)
@@ -53,4 +58,5 @@ class RecurrentCaptioner(Captioner):
             running |= changed
             outputs.append(output)
         hidden = self.project(torch.cat(outputs), embedded) * state["keep_output"][packing.rows]
-        return packing.pad(self.words.log_probs_of(hidden, packing.targets))
+        lift = self.lift(memory, state["clip"][packing.rows], hidden)
+        return packing.pad(self.words.log_probs_of(hidden, packing.targets, lift))

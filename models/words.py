@@ -41,9 +41,10 @@ class WordLayer(nn.Module):
         """The expected embedding under a distribution over words."""
         return (probs @ self.embedding) * self.scale
 
-    def forward(self, hidden: Tensor) -> Tensor:
-        """fp32 log-probabilities of the next word."""
-        return _log_softmax(self._logits(hidden))
+    def forward(self, hidden: Tensor, lift: Tensor | None = None) -> Tensor:
+        """fp32 log-probabilities of the next word. `lift` is added to the logits."""
+        logits = self._logits(hidden)
+        return _log_softmax(logits if lift is None else logits.add_(lift))
 
     def mixed(self, first: Tensor, second: Tensor, share: float, partners: Tensor | None) -> tuple[Tensor, Tensor]:
         """For two hidden states, log(share · p1 + (1 − share) · p2[partners]) and p2."""
@@ -52,8 +53,10 @@ class WordLayer(nn.Module):
             return mixture.where(mixture > 0, 1).log().where(mixture > 0, BANNED_LOGIT), probs
         return mixture.log_(), probs
 
-    def log_probs_of(self, hidden: Tensor, tokens: Tensor) -> Tensor:
-        """`pick(self(hidden), tokens)`, in a third of the time and memory."""
+    def log_probs_of(self, hidden: Tensor, tokens: Tensor, lift: Tensor | None = None) -> Tensor:
+        """`pick(self(hidden, lift), tokens)`; without a lift, in a third of the time and memory."""
+        if lift is not None:
+            return _softmax_and_pick(self._logits(hidden).add_(lift), tokens)[1]
         return _PickedLogProbs.apply(self.gain * hidden, *self._output(), tokens)
 
     def stepper(self, sizes: list[int]) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:

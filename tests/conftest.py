@@ -45,6 +45,16 @@ def language_models():
     return names
 
 
+@pytest.fixture(scope="session")
+def siglip():
+    """Likewise for the image-text model."""
+    from language_models import save_siglip
+
+    name = "google/siglip-base-patch16-224"
+    save_siglip(_cached_snapshot(name))
+    return name
+
+
 def _cached_snapshot(name):
     repository, revision = Path(_HUB.name) / f"models--{name.replace('/', '--')}", "0" * 40
     (repository / "snapshots" / revision).mkdir(parents=True)
@@ -75,6 +85,11 @@ def frame_shards(clips, tmp_path_factory):
 @pytest.fixture(scope="session")
 def feature_shards(clips, timm_encoder, tmp_path_factory):
     return _build(clips, tmp_path_factory.mktemp("features"), encoder=timm_encoder)
+
+
+@pytest.fixture(scope="session")
+def siglip_shards(clips, siglip, tmp_path_factory):
+    return _build(clips, tmp_path_factory.mktemp("siglip"), encoder=siglip)
 
 
 @pytest.fixture(scope="session")

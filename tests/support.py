@@ -55,6 +55,9 @@ def tiny_model(name="dcrl", words=9, seed=0, **settings):
     if settings.get("shortcuts"):  # they start at zero, where they would hide any fault
         for weight in model.resampler.shortcuts.parameters():
             torch.nn.init.normal_(weight, std=0.3)
+    if settings.get("text_encoder"):  # likewise
+        for weight in (model.prior.vectors, model.prior.trust.weight):
+            torch.nn.init.normal_(weight, std=0.3)
     return model
 
 

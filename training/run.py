@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import torch
+from rich.console import Console
 
 from reelcap.datasets.content_words import commonest_content_words
 from reelcap.datasets.reader import ShardFolder
@@ -12,11 +13,13 @@ from reelcap.errors import ReelcapError
 from reelcap.eval.frequencies import Frequencies
 from reelcap.eval.rewards import MetricRewards, check_metrics
 from reelcap.files import Document, undo_half_replacement
+from reelcap.models.encoders.text_tower import check_text_tower
 from reelcap.models.tuning import load_merged_weights, recompute_activations, set_tuning
 from reelcap.models.weights import read_tensors
 from reelcap.plugins import import_named, is_import_path
 from reelcap.settings import LanguageSpec
 from reelcap.storage import Location
+from reelcap.terminal import make_console
 from reelcap.training.checkpoints import Checkpoints, Position
 from reelcap.training.consensus import Consensus
 from reelcap.training.corpus import stored_items, training_references
@@ -26,7 +29,14 @@ from reelcap.training.language import plan_language, published
 from reelcap.training.model_folder import PRETRAINED_TOKENIZER, SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard, Validated
 from reelcap.training.prediction import stored_inputs
 from reelcap.training.recipe import Recipe
-from reelcap.training.text import choose_languages, load_word_vectors, source_style, text_style, write_tokenizers
+from reelcap.training.text import (
+    choose_languages,
+    fit_word_prior,
+    load_word_vectors,
+    source_style,
+    text_style,
+    write_tokenizers,
+)
 
 # Changing these does not change what is being trained, so a run may resume with other values.
 HARMLESS_KEYS = ("cluster.", "checkpoint.", "deepspeed.", "mlflow.", "precision", "profile.")
@@ -144,6 +154,8 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
     if recipe.model.language_model and all(recipe.tuning(part, visual) == "frozen" for part in parts):
         raise ReelcapError("every part is frozen: set language.tune or resampler.tune to lora or whole")
     recipe.model.check_streams(visual.streams)
+    if recipe.model.text_tower and not recipe.start_from:
+        check_text_tower(recipe.model.text_tower, visual.encoder)
     lang, source_lang = choose_languages(recipe, shards)
     if recipe.scst.steps:
         check_metrics(list(recipe.scst.reward_weights), lang)
@@ -196,7 +208,7 @@ def refuse_another_run(run: Run, shards: ShardFolder) -> None:
             raise ReelcapError(f"{run.out} holds a model but no whole checkpoint to resume from: choose another --out")
 
 
-def prepare_folder(run: Run, shards: ShardFolder) -> list[str]:
+def prepare_folder(run: Run, shards: ShardFolder, console: Console | None = None) -> list[str]:
     """Make `run.out` hold a checkpoint to continue from: the last one of the same run, or the initial weights.
 
     Returns warnings about checkpoints that could not be used.
@@ -217,7 +229,7 @@ def prepare_folder(run: Run, shards: ShardFolder) -> list[str]:
     if run.draws_by_consensus:
         run.consensus.write(shards, run.card.lang)
     _write_frequencies(run, shards)
-    model = _initial_model(run, shards, encoder_weights)
+    model = _initial_model(run, shards, encoder_weights, console or make_console(quiet=True))
     if run.recipe.scst.kl and list(run.recipe.stages()) == ["scst"]:
         model.save(run.model_folder(START), Validated(stage=START, step=0, scores={}), shards)
     run.checkpoints.save(Position(step=0), model.network, {})
@@ -240,7 +252,7 @@ def _changes(before: RunRecord, now: RunRecord) -> list[str]:
     return changes + ["the shards differ"] * (before.data_fingerprint != now.data_fingerprint)
 
 
-def _initial_model(run: Run, shards: ShardFolder, encoder_weights: Location | None) -> Model:
+def _initial_model(run: Run, shards: ShardFolder, encoder_weights: Location | None, console: Console) -> Model:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(run.recipe.seed)
         model = run.new_model()
@@ -257,6 +269,8 @@ def _initial_model(run: Run, shards: ShardFolder, encoder_weights: Location | No
     one_for_each_clip = list({(stored.place[0].name, stored.place[1]): stored for stored in items}.values())
     sample = one_for_each_clip[: _CLIPS_FOR_STATISTICS[run.card.visual.store]]
     model.network.eval().fit_standardiser(stored_inputs(model, shards, sample))
+    if name := run.card.model.text_tower:
+        fit_word_prior(model, name, stored_inputs(model, shards, sample), console)
     if run.recipe.data.glove:
         load_word_vectors(model, Path(run.recipe.data.glove))
     return model

@@ -1,9 +1,12 @@
 """A run's languages, tokenizers and word vectors, from its recipe and the training split."""
 
+from collections.abc import Iterable
 from itertools import chain, islice
 from pathlib import Path
 
 import torch
+from rich.console import Console
+from torch.nn import functional as F
 
 from reelcap.datasets.clips import canonical_lang
 from reelcap.datasets.pretrained_tokenizer import PretrainedTokenizer
@@ -13,8 +16,13 @@ from reelcap.datasets.word_vectors import read_word_vectors
 from reelcap.errors import ReelcapError
 from reelcap.eval.tokenize import is_scored_by_character, primary_language
 from reelcap.files import write_file
+from reelcap.models.encoders.text_tower import embed_words
+from reelcap.models.interface import Visuals
+from reelcap.models.layers import masked_mean
+from reelcap.models.word_prior import WordPrior
 from reelcap.models.words import WordLayer
 from reelcap.storage import Location, locate
+from reelcap.terminal import ProgressBar
 from reelcap.training.corpus import stored_items
 from reelcap.training.language import language_source
 from reelcap.training.model_folder import PRETRAINED_TOKENIZER, SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard, read_card
@@ -112,6 +120,20 @@ def untrained_shares(card: ModelCard, shards: ShardFolder, out: Location) -> tup
         return tokenizer.unspelt_share(texts), cut
     tokens = [token for row in rows for token in row if token != END]
     return tokens.count(UNKNOWN) / max(1, len(tokens)), cut
+
+
+@torch.no_grad()
+def fit_word_prior(model: Model, name: str, batches: Iterable[Visuals], console: Console) -> None:
+    """From the text tower of `name`, and training clips. Special tokens are like no clip."""
+    network, words = model.network, [model.tokenizer.piece(token) for token in range(END + 1, len(model.tokenizer))]
+    parts = []
+    with ProgressBar(console, "word prior", len(words)) as progress:
+        for vectors in embed_words(name, words):
+            parts.append(vectors)
+            progress.advance(len(vectors))
+    clips = torch.cat([masked_mean(of.streams["features"], of.mask) for of in map(network.prepare, batches)])
+    prior = next(module for module in network.modules() if isinstance(module, WordPrior))
+    prior.fit(F.pad(torch.cat(parts), (0, 0, END + 1, 0)), network.standardise.spread, clips)
 
 
 @torch.no_grad()

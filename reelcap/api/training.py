@@ -84,7 +84,7 @@ def train(
 def open_run(run: Run, shards: ShardFolder, console: Console) -> Iterator[None]:
     """Lock and prepare a run's folder, with warnings about its data."""
     with exclusive(run.out), _explaining_a_full_disk(run):
-        for warning in prepare_folder(run, shards):
+        for warning in prepare_folder(run, shards, console):
             console.print(f"warning: {warning}")
         share, cut = untrained_shares(run.card, shards, run.out)
         problem = f"{share:.0%} of the training text is too rare for the tokenizer: " + (

@@ -2,7 +2,13 @@
 # --encoder google/siglip-base-patch16-224 --frames 4
 version: 1
 data: {tokenizer: word, max_tokens: 22}
-model: {name: pooled, width: 256, dropout: 0.4, feature_dropout: 0.65, frame_dropout: 0.5}
+model:
+  name: pooled
+  width: 256
+  dropout: 0.4
+  feature_dropout: 0.65
+  frame_dropout: 0.5
+  text_encoder: google/siglip-base-patch16-224
 xe:
   steps: 1500
   batch_clips: 32
@@ -15,7 +21,7 @@ xe:
   beta2: 0.98
   validate_every: 1500
 scst:
-  steps: 1500
+  steps: 750
   batch_clips: 32
   lr: 7.0e-4
   decay: cosine

@@ -26,8 +26,8 @@ def test_the_wheel_holds_the_whole_package_and_nothing_beside_it(tmp_path):
     assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == expected
 
 
-def test_the_readme_takes_a_folder_to_captions(cli, clips, frame_shards, timm_encoder, tmp_path, monkeypatch):
-    """With a small encoder that needs no download, and a few steps."""
+def test_the_readme_takes_a_folder_to_captions(cli, clips, frame_shards, siglip, tmp_path, monkeypatch):
+    """With a tiny stand-in for the encoder, and a few steps."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(clips, "clips")
     shutil.copy(clips / "synthetic-test-0000.mp4", "holiday.mp4")
@@ -36,7 +36,7 @@ def test_the_readme_takes_a_folder_to_captions(cli, clips, frame_shards, timm_en
     ]
     Path("captions.csv").write_text("media,caption\n" + "".join(rows))
     block = re.search(r"## Your own clips.*?```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
-    short = {"build": ["--encoder", timm_encoder], "train": ["xe.steps=60", "scst.steps=2", "cluster.workers=1"]}
+    short = {"train": ["xe.steps=60", "scst.steps=2", "cluster.workers=1"]}
     for line in block.splitlines():
         program, *words = shlex.split(line, comments=True)
         status, printed = cli(*words, *(extra for word in words for extra in short.get(word, ())))

@@ -17,6 +17,7 @@ ABLATIONS = [
     ("cta", {"frames": "none"}),
     ("cta", {"frames": "mean", "decoder": "gru"}),
     ("cta", {"cross_attention": False}),
+    ("pooled", {"text_encoder": "siglip"}),
     ("vlm", {"language": "gpt2"}),
     ("vlm", {"shortcuts": True}),
     ("vlm", {"language": "llama", "shortcuts": True, "layers": 2}),
