@@ -155,7 +155,7 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
         raise ReelcapError("every part is frozen: set language.tune or resampler.tune to lora or whole")
     recipe.model.check_streams(visual.streams)
     if recipe.model.text_tower and not recipe.start_from:
-        check_text_tower(recipe.model.text_tower, visual.encoder)
+        check_text_tower(recipe.model.text_tower, visual.encoder, recipe.model.regions)
     lang, source_lang = choose_languages(recipe, shards)
     if recipe.scst.steps:
         check_metrics(list(recipe.scst.reward_weights), lang)

@@ -22,7 +22,6 @@ from reelcap.models.layers import masked_mean
 from reelcap.models.word_prior import WordPrior
 from reelcap.models.words import WordLayer
 from reelcap.storage import Location, locate
-from reelcap.terminal import ProgressBar
 from reelcap.training.corpus import stored_items
 from reelcap.training.language import language_source
 from reelcap.training.model_folder import PRETRAINED_TOKENIZER, SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard, read_card
@@ -126,14 +125,10 @@ def untrained_shares(card: ModelCard, shards: ShardFolder, out: Location) -> tup
 def fit_word_prior(model: Model, name: str, batches: Iterable[Visuals], console: Console) -> None:
     """From the text tower of `name`, and training clips. Special tokens are like no clip."""
     network, words = model.network, [model.tokenizer.piece(token) for token in range(END + 1, len(model.tokenizer))]
-    parts = []
-    with ProgressBar(console, "word prior", len(words)) as progress:
-        for vectors in embed_words(name, words):
-            parts.append(vectors)
-            progress.advance(len(vectors))
+    vectors = embed_words(name, words, model.card.visual.streams["appearance"], console)
     clips = torch.cat([masked_mean(of.streams["features"], of.mask) for of in map(network.prepare, batches)])
     prior = next(module for module in network.modules() if isinstance(module, WordPrior))
-    prior.fit(F.pad(torch.cat(parts), (0, 0, END + 1, 0)), network.standardise.spread, clips)
+    prior.fit(F.pad(vectors, (0, 0, END + 1, 0)), network.standardise.spread, clips)
 
 
 @torch.no_grad()

@@ -1,49 +1,75 @@
 """SigLIP's text tower, which places words among its image tower's features."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import torch
+from rich.console import Console
 from torch import Tensor
 
 from reelcap.errors import ReelcapError
 from reelcap.models.encoders.sources import explained
 from reelcap.models.precision import autocast
 from reelcap.settings import EncoderSpec
-from reelcap.terminal import quiet_transformers
+from reelcap.terminal import ProgressBar, quiet_transformers
 
 _WORDS_AT_ONCE = 32
 _WITHOUT = "set model.text_encoder=null to train without it"
 
 
-def check_text_tower(name: str, encoder: EncoderSpec) -> None:
-    """Raise unless the model `name` holds the other half of `encoder`."""
+def check_text_tower(name: str, encoder: EncoderSpec, regions: bool) -> None:
+    """Raise unless the model `name` holds the other half of `encoder`. A folder is known by its last name."""
     if encoder.config.get("model_type") != "siglip_vision_model":
         raise ReelcapError(
-            f"model.text_encoder needs shards from a SigLIP encoder, not {encoder.name}: build them with "
-            f"--encoder {name}, or {_WITHOUT}"
+            f"model.text_encoder needs shards built with a SigLIP --encoder, not {encoder.name}: {_WITHOUT}"
         )
-    if encoder.name not in (name, Path(name).resolve().name):
+    folder = _as_path(name)
+    if not (folder.resolve().name == Path(encoder.name).name if folder.is_dir() else name == encoder.name):
         raise ReelcapError(
-            f"model.text_encoder is {name}, but the shards are from {encoder.name}: set it to what --encoder was"
+            f"model.text_encoder is {name}, but the shards are from {encoder.name}: give that model's hub name or "
+            f"its folder's path, or {_WITHOUT}"
         )
+    if regions and encoder.grid:
+        raise ReelcapError(f"words cannot be compared with regions: set model.regions=false, or {_WITHOUT}")
 
 
-def embed_words(name: str, words: Sequence[str]) -> Iterator[Tensor]:
-    """The vectors of some words at a time."""
+def embed_words(name: str, words: Sequence[str], width: int, console: Console) -> Tensor:
+    known = _known_vectors(name, width)
+    if new := [word for word in dict.fromkeys(words) if word not in known]:
+        with (
+            quiet_transformers(),
+            explained(f"cannot download or read the text tower and tokenizer of {name}", _WITHOUT),
+        ):
+            tower, tokens = _tower_and_tokens(str(_as_path(name)), new, width)
+        with ProgressBar(console, "word prior", len(new)) as progress, torch.no_grad(), autocast("auto", tokens.device):
+            for at in range(0, len(new), _WORDS_AT_ONCE):
+                vectors = tower(tokens[at : at + _WORDS_AT_ONCE]).pooler_output.float()
+                known.update(zip(new[at:], vectors, strict=False))
+                progress.advance(len(vectors))
+    return torch.stack([known[word] for word in words])
+
+
+def _as_path(name: str) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises at an unknown user)
+
+
+@lru_cache(1)
+def _known_vectors(name: str, width: int) -> dict[str, Tensor]:
+    """The runs of a comparison share them."""
+    return {}
+
+
+def _tower_and_tokens(name: str, words: list[str], width: int) -> tuple[torch.nn.Module, Tensor]:
     import transformers
 
-    with quiet_transformers(), explained(f"cannot get the text tower and tokenizer of {name}", _WITHOUT):
-        tower, report = transformers.SiglipTextModel.from_pretrained(
-            name, dtype=torch.float32, output_loading_info=True
-        )
-        if report["missing_keys"]:
-            raise ValueError(f"its weights lack {min(report['missing_keys'])}")
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        # The tower reads its last position and attends to the padding, so less of it gives other vectors.
-        length = tower.config.max_position_embeddings
-        tokens = tokenizer(list(words), padding="max_length", truncation=True, max_length=length).input_ids
-    for some in torch.tensor(tokens).split(_WORDS_AT_ONCE):
-        with torch.no_grad(), autocast("auto", some.device):
-            vectors = tower(some).pooler_output
-        yield vectors.float()
+    tower, report = transformers.SiglipTextModel.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
+    if report["missing_keys"]:
+        raise ValueError(f"its weights lack {min(report['missing_keys'])}")
+    if tower.head.out_features != width:
+        raise ValueError(f"its vectors are {tower.head.out_features} wide, and the shards' features {width}")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    # The tower reads its last position and attends to the padding, so less of it gives other vectors.
+    length = tower.config.max_position_embeddings
+    return tower, torch.tensor(tokenizer(words, padding="max_length", truncation=True, max_length=length).input_ids)

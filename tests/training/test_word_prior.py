@@ -11,8 +11,10 @@ from huggingface_hub import snapshot_download
 import reelcap
 from reelcap import ReelcapError
 from reelcap.datasets.reader import ShardFolder
+from reelcap.models.encoders.text_tower import check_text_tower, embed_words
 from reelcap.models.interface import Visuals
 from reelcap.models.word_prior import WordPrior
+from reelcap.terminal import make_console
 from reelcap.training.model_folder import Model
 from reelcap.training.recipe_files import parse_overrides
 from support import CPU, plan, prepare, train_here
@@ -100,7 +102,30 @@ def test_a_folder_serves_only_if_it_holds_the_text_tower(siglip, clips, tmp_path
     transformers.SiglipVisionModel.from_pretrained(siglip).save_pretrained(mine)
     reelcap.build_shards(clips / "captions.jsonl", media=clips, out=tmp_path / "shards", encoder=str(mine), frames=1)
     arguments = tmp_path / "shards", tmp_path / "run", BRIEF | {"model.text_encoder": str(mine)}, "best-small"
-    with pytest.raises(ReelcapError, match=r"cannot get the text tower.*model\.text_encoder=null"):
+    with pytest.raises(ReelcapError, match=r"text tower.*weights lack.*model\.text_encoder=null"):
         prepare(*arguments)
     shutil.copytree(published, mine, dirs_exist_ok=True)
     assert prepare(*arguments).position().step == 0
+
+
+def test_a_tower_that_does_not_go_with_the_features_is_refused(siglip, siglip_shards, tmp_path, monkeypatch):
+    encoder, last = ShardFolder(siglip_shards).manifest.visual.encoder, siglip.split("/")[1]
+    with pytest.raises(ReelcapError, match="its folder's path"):  # a folder of that name may hold a tuned copy
+        check_text_tower(siglip, encoder.model_copy(update={"name": last}), False)
+    with pytest.raises(ReelcapError, match=r"model\.regions=false"):
+        check_text_tower(siglip, encoder.model_copy(update={"grid": 2}), True)
+    with pytest.raises(ReelcapError, match="16 wide, and the shards' features 8"):
+        embed_words(siglip, ["red"], 8, make_console(quiet=True))
+
+    shutil.copytree(snapshot_download(siglip, local_files_only=True), tmp_path / last)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert prepare(siglip_shards, tmp_path / "run", BRIEF | {"model.text_encoder": f"~/{last}"}, "best-small")
+
+
+def test_a_word_is_embedded_once_and_keeps_its_vector_among_others(siglip, monkeypatch):
+    words, console = [f"red {letter} {other}" for letter in "abcdefg" for other in "abcdefg"], make_console(quiet=True)
+    vectors = embed_words(siglip, words, 16, console)
+    folder = snapshot_download(siglip, local_files_only=True)
+    torch.testing.assert_close(embed_words(folder, words[::-1], 16, console), vectors.flip(0), atol=0.02, rtol=0.02)
+    monkeypatch.setattr("reelcap.models.encoders.text_tower._tower_and_tokens", None)
+    assert embed_words(folder, words[:2], 16, console).shape == (2, 16)
