@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from rich.console import Console
@@ -64,7 +65,8 @@ def _known_vectors(name: str, width: int) -> dict[str, Tensor]:
 def _tower_and_tokens(name: str, words: list[str], width: int) -> tuple[torch.nn.Module, Tensor]:
     import transformers
 
-    tower, report = transformers.SiglipTextModel.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
+    kind: Any = transformers.SiglipTextModel
+    tower, report = kind.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
     if report["missing_keys"]:
         raise ValueError(f"its weights lack {min(report['missing_keys'])}")
     if tower.head.out_features != width:
