@@ -85,7 +85,12 @@ def test_every_recipe_takes_fifty_clips_or_says_why_not(fifty, language_models, 
         with pytest.raises(reelcap.ReelcapError, match="no training pairs" if recipe.translates else "--store frames"):
             plan_run(recipe, ShardFolder(fifty), tmp_path)
         return
-    narrow = load_recipe(name, {f"model.{key}": 16 for key in recipe.model.model_fields_set if key.endswith("width")})
+    overrides = {f"model.{key}": 16 for key in recipe.model.model_fields_set if key.endswith("width")}
+    if recipe.model.text_tower:
+        with pytest.raises(reelcap.ReelcapError, match=r"model\.text_encoder=null"):
+            plan_run(recipe, ShardFolder(fifty), tmp_path)
+        overrides["model.text_encoder"] = None
+    narrow = load_recipe(name, overrides)
     with open_run(plan_run(narrow, ShardFolder(fifty), tmp_path), ShardFolder(fifty), make_console()):
         said = capsys.readouterr().err
     assert "5 validation clips are too few for CIDEr" in said
