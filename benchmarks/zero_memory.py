@@ -20,8 +20,10 @@ from reelcap.datasets.reader import ShardFolder
 from reelcap.training.engine import Engine
 from reelcap.training.events import Stepped
 from reelcap.training.loop import Trainer
+from reelcap.training.planning import plan_run
 from reelcap.training.recipe_files import load_recipe, parse_overrides
-from reelcap.training.run import Run, plan_run, prepare_folder
+from reelcap.training.run import Run
+from reelcap.training.run_folder import prepare_folder
 from reelcap.training.zero import import_deepspeed
 
 CPU = torch.device("cpu")

@@ -1,9 +1,6 @@
-"""A clip with its captions, and the names of splits and languages."""
+"""A clip with its captions, and the names of splits."""
 
-import hashlib
-import re
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from reelcap.errors import ReelcapError
@@ -15,8 +12,6 @@ _SPELLINGS = {
     **dict.fromkeys(("val", "validate", "validation", "valid", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_PART_IN_TAR = re.compile(r"(\.tar/\d+)_\d+\.\w+$")  # video2dataset numbers the clips that it cuts from one video
-_LANGUAGE_TAG = re.compile(r"[a-z0-9][a-z0-9_-]{0,34}")
 
 
 @dataclass(frozen=True)
@@ -45,27 +40,3 @@ def canonical_split(name: str) -> str:
     if (split := split_spelled(name)) is None:
         raise ReelcapError(f"unknown split {name[:60]!r}; use train, val or test")
     return split
-
-
-def canonical_lang(name: str) -> str:
-    """Return `name` as a lower-case language tag that is safe in a file name."""
-    tag = name.strip().lower()
-    if not _LANGUAGE_TAG.fullmatch(tag):
-        raise ReelcapError(f"{name[:60]!r} is not a language tag; use a short one such as en, zh or pt-br")
-    return tag
-
-
-def assign_splits(clips: Sequence[Clip], seed: int = 0) -> list[Clip]:
-    """Deal the clips that have no split into about 80% train, 10% val and 10% test, whatever their order.
-
-    Clips from one video stay together, or the test split would hold what was trained on. Only fewer than three videos
-    are dealt part by part.
-    """
-    unsplit = [clip for clip in clips if clip.split is None]
-    groups = {clip.id: _PART_IN_TAR.sub(r"\1", clip.media) for clip in unsplit}
-    if len(set(groups.values())) < 3:
-        groups = {clip.id: f"{clip.media} {clip.start} {clip.end}" for clip in unsplit}
-    ranked = sorted(set(groups.values()), key=lambda group: hashlib.sha256(f"{seed}:{group}".encode()).digest())
-    held_out = max(1, round(len(ranked) / 10)) if len(ranked) >= 3 else 0
-    splits = dict.fromkeys(ranked[:held_out], "test") | dict.fromkeys(ranked[held_out : 2 * held_out], "val")
-    return [clip if clip.split else replace(clip, split=splits.get(groups[clip.id], "train")) for clip in clips]

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from reelcap.datasets.annotations import table
 from reelcap.datasets.annotations.files import TextFile, parse_json, plain_name, read_lines
-from reelcap.datasets.annotations.languages import LANGUAGE_TAGS, language_tag
-from reelcap.datasets.clips import canonical_lang
 from reelcap.errors import ReelcapError
+from reelcap.languages import LANGUAGE_TAGS, canonical_lang, language_tag
 
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
 

@@ -12,8 +12,9 @@ from reelcap.datasets.reader import ShardFolder
 from reelcap.models.interface import Sentences, Source, Visuals, Vocabulary
 from reelcap.models.registry import model_class
 from reelcap.training.loop import Trainer
+from reelcap.training.planning import plan_run
 from reelcap.training.recipe_files import load_recipe
-from reelcap.training.run import plan_run, prepare_folder
+from reelcap.training.run_folder import prepare_folder
 
 CPU = torch.device("cpu")
 # Overrides of a -tiny recipe for a run of seconds.

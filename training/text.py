@@ -8,7 +8,6 @@ import torch
 from rich.console import Console
 from torch.nn import functional as F
 
-from reelcap.datasets.clips import canonical_lang
 from reelcap.datasets.pretrained_tokenizer import PretrainedTokenizer
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.tokenizer import END, UNKNOWN, Style, Tokenizer, Unit
@@ -16,6 +15,7 @@ from reelcap.datasets.word_vectors import read_word_vectors
 from reelcap.errors import ReelcapError
 from reelcap.eval.tokenize import is_scored_by_character, primary_language
 from reelcap.files import write_file
+from reelcap.languages import canonical_lang
 from reelcap.models.encoders.text_tower import embed_words
 from reelcap.models.interface import Visuals
 from reelcap.models.layers import masked_mean

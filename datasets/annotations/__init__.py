@@ -25,9 +25,10 @@ from reelcap.datasets.annotations import (
 )
 from reelcap.datasets.annotations.entries import Entry, merge_entries
 from reelcap.datasets.annotations.files import TextFile, parse_json, plain_name, read_document, read_lines
-from reelcap.datasets.clips import Clip, canonical_lang
+from reelcap.datasets.clips import Clip
 from reelcap.datasets.media_files import files_under
 from reelcap.errors import ReelcapError
+from reelcap.languages import canonical_lang
 
 __all__ = ["media_root", "read_annotations"]
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from reelcap.datasets.annotations.languages import LANGUAGE_TAGS
 from reelcap.errors import ReelcapError
+from reelcap.languages import LANGUAGE_TAGS
 
 SINGLE_COLUMNS = ("media", "id", "caption", "split", "lang", "start", "end")
 

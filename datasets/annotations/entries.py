@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from reelcap.datasets.annotations.times import read_span
-from reelcap.datasets.clips import Clip, canonical_lang, canonical_split
+from reelcap.datasets.clips import Clip, canonical_split
 from reelcap.errors import ReelcapError
+from reelcap.languages import canonical_lang
 
 MAX_CAPTION_CHARS = 10_000
 MAX_NAME_CHARS = 4096

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from reelcap.datasets.annotations.entries import Entry
 from reelcap.datasets.annotations.files import TextFile
-from reelcap.datasets.annotations.languages import language_tag
 from reelcap.datasets.annotations.table import Header, named_cells
 from reelcap.errors import ReelcapError
+from reelcap.languages import language_tag
 
 _CLIP = r"[A-Za-z0-9_-]{11}_[0-9]+_[0-9]+"  # the YouTube id, and the start and end in seconds
 _DESCRIPTION = re.compile(rf"({_CLIP})(?: +(.*))?")

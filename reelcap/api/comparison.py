@@ -24,7 +24,9 @@ from reelcap.terminal import ProgressBar, make_console
 from reelcap.training.corpus import references_of
 from reelcap.training.events import Event, Notice, Stepped
 from reelcap.training.model_folder import WEIGHTS, ModelCard, main_metric
-from reelcap.training.run import Run, RunRecord, plan_run, refuse_another_run
+from reelcap.training.planning import plan_run
+from reelcap.training.run import Run, RunRecord
+from reelcap.training.run_folder import refuse_another_run
 from reelcap.training.variants import VariantSet, load_set
 
 if TYPE_CHECKING:

@@ -9,8 +9,9 @@ from reelcap.cluster.plan import REWARD, plan_embedded
 from reelcap.cluster.preflight import checked_cluster
 from reelcap.datasets.reader import ShardFolder
 from reelcap.storage import locate
+from reelcap.training.planning import plan_run
 from reelcap.training.recipe_files import load_recipe
-from reelcap.training.run import plan_run, refuse_another_run
+from reelcap.training.run_folder import refuse_another_run
 from reelcap.training.tracking import check_server, tracking_uri
 
 

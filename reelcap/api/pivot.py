@@ -9,12 +9,12 @@ from pydantic import BaseModel, ValidationError
 from reelcap.api.shards import ShardSummary, summarise, verify_shards
 from reelcap.api.translators import open_translator, translator_identity, translator_kind
 from reelcap.datasets.build import BuildPlan
-from reelcap.datasets.clips import canonical_lang
 from reelcap.datasets.manifest import FOLDER_CONTENTS
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.translated import source_sentences, write_translated
 from reelcap.errors import ReelcapError
 from reelcap.files import Document, exclusive, write_file
+from reelcap.languages import canonical_lang
 from reelcap.storage import Address, Location, locate
 from reelcap.terminal import ProgressBar, make_console
 

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from reelcap.api.paths import as_paths
 from reelcap.datasets.annotations import read_annotations
-from reelcap.datasets.clips import SPLITS, assign_splits, canonical_lang
+from reelcap.datasets.clips import SPLITS
+from reelcap.datasets.splits import assign_splits
 from reelcap.errors import ReelcapError
 from reelcap.eval.predictions import match_predictions, read_predictions
 from reelcap.eval.scores import Scores, score_captions
+from reelcap.languages import canonical_lang
 
 
 def score(

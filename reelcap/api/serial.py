@@ -1,8 +1,8 @@
 """The serial route: caption in the model's language, then translate the caption."""
 
 from reelcap.api.translators import Translator, open_translator
-from reelcap.datasets.clips import canonical_lang
 from reelcap.errors import ReelcapError
+from reelcap.languages import canonical_lang
 from reelcap.storage import Address
 
 

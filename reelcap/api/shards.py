@@ -20,15 +20,17 @@ from reelcap.datasets.build import (
     finish_folder,
     train_tokenizers,
 )
-from reelcap.datasets.clips import Clip, assign_splits, canonical_lang
+from reelcap.datasets.clips import Clip
 from reelcap.datasets.manifest import Manifest
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.samples import Extractors
 from reelcap.datasets.sources import ImportedFeatures, MediaFolder, Source
+from reelcap.datasets.splits import assign_splits
 from reelcap.datasets.writer import ShardWriter
 from reelcap.errors import ReelcapError
 from reelcap.eval.tokenize import is_mostly_cjk
 from reelcap.files import exclusive, write_file
+from reelcap.languages import canonical_lang
 from reelcap.models.encoders import TINY, pretrained_encoder, pretrained_motion
 from reelcap.models.precision import best_device
 from reelcap.settings import ENCODER_WEIGHTS, MOTION_WEIGHTS, Store, VisualSpec

@@ -19,8 +19,10 @@ from reelcap.training.corpus import stored_items
 from reelcap.training.display import RunDisplay
 from reelcap.training.events import Event
 from reelcap.training.health import Watchdog, corpus_warnings
+from reelcap.training.planning import plan_run
 from reelcap.training.recipe_files import load_recipe
-from reelcap.training.run import Run, RunRecord, plan_run, prepare_folder
+from reelcap.training.run import Run, RunRecord
+from reelcap.training.run_folder import prepare_folder
 from reelcap.training.text import untrained_shares
 from reelcap.training.validation import Validator
 

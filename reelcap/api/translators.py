@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from reelcap.api.hf_translator import HuggingFaceTranslator, loading, other_languages
-from reelcap.datasets.clips import canonical_lang
 from reelcap.datasets.tokenizer import normalise
 from reelcap.errors import ReelcapError
 from reelcap.files import sha256_of
+from reelcap.languages import canonical_lang
 from reelcap.storage import Address, Location, S3Path, locate
 
 Kind = Literal["reelcap", "folder", "hub", "ready"]

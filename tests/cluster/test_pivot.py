@@ -18,8 +18,9 @@ from reelcap.cluster.session import ray_session
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.translated import source_sentences
 from reelcap.files import exclusive, sha256_of
+from reelcap.training.planning import plan_run
 from reelcap.training.recipe_files import load_recipe
-from reelcap.training.run import plan_run, prepare_folder
+from reelcap.training.run_folder import prepare_folder
 
 HUMAN = {"en": "Something moves.", "de": "Von Hand geschrieben.", "fr": "Quelque chose bouge."}
 

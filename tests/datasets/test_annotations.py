@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from reelcap.datasets.annotations import files, read_annotations
-from reelcap.datasets.clips import Clip, assign_splits, canonical_lang, canonical_split
+from reelcap.datasets.clips import Clip, canonical_split
+from reelcap.datasets.splits import assign_splits
 from reelcap.errors import ReelcapError
+from reelcap.languages import canonical_lang
 
 CLIPS = [
     Clip("a.mp4", "a.mp4", "train", {"en": ["a dog runs", "a dog, brown; fast"]}),

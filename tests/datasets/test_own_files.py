@@ -13,10 +13,11 @@ from PIL import Image
 
 import reelcap
 from reelcap.datasets.annotations import read_annotations
-from reelcap.datasets.clips import Clip, assign_splits
+from reelcap.datasets.clips import Clip
 from reelcap.datasets.media import MediaError, load_frames, load_windows, media_seconds
 from reelcap.datasets.media_files import locate_media
 from reelcap.datasets.reader import ShardFolder
+from reelcap.datasets.splits import assign_splits
 from reelcap.datasets.synthetic import write_video
 
 ROWS = [

@@ -11,8 +11,8 @@ from reelcap.datasets.synthetic import write_synthetic_set
 from reelcap.datasets.tokenizer import UNKNOWN, Tokenizer
 from reelcap.terminal import make_console
 from reelcap.training.model_folder import Model
+from reelcap.training.planning import plan_run
 from reelcap.training.recipe_files import load_recipe, packaged_recipes
-from reelcap.training.run import plan_run
 from support import CPU, prepare, train_here
 
 

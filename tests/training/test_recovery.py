@@ -10,7 +10,7 @@ from reelcap.datasets.reader import ShardFolder
 from reelcap.models.weights import read_tensors
 from reelcap.training.checkpoints import Position
 from reelcap.training.model_folder import ModelCard
-from reelcap.training.run import prepare_folder
+from reelcap.training.run_folder import prepare_folder
 from reelcap.training.validation import Validator
 from support import plan, train_here
 

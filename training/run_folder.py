@@ -1,0 +1,103 @@
+"""Claiming a run's folder, and giving it the checkpoint that training starts from."""
+
+from pathlib import Path
+
+import torch
+from rich.console import Console
+
+from reelcap.datasets.reader import ShardFolder
+from reelcap.errors import ReelcapError
+from reelcap.eval.frequencies import Frequencies
+from reelcap.models.tuning import load_merged_weights
+from reelcap.models.weights import read_tensors
+from reelcap.storage import Location
+from reelcap.terminal import make_console
+from reelcap.training.checkpoints import Position
+from reelcap.training.corpus import stored_items
+from reelcap.training.finetuning import load_trained_weights, starting_folder
+from reelcap.training.language import published
+from reelcap.training.model_folder import PRETRAINED_TOKENIZER, SOURCE_TOKENIZER, TOKENIZER, Model, Validated
+from reelcap.training.prediction import stored_inputs
+from reelcap.training.run import CONSENSUS, JOURNAL, START, TRACES, Run, RunRecord, changed_keys, run_record
+from reelcap.training.text import (
+    fit_word_prior,
+    load_word_vectors,
+    write_tokenizers,
+)
+
+_CLIPS_FOR_STATISTICS = {"features": 1024, "frames": 32}
+
+
+def refuse_another_run(run: Run, shards: ShardFolder) -> None:
+    """Raise if training in `run.out` would overwrite trained weights, or files that are not a run's."""
+    if not (run.out / RunRecord.FILE).exists():
+        texts = TOKENIZER, SOURCE_TOKENIZER, PRETRAINED_TOKENIZER, Frequencies.FILE
+        for name in ("model", "stages", "checkpoints", *texts, JOURNAL, CONSENSUS, TRACES):
+            if (run.out / name).exists():
+                raise ReelcapError(f"{run.out} already holds {name}, which is not from a run: choose another --out")
+        return
+    position = run.checkpoints.latest()
+    if (position and position.step) or run.model_folder().exists():
+        if changes := changed_keys(RunRecord.load(run.out), run_record(run.recipe, shards)):
+            raise ReelcapError(
+                f"{run.out} holds another run ({'; '.join(changes)}): undo that, or choose another --out"
+            )
+        if not position:
+            raise ReelcapError(f"{run.out} holds a model but no whole checkpoint to resume from: choose another --out")
+
+
+def prepare_folder(run: Run, shards: ShardFolder, console: Console | None = None) -> list[str]:
+    """Make `run.out` hold a checkpoint to continue from: the last one of the same run, or the initial weights.
+
+    Returns warnings about checkpoints that could not be used.
+    """
+    refuse_another_run(run, shards)
+    warnings = run.recover()
+    record, encoder_weights = run_record(run.recipe, shards, run.card.language), shards.encoder_weights()
+    if run.checkpoints.latest() and not changed_keys(before := RunRecord.load(run.out), record):
+        before.model_copy(update={"recipe": run.recipe}).save(run.out)
+        if run.draws_by_consensus and not run.consensus.is_whole(shards):
+            run.consensus.write(shards, run.card.lang)
+        if not (run.out / Frequencies.FILE).exists():
+            _write_frequencies(run, shards)
+        return warnings
+    run.checkpoints.clear()
+    record.save(run.out)
+    write_tokenizers(run.recipe.data, run.card, shards, run.out, starting_folder(run.recipe))
+    if run.draws_by_consensus:
+        run.consensus.write(shards, run.card.lang)
+    _write_frequencies(run, shards)
+    model = _initial_model(run, shards, encoder_weights, console or make_console(quiet=True))
+    if run.recipe.scst.kl and list(run.recipe.stages()) == ["scst"]:
+        model.save(run.model_folder(START), Validated(stage=START, step=0, scores={}), shards)
+    run.checkpoints.save(Position(step=0), model.network, {})
+    return warnings
+
+
+def _write_frequencies(run: Run, shards: ShardFolder) -> None:
+    items = stored_items(shards, "train", run.card.lang, run.card.source_lang)
+    Frequencies.count((item.references for item, _ in items), run.card.lang).save(run.out)
+
+
+def _initial_model(run: Run, shards: ShardFolder, encoder_weights: Location | None, console: Console) -> Model:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(run.recipe.seed)
+        model = run.new_model()
+    if encoder_weights and model.network.encoder is not None:
+        load_merged_weights(model.network.encoder, read_tensors(encoder_weights))
+    if start := starting_folder(run.recipe):
+        load_trained_weights(model, start)
+        return model
+    if name := run.card.model.language_model:
+        model.network.captioner.start_from_language_model(published(name).weights)
+        published.cache_clear()
+    # Clips were shuffled into shards, so the first ones are a fair sample.
+    items = stored_items(shards, "train", run.card.lang, run.card.source_lang)
+    one_for_each_clip = list({(stored.place[0].name, stored.place[1]): stored for stored in items}.values())
+    sample = one_for_each_clip[: _CLIPS_FOR_STATISTICS[run.card.visual.store]]
+    model.network.eval().fit_standardiser(stored_inputs(model, shards, sample))
+    if name := run.card.model.text_tower:
+        fit_word_prior(model, name, stored_inputs(model, shards, sample), console)
+    if run.recipe.data.glove:
+        load_word_vectors(model, Path(run.recipe.data.glove))
+    return model
