@@ -10,7 +10,7 @@ import json
 import random
 from pathlib import Path
 
-from reelcap.datasets.annotations import read_annotations
+from reelcap.datasets.annotations import read_references
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("out", type=Path)
@@ -19,7 +19,7 @@ parser.add_argument("--clips", type=int, default=50)
 options = parser.parse_args()
 
 rng = random.Random(0)
-chosen = rng.sample([clip for clip in read_annotations(options.annotations) if clip.split == "train"], options.clips)
+chosen = rng.sample([clip for clip in read_references(options.annotations) if clip.split == "train"], options.clips)
 with options.out.open("w") as file:
     for number, clip in enumerate(chosen):
         split = "train" if number < 0.8 * options.clips else "val"

@@ -10,10 +10,10 @@ import argparse
 import json
 import random
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
-from reelcap.datasets.annotations import read_annotations
+from reelcap.datasets.annotations import read_references
 from reelcap.datasets.clips import SPLITS, Clip
 from reelcap.errors import ReelcapError
 
@@ -25,7 +25,7 @@ def rows_with_images(data: Path) -> list[Clip]:
     """Multi30k's `ID.jpg` is Flickr8k's `ID_SECRET.jpg`."""
     images = {f"{path.name.partition('_')[0]}.jpg": path.name for path in sorted(data.glob("flickr8k/images/*.jpg"))}
     files = [path for pattern in ("*.txt", "*.en*", "*.de*") for path in sorted(data.glob(f"multi30k/{pattern}"))]
-    return [replace(clip, media=images[clip.id]) for clip in read_annotations(files) if clip.id in images]
+    return [replace(clip, media=images[clip.id]) for clip in read_references(files) if clip.id in images]
 
 
 def hold_out(clips: list[Clip]) -> list[Clip]:
@@ -46,7 +46,7 @@ def main() -> None:
     except ReelcapError as error:
         raise SystemExit(f"{arguments.data}: {error}") from None
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
-    lines = [json.dumps(asdict(clip), ensure_ascii=False) + "\n" for clip in clips]
+    lines = [json.dumps(clip.record(), ensure_ascii=False) + "\n" for clip in clips]
     arguments.out.write_text("".join(lines), encoding="utf-8")
     counts = Counter(clip.split for clip in clips)
     print(", ".join(f"{counts[split]} {split}" for split in SPLITS), f"({HELD_OUT_ROWS} of them from train)")

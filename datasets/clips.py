@@ -25,10 +25,14 @@ class Clip:
     pairs: list[dict[str, str]] = field(default_factory=list)  # one sentence in two or more languages
     start: float | None = None  # in seconds, for a part of a longer video
     end: float | None = None
+    # By language, the prompt that each caption answers, or "". A language without any prompt is absent.
+    prompts: dict[str, list[str]] = field(default_factory=dict)
+    source: str | None = None  # the video that it was cut from, where the annotations tell
 
     def record(self) -> dict[str, Any]:
-        """Its fields, without the times that it does not have."""
-        return {name: value for name, value in asdict(self).items() if value is not None or name == "split"}
+        """The fields that shards store: not the source, nor the times and prompts that it does not have."""
+        absent = {"source", *(name for name in ("start", "end", "prompts") if getattr(self, name) in (None, {}))}
+        return {name: value for name, value in asdict(self).items() if name not in absent}
 
 
 def split_spelled(name: str) -> str | None:

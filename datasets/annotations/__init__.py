@@ -4,7 +4,7 @@ A format is a module whose reader yields `Entry` objects, and one branch in `_So
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
@@ -23,19 +23,21 @@ from reelcap.datasets.annotations import (
     tars,
     vatex,
 )
+from reelcap.datasets.annotations.columns import parse_columns
 from reelcap.datasets.annotations.entries import Entry, merge_entries
 from reelcap.datasets.annotations.files import TextFile, parse_json, plain_name, read_document, read_lines
+from reelcap.datasets.annotations.rows import Annotations, LeftOut
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.media_files import files_under
 from reelcap.errors import ReelcapError
 from reelcap.languages import canonical_lang
 
-__all__ = ["media_root", "read_annotations"]
+__all__ = ["Annotations", "LeftOut", "media_root", "parse_columns", "read_annotations", "read_references"]
 
 
 def read_annotations(
-    paths: Sequence[Path], *, lang: str = "en", warn: Callable[[str], None] = lambda text: None
-) -> list[Clip]:
+    paths: Sequence[Path], *, lang: str = "en", columns: Mapping[str, str] | None = None, media: Path | None = None
+) -> Annotations:
     """Return the clips of all the files and folders, merged by id, in order of first appearance.
 
     `lang` is the language of captions that name none. Clips without a split are left without one, or dropped if
@@ -44,7 +46,10 @@ def read_annotations(
     paths = list(dict.fromkeys(map(Path, paths)))
     if not paths:
         raise ReelcapError("name at least one file or folder of captions")
-    sources = _Sources(canonical_lang(lang), warn)
+    left_out: list[LeftOut] = []
+    sources = _Sources(
+        canonical_lang(lang), lambda text: left_out.append(LeftOut(str(paths[0]), "", "no caption", text))
+    )
     root, groups = media_root(paths), []
     for path in paths:
         if _holds_media(path):
@@ -54,7 +59,18 @@ def read_annotations(
         else:
             sources.add(path)
     folders.split_by_folder(groups)
-    return merge_entries(sources.join())
+    entries = list(sources.join())
+    clips, rows = merge_entries(entries)
+    return Annotations(clips, len(entries) + len(left_out), rows, left_out)
+
+
+def read_references(paths: Sequence[Path], *, lang: str = "en", columns: Mapping[str, str] | None = None) -> list[Clip]:
+    """Return the clips to score against. Raises ReelcapError for a malformed row, which would change the score."""
+    annotations = read_annotations(paths, lang=lang, columns=columns)
+    if malformed := [row for row in annotations.left_out if row.malformed]:
+        others = f" ({len(malformed) - 1:,} more rows cannot be read)" if len(malformed) > 1 else ""
+        raise ReelcapError(f"{malformed[0]}{others}")
+    return annotations.clips
 
 
 def media_root(paths: Sequence[Path]) -> Path:

@@ -46,6 +46,18 @@ def column_names(cells: Iterable[str]) -> list[str]:
     return names
 
 
+def parse_columns(text: str) -> dict[str, str]:
+    """Turn `media=videoid,caption=name` into a map from meaning to column. Raises ReelcapError for other text."""
+    columns: dict[str, str] = {}
+    for item in filter(str.strip, text.split(",")):
+        meaning, _, column = (part.strip() for part in item.partition("="))
+        if not meaning or not column or columns.setdefault(meaning.lower(), column) != column:
+            raise ReelcapError(
+                f"--columns gives each meaning one column, as in media=videoid,caption=name; not {item!r}"
+            )
+    return columns
+
+
 def caption_columns(names: Iterable[str]) -> dict[str, str | None]:
     """The columns that hold captions, each with the language that its name gives."""
     return {name: found[1] and found[1].replace("_", "-") for name in names if (found := _CAPTION.fullmatch(name))}

@@ -36,9 +36,10 @@ class Entry:
         return next(filter(None, (str(name).strip() for name in (self.id, self.media) if name is not None)), "")
 
 
-def merge_entries(entries: Iterable[Entry]) -> list[Clip]:
+def merge_entries(entries: Iterable[Entry]) -> tuple[list[Clip], dict[str, list[str]]]:
     """Join the entries that share an id, in order of first appearance."""
     drafts: dict[str, _Draft] = {}
+    rows: dict[str, list[str]] = {}
     for entry in entries:
         try:
             media, given_id = clean_name(entry.media, "media"), clean_name(entry.id, "id")
@@ -50,9 +51,10 @@ def merge_entries(entries: Iterable[Entry]) -> list[Clip]:
             if clip_id not in drafts:
                 drafts[clip_id] = _Draft(clip_id)
             drafts[clip_id].add(entry, media, span)
+            rows.setdefault(clip_id, []).append(entry.place)
         except ReelcapError as error:
             raise ReelcapError(f"{entry.place}: {error}") from None
-    return [draft.finish() for draft in drafts.values()]
+    return [draft.finish() for draft in drafts.values()], rows
 
 
 def clean_name(value: object, what: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reelcap.api.paths import Addresses, Paths, as_locations, as_paths
 from reelcap.api.serial import open_serial_translator
-from reelcap.datasets.annotations import read_annotations
+from reelcap.datasets.annotations import read_references
 from reelcap.datasets.clips import canonical_split
 from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
@@ -88,7 +88,7 @@ def scored_items(
         raise ReelcapError(f"the {split} split of {shards.path} has no {wanted} to score against")
     if source_lang:
         raise ReelcapError("--references are captions of clips; a translation is scored against the shards' pairs")
-    found = {clip.id: clip.captions.get(lang, []) for clip in read_annotations(references, lang=lang)}
+    found = {clip.id: clip.captions.get(lang, []) for clip in read_references(references, lang=lang)}
     ids = [clip.id for clip in shards.clips(split)]
     if missing := [clip for clip in ids if not found.get(clip)]:
         raise ReelcapError(

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from reelcap.api.paths import as_paths
-from reelcap.datasets.annotations import read_annotations
+from reelcap.datasets.annotations import read_references
 from reelcap.datasets.clips import SPLITS
 from reelcap.datasets.splits import assign_splits
 from reelcap.errors import ReelcapError
@@ -29,7 +29,7 @@ def score(
     """
     lang, paths = canonical_lang(lang), as_paths(references)
     predicted = read_predictions(Path(predictions))
-    everything = read_annotations(paths, lang=lang)
+    everything = read_references(paths, lang=lang)
     clips = [clip for clip in everything if clip.captions.get(lang)]
     if not clips:
         held = ", ".join(sorted({name for clip in everything for name in clip.captions})) or "none"

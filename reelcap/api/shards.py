@@ -89,7 +89,12 @@ def build_shards(
     def warn(text: str) -> None:
         console.print(f"warning: {text}")
 
-    clips = assign_splits(read_annotations(paths, lang=canonical_lang(lang), warn=warn))
+    read = read_annotations(
+        paths, lang=canonical_lang(lang), media=None if features else Path(media or media_root(paths))
+    )
+    for row in read.left_out[:5]:
+        warn(str(row))
+    clips = assign_splits(read.clips)
     _check_language(clips)
     if bare := [clip.id for clip in clips if not clip.captions]:
         warn(f"{len(bare)} of {len(clips)} clips have no caption, such as {bare[0]}")

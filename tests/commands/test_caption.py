@@ -11,7 +11,7 @@ import pytest
 import reelcap
 from reelcap import Description
 from reelcap.api.caption_formats import FORMATS
-from reelcap.datasets.annotations import read_annotations
+from reelcap.datasets.annotations import read_references
 from reelcap.datasets.synthetic import write_video
 from support import command
 
@@ -52,7 +52,7 @@ def film(clips, tmp_path):
 
 def test_windows_are_captioned_as_the_same_parts_in_shards_are(cli, film, model_folder, timm_encoder, tmp_path):
     assert cli("caption", model_folder, film, "--window", 1.5, "--out", tmp_path / "film.csv")[0] == 0
-    parts = read_annotations([tmp_path / "film.csv"])
+    parts = read_references([tmp_path / "film.csv"])
     assert [(part.start or 0, part.end) for part in parts] == [(1.5 * n, 1.5 * n + 1.5) for n in range(5)] + [
         (7.5, 9.25)
     ]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from reelcap.datasets.annotations import files, read_annotations
+from reelcap.datasets.annotations import files, read_references
 from reelcap.datasets.clips import Clip, canonical_split
 from reelcap.datasets.splits import assign_splits
 from reelcap.errors import ReelcapError
@@ -55,7 +55,7 @@ def write(tmp_path):
 
 @pytest.fixture
 def read(write):
-    return lambda name, content, **options: read_annotations([write(name, content)], **options)
+    return lambda name, content, **options: read_references([write(name, content)], **options)
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -135,7 +135,7 @@ def test_odd_characters_stay_inside_their_caption(read, character):
 def test_files_are_merged_by_id(write):
     first = write("zh.jsonl", '{"id": "v", "captions": {"zh": "狗"}, "pairs": [{"en": "dog", "zh": "狗"}]}')
     second = write("en.csv", "id,media,caption,split\nu,u.mp4,a cat,\nv,v.mp4,a dog,test\n")
-    assert read_annotations([first, second, first]) == [
+    assert read_references([first, second, first]) == [
         Clip("v", "v.mp4", "test", {"en": ["a dog"], "zh": ["狗"]}, [{"en": "dog", "zh": "狗"}]),
         Clip("u", "u.mp4", None, {"en": ["a cat"]}),
     ]
@@ -146,7 +146,7 @@ def test_a_conflict_names_both_places(write, row, what):
     first = write("a.jsonl", '\n{"id": "v", "media": "v.mp4", "split": "train"}')
     second = write("b.csv", f'id,media,caption,split\nu,u.mp4,"two\nlines",\n{row}\n')
     with pytest.raises(ReelcapError, match=rf"b\.csv, line 4: clip 'v' has the {what} .* in .*a\.jsonl, line 2"):
-        read_annotations([first, second])
+        read_references([first, second])
 
 
 MISTAKES = [
@@ -203,9 +203,9 @@ def test_a_mistake_is_named_with_its_file_and_cause(read, name, content, cause):
 
 def test_a_missing_file_and_a_folder(tmp_path):
     with pytest.raises(ReelcapError, match=r"a\.csv: file not found"):
-        read_annotations([tmp_path / "a.csv"])
+        read_references([tmp_path / "a.csv"])
     with pytest.raises(ReelcapError, match="has no captions: it needs"):
-        read_annotations([tmp_path])
+        read_references([tmp_path])
 
 
 def test_a_json_document_has_a_limit_of_its_own(read, monkeypatch):
@@ -255,6 +255,6 @@ def test_seeded_splits_depend_on_seed_and_media_alone():
     ],
 )
 def test_published_files(pattern, splits, captions):
-    clips = read_annotations(sorted(Path(os.environ["REELCAP_DATA"], "scores").glob(pattern)))
+    clips = read_references(sorted(Path(os.environ["REELCAP_DATA"], "scores").glob(pattern)))
     assert Counter(clip.split for clip in clips) == splits
     assert sum(len(clip.captions["en"]) for clip in clips) == captions

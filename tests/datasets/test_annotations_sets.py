@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import reelcap
-from reelcap.datasets.annotations import read_annotations
+from reelcap.datasets.annotations import read_references
 from reelcap.datasets.clips import Clip
 from reelcap.errors import ReelcapError
 
@@ -126,18 +126,18 @@ def save(folder, files, way="clean"):
 @pytest.mark.parametrize("name", SETS)
 def test_a_set_gives_its_clips_however_it_is_saved(tmp_path, name, way):
     files, clips = SETS[name]
-    assert read_annotations(save(tmp_path, files, way)) == clips
+    assert read_references(save(tmp_path, files, way)) == clips
 
 
 @pytest.mark.parametrize("name", ["flickr8k", "multi30k", "vatex", "msvd corpus", "msvd descriptions"])
 def test_neither_the_order_of_files_nor_the_default_language_matters(tmp_path, name):
     files, clips = SETS[name]
-    found = read_annotations(save(tmp_path, files)[::-1], lang="zh")
+    found = read_references(save(tmp_path, files)[::-1], lang="zh")
     assert sorted(found, key=lambda clip: clip.id) == clips
 
 
 def test_the_msvd_corpus_adds_the_language_that_is_asked_for(tmp_path):
-    first, _ = read_annotations(save(tmp_path, {"corpus.csv": CORPUS}), lang="de")
+    first, _ = read_references(save(tmp_path, {"corpus.csv": CORPUS}), lang="de")
     assert first.captions == {"de": ["ein Hund, braun"], "en": ["a dog"]}
 
 
@@ -181,12 +181,12 @@ MISTAKES = [
 @pytest.mark.parametrize(("files", "cause"), MISTAKES, ids=[cause for _, cause in MISTAKES])
 def test_a_mistake_is_named_with_its_file_and_cause(tmp_path, files, cause):
     with pytest.raises(ReelcapError, match=cause):
-        read_annotations(save(tmp_path, files))
+        read_references(save(tmp_path, files))
 
 
 def test_a_missing_last_sentence_keeps_its_place(tmp_path):
     save(tmp_path, {"val.txt": "a.jpg\nb.jpg\n\n", "val.en": "a dog\na cat\n", "val.zh": "狗\n\n"})
-    clips = read_annotations(sorted(tmp_path.iterdir()))
+    clips = read_references(sorted(tmp_path.iterdir()))
     assert [(clip.captions, clip.pairs) for clip in clips] == [(both(DOG), [DOG]), ({"en": ["a cat"]}, [])]
 
 
@@ -196,7 +196,7 @@ def test_the_benchmark_keeps_the_multi30k_rows_that_have_an_image(tmp_path, monk
     save(tmp_path, files | {f"flickr8k/images/{n}_secret.jpg": "" for n in range(1003)})
     monkeypatch.setattr("sys.argv", ["multi30k_rows.py", str(tmp_path), str(tmp_path / "rows.jsonl")])
     runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/multi30k_rows.py"), run_name="__main__")
-    clips = read_annotations([tmp_path / "rows.jsonl"])
+    clips = read_references([tmp_path / "rows.jsonl"])
     assert Counter(clip.split for clip in clips) == {"train": 3, "test": 1000}
     assert (clips[0].media, clips[0].pairs) == ("0_secret.jpg", [{"de": "Hund", "en": "a dog"}])
 
@@ -214,6 +214,6 @@ def test_the_benchmark_keeps_the_multi30k_rows_that_have_an_image(tmp_path, monk
     ],
 )
 def test_published_files(patterns, splits, pairs):
-    clips = read_annotations([path for pattern in patterns for path in Path(os.environ["REELCAP_DATA"]).glob(pattern)])
+    clips = read_references([path for pattern in patterns for path in Path(os.environ["REELCAP_DATA"]).glob(pattern)])
     assert Counter(clip.split for clip in clips) == splits
     assert sum(len(clip.pairs) for clip in clips) == pairs

@@ -17,7 +17,7 @@ import resource, sys
 from pathlib import Path
 import h5py
 import reelcap
-from reelcap.datasets.annotations import read_annotations
+from reelcap.datasets.annotations import read_references
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.imported import FeatureStore, read_feature_file
 from reelcap.datasets.media import load_frames
@@ -32,7 +32,7 @@ readers = {
 for path in map(Path, sys.argv[1:]):
     try:
         reader = read_predictions if "predictions" in path.name else readers.get(path.suffix)
-        reader(path) if reader else read_annotations([path])
+        reader(path) if reader else read_references([path])
     except reelcap.ReelcapError as error:
         print(error)
 """

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import reelcap
-from reelcap.datasets.annotations import read_annotations
+from reelcap.datasets.annotations import read_annotations, read_references
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.media import MediaError, load_frames, load_windows, media_seconds
 from reelcap.datasets.media_files import locate_media
@@ -111,15 +111,15 @@ def test_split_folders_give_the_splits(tmp_path):
     ]
     parts = sorted((tmp_path / "own").iterdir())
     for given in ([tmp_path / "own"], parts, [part / "metadata.csv" for part in parts]):
-        assert read_annotations(given) == expected
+        assert read_references(given) == expected
     write(tmp_path, {"one/metadata.csv": "file_name,text,split\ntest/a.jpg,x,\ntest/b.jpg,x,val\nc.jpg,x,\n"})
-    assert [clip.split for clip in read_annotations([tmp_path / "one"])] == ["test", "val", None]
+    assert [clip.split for clip in read_references([tmp_path / "one"])] == ["test", "val", None]
 
 
 def test_only_a_folder_that_was_named_or_is_inside_gives_a_split(tmp_path):
     write(tmp_path, {f"{folder}/a.txt": "x" for folder in ("dev/dogs", "videos/cats", "alone/train")})
     for given in (["dev/dogs", "videos/cats"], ["alone"]):
-        assert {clip.split for clip in read_annotations([tmp_path / name for name in given])} == {None}
+        assert {clip.split for clip in read_references([tmp_path / name for name in given])} == {None}
 
 
 def test_a_folder_may_hold_links_its_own_shards_and_strays(media, clean, tmp_path, capsys):
@@ -145,11 +145,11 @@ def test_a_folder_and_a_table_share_one_root(media, tmp_path):
 def test_text_files_may_be_kept_apart_and_strays_are_reported(media, clean, tmp_path):
     write(tmp_path / "texts", LAYOUTS["mp4.txt"])
     assert build(tmp_path / "texts", tmp_path / "shards", media=media) == clean
-    warnings = []
     folder = write(
         tmp_path / "own", {"a.jpg": "", "a.txt": "x", "b.jpg": "", "c.jpg": "", "c.txt": "\n", "README.txt": "y"}
     )
-    assert [clip.id for clip in read_annotations([folder], warn=warnings.append)] == ["a.jpg"]
+    assert [clip.id for clip in read_references([folder])] == ["a.jpg"]
+    warnings = list(map(str, read_annotations([folder]).left_out))
     assert "2 media files have no caption" in warnings[1] and "README.txt" in warnings[0]
 
 
@@ -171,7 +171,7 @@ def test_text_files_may_be_kept_apart_and_strays_are_reported(media, clean, tmp_
 )
 @pytest.mark.parametrize("name", ["a.csv", "metadata.csv"])
 def test_columns_under_other_names(tmp_path, name, text, expected):
-    assert read_annotations([write(tmp_path, {name: text}) / name]) == [expected]
+    assert read_references([write(tmp_path, {name: text}) / name]) == [expected]
 
 
 @pytest.mark.parametrize("start", ["62.5", '"62,5"', "1:02.5", "0:01:02.500", '"00:01:02,500"', " 62.5 s", "6.25E+01"])
@@ -180,7 +180,7 @@ def test_times_as_people_write_them(tmp_path, start):
         "a.csv": f"media,start_time,end_time,caption\nv,{start},,x\n",
         "a.jsonl": '{"id": "v", "start": 62.5, "text": "y"}',
     }
-    clips = read_annotations(sorted(write(tmp_path, files).iterdir()))
+    clips = read_references(sorted(write(tmp_path, files).iterdir()))
     assert clips == [Clip("v@62.5-", "v", None, {"en": ["x", "y"]}, [], 62.5)]
 
 
@@ -206,7 +206,7 @@ def test_times_as_people_write_them(tmp_path, start):
 )
 def test_what_is_ambiguous_is_refused_with_its_cause(tmp_path, files, cause):
     with pytest.raises(reelcap.ReelcapError, match=cause):
-        read_annotations([write(tmp_path, files) if len(files) > 1 else write(tmp_path, files) / min(files)])
+        read_references([write(tmp_path, files) if len(files) > 1 else write(tmp_path, files) / min(files)])
 
 
 @pytest.mark.parametrize("written", ["sub\\é.mp4", "sub/é.MP4", unicodedata.normalize("NFD", "sub/é")])
@@ -300,4 +300,4 @@ def test_a_cut_tar_is_refused_wherever_it_was_cut(tars):
     for length in (0, 100, 512, 700, 1536, 1600, 2560, 3584):
         tar.write_bytes(whole[:length])
         with pytest.raises(reelcap.ReelcapError, match=r"train-00000\.tar: cut short"):
-            read_annotations([tars])
+            read_references([tars])
