@@ -1,0 +1,48 @@
+"""What an earlier release stored still opens, resumes and captions as it did. make.py wrote the synthetic files."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import reelcap
+from reelcap.datasets.reader import ShardFolder
+from reelcap.training.events import Stepped
+from reelcap.training.loop import Trainer
+from reelcap.training.planning import plan_run
+from reelcap.training.recipe_files import load_recipe
+from reelcap.training.run_folder import prepare_folder
+from support import CPU, InlineScorer
+
+STORED = Path(__file__).parent / "format-1"
+EXPECTED = json.loads((STORED / "expected.json").read_bytes())
+
+
+@pytest.mark.parametrize("name", EXPECTED["fingerprints"])
+def test_shards_verify_and_keep_their_fingerprint(name):
+    assert reelcap.verify_shards(STORED / name).fingerprint == EXPECTED["fingerprints"][name]
+
+
+@pytest.mark.parametrize("name", EXPECTED["runs"])
+def test_a_stopped_run_resumes_with_the_same_command_and_the_same_losses(name, process_group, tmp_path):
+    case, events = EXPECTED["runs"][name], []
+    shards, out = ShardFolder(STORED / case["shards"]), shutil.copytree(STORED / "stopped" / name, tmp_path / name)
+    for _ in range(2):  # the second time, it reads the record that the first has written
+        run = plan_run(load_recipe(case["recipe"], case["overrides"]), shards, out)
+        prepare_folder(run, shards)
+    assert run.position().step == case["stop"]
+    Trainer(run, CPU, InlineScorer(run.rewards()), events.append).train()
+    losses = [event.metrics["loss/total"] for event in events if isinstance(event, Stepped)]
+    assert losses == pytest.approx(case["losses"], rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", EXPECTED["captions"])
+def test_a_model_folder_captions_as_it_did(name):
+    captions = EXPECTED["captions"][name]
+    assert reelcap.caption(STORED / "models" / name, [STORED / file for file in captions]) == list(captions.values())
+
+
+def test_a_model_folder_translates_as_it_did():
+    translations = EXPECTED["translations"]
+    assert reelcap.translate(STORED / "models" / "translator", list(translations)) == list(translations.values())
