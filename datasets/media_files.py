@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from reelcap.errors import ReelcapError
+from reelcap.storage.folders import reelcap_names
 
 VIDEO_EXTENSIONS = (
     *(".mp4", ".avi", ".webm", ".mkv", ".mov", ".m4v", ".mpg", ".mpeg"),
@@ -20,7 +21,6 @@ VIDEO_EXTENSIONS = (
 IMAGE_EXTENSIONS = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".bmp", ".tif", ".tiff", ".ppm", ".jp2", ".heic")
 MEDIA_EXTENSIONS = (*VIDEO_EXTENSIONS, *IMAGE_EXTENSIONS)
 
-_OUR_FOLDERS = {"build.json", "translation.json", "run.json"}
 _IN_TAR = re.compile(r"(.+?\.tar)/(.+)", re.IGNORECASE)
 
 
@@ -42,12 +42,13 @@ def files_under(folder: Path) -> list[Path]:
     seen: set[Path] = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         real = Path(parent).resolve()
-        if real in seen or (parent != str(folder) and not _OUR_FOLDERS.isdisjoint(names)):
+        if real in seen:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
+        own = reelcap_names(Path(parent), {*folders, *names})
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in own)
+        found += [Path(parent, name) for name in names if not name.startswith(".") and name not in own]
     return sorted(found)
 
 

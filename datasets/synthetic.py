@@ -4,6 +4,7 @@ A path is as likely in one direction as in the other, so no single frame tells t
 """
 
 import json
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import product
@@ -14,7 +15,7 @@ import av
 import numpy as np
 from PIL import Image, ImageDraw
 
-from reelcap.files import staged_file
+from reelcap.files import output_file, staged_file, write_file
 
 COLOURS = {"red": (225, 45, 45), "green": (45, 190, 70), "blue": (55, 95, 240), "yellow": (240, 220, 50)}
 SHAPES = ("circle", "square", "triangle")
@@ -69,6 +70,10 @@ class Scene:
             (draw.ellipse if self.shape == "circle" else draw.rectangle)(box, colour)
         return picture
 
+    def render_if_missing(self, path: Path) -> None:
+        if not os.path.lexists(path):
+            self.render(path)
+
     def render(self, path: Path) -> None:
         write_video(path, map(self.frame, range(FRAMES)))
 
@@ -84,7 +89,10 @@ def write_video(path: Path, frames: Iterable[Image.Image]) -> None:
 
 
 def write_synthetic_set(folder: Path, counts: dict[str, int], seed: int = 0) -> dict[str, Scene]:
-    """Render `counts[split]` clips and their `captions.jsonl` into `folder`. Clips that are there are kept."""
+    """Render `counts[split]` clips and their `captions.jsonl` into `folder`. Clips that are there are kept.
+
+    Raises, before rendering, if `folder` holds other captions.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     kinds = list(product(COLOURS, SHAPES, DIRECTIONS))
     rng = np.random.default_rng(seed)
@@ -93,9 +101,11 @@ def write_synthetic_set(folder: Path, counts: dict[str, int], seed: int = 0) -> 
         for number, kind in enumerate(np.resize(rng.permutation(len(kinds)), count)):
             name = f"synthetic-{split}-{number:04d}"
             scene = scenes[name] = Scene.random(*kinds[kind], rng)
-            if not (folder / f"{name}.mp4").exists():
-                scene.render(folder / f"{name}.mp4")
             record = {"id": name, "media": f"{name}.mp4", "split": split, "captions": {"en": scene.captions(rng)}}
             lines.append(json.dumps(record) + "\n")
-    (folder / "captions.jsonl").write_text("".join(lines))
+    listing, captions = folder / "captions.jsonl", "".join(lines).encode()
+    file = output_file(listing, is_ours=lambda _: listing.read_bytes() == captions)
+    for name, scene in scenes.items():
+        scene.render_if_missing(folder / f"{name}.mp4")
+    write_file(file, captions)
     return scenes

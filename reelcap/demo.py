@@ -8,11 +8,13 @@ from rich.table import Table
 
 from reelcap.api.captioning import CaptionModel
 from reelcap.api.evaluation import evaluate
-from reelcap.api.reporting import report
+from reelcap.api.reporting import is_report, report
 from reelcap.api.shards import build_shards
 from reelcap.api.training import TrainResult, train
 from reelcap.datasets.synthetic import OPPOSITE, Scene, write_synthetic_set
+from reelcap.files import output_file
 from reelcap.storage import Location
+from reelcap.storage.folders import RUN, SHARDS
 
 CLIPS = {"train": 960, "val": 48, "test": 96}
 SHOWN = 6
@@ -21,6 +23,7 @@ SHOWN = 6
 def run_demo(out: Path) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     clips, shards = out / "synthetic-clips", out / "shards"
+    _check_outputs(out)
     console.print(f"1/4 Rendering {sum(CLIPS.values())} synthetic clips into {clips}", soft_wrap=True)
     scenes = write_synthetic_set(clips, CLIPS)
     console.print("2/4 Building shards of frames")
@@ -38,9 +41,17 @@ def run_demo(out: Path) -> None:
     console.print(f"The model is in {result.model}. To see the run:\n{result.mlflow_ui}", soft_wrap=True)
 
 
+def _check_outputs(out: Path) -> None:
+    """Each step would refuse to overwrite the user's files, but only after minutes of work."""
+    SHARDS.check_output(out / "shards")
+    RUN.check_output(out / "run")
+    if (page := out / "report.html").exists():
+        output_file(page, is_report)
+
+
 def _show_captions(console: Console, folder: Location, clips: Path, unseen: dict[str, Scene]) -> None:
     for name, scene in unseen.items():
-        scene.backwards().render(clips / f"{name}-backwards.mp4")
+        scene.backwards().render_if_missing(clips / f"{name}-backwards.mp4")
     model = CaptionModel(folder)
     forwards, backwards = (model.caption([clips / f"{name}{end}.mp4" for name in unseen]) for end in ("", "-backwards"))
     table = Table("The synthetic clip shows", "Caption", "Played backwards")

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,7 +17,8 @@ from pydantic import BaseModel, ValidationError
 
 from reelcap.errors import ReelcapError
 from reelcap.storage import Location, S3Path
-from reelcap.storage.lease import check_leases, leased
+from reelcap.storage.folders import MARK, FolderKind
+from reelcap.storage.lease import check_leases, is_lease, leased
 from reelcap.storage.s3 import Overtaken
 
 _guard: ContextVar[Callable[[], object]] = ContextVar("guard", default=check_leases)
@@ -41,6 +42,7 @@ def staged_file(path: Location) -> Iterator[Path]:
             yield folder / path.name
         return
     scratch = path.with_name(f".{path.name}.partial")
+    scratch.unlink(missing_ok=True)
     try:
         yield scratch
         _sync(scratch)
@@ -52,13 +54,16 @@ def staged_file(path: Location) -> Iterator[Path]:
 
 @contextmanager
 def staged_folder(path: Location) -> Iterator[Path]:
-    """Yield an empty scratch folder that replaces `path` if the block succeeds."""
+    """Yield an empty scratch folder whose files replace those of `path` if the block succeeds. Other files stay."""
     if isinstance(path, S3Path):
         with _uploading(path) as folder:
             yield folder
         return
-    scratch, previous = (path.with_name(f".{path.name}.{state}") for state in ("partial", "previous"))
+    if path.is_symlink() or path.is_file():
+        raise ReelcapError(f"cannot write the folder {path}: a file or a link has its name; move that away")
+    scratch = path.with_name(f".{path.name}.partial")
     _guard.get()()
+    settle_replacement(path)
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
     try:
@@ -67,18 +72,28 @@ def staged_folder(path: Location) -> Iterator[Path]:
             _sync(file)
         _guard.get()()
         if path.exists():
-            shutil.rmtree(previous, ignore_errors=True)
-            path.rename(previous)
+            path.rename(_previous(path))
         scratch.rename(path)
-        shutil.rmtree(previous, ignore_errors=True)
+        settle_replacement(path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def undo_half_replacement(path: Location) -> None:
-    """A kill between the two renames of `staged_folder` leaves the old folder under another name."""
-    if isinstance(path, Path) and not path.exists() and (previous := path.with_name(f".{path.name}.previous")).exists():
+def settle_replacement(path: Location) -> None:
+    """Move back whatever `staged_folder` set aside and did not replace: the user's files or, after a kill, all."""
+    if isinstance(path, S3Path) or not (previous := _previous(path)).is_dir() or previous.is_symlink():
+        return
+    if not path.exists():
         previous.rename(path)
+        return
+    for entry in list(previous.iterdir()):
+        if not os.path.lexists(path / entry.name):
+            entry.rename(path / entry.name)
+    shutil.rmtree(previous, ignore_errors=True)
+
+
+def _previous(path: Path) -> Path:
+    return path.with_name(f".{path.name}.previous")
 
 
 @contextmanager
@@ -106,12 +121,16 @@ def write_file(path: Location, data: bytes) -> None:
         scratch.write_bytes(data)
 
 
-def remove_folder(folder: Location) -> None:
+def remove_own_files(folder: Location, kind: FolderKind) -> None:
+    """Delete the files that `kind` names, and the folder if that empties it. A linked folder is left alone."""
     _guard.get()()
-    if isinstance(folder, S3Path):
-        folder.remove_tree()
-    elif folder.exists():
-        shutil.rmtree(folder)
+    if isinstance(folder, Path) and folder.is_symlink():
+        return
+    for file in kind.own_paths(folder):
+        file.unlink(missing_ok=True)
+    if isinstance(folder, Path):
+        with suppress(OSError):  # it holds the user's files
+            folder.rmdir()
 
 
 def refuse_disposable(output: Location) -> None:
@@ -122,8 +141,10 @@ def refuse_disposable(output: Location) -> None:
 
 
 def output_file(file: Location, is_ours: Callable[[bytes], bool]) -> Location:
-    """Raise unless `file` can be written. One that exists is replaced only if its first bytes pass `is_ours`."""
+    """Return the file to write, following any link. Raise if it exists and its first bytes fail `is_ours`."""
     refuse_disposable(file)
+    if isinstance(file, Path) and file.is_symlink():
+        file = file.resolve()
     if file.is_dir() or (isinstance(file, Path) and not file.parent.is_dir()):
         raise ReelcapError(f"cannot write {file}: it must name a file in a folder that exists")
     if isinstance(file, Path) and file.exists() and not file.is_file():
@@ -142,13 +163,21 @@ def exclusive(folder: Location) -> Iterator[None]:
     if folder.is_file():
         raise ReelcapError(f"{folder} is a file; the output must be a folder")
     folder.mkdir(parents=True, exist_ok=True)
-    lock = folder / ".lock"
+    if not _is_free_for_a_lock(lock := folder / ".lock"):
+        raise ReelcapError(f"{folder} already holds .lock, which is not from reelcap: choose another --out")
     with ExitStack() as held:
         try:
             held.enter_context(leased(lock) if isinstance(lock, S3Path) else FileLock(lock, timeout=0))
         except (Timeout, Overtaken):
             raise ReelcapError(f"{folder} is being written by another reelcap command") from None
         yield
+
+
+def _is_free_for_a_lock(lock: Location) -> bool:
+    """Taking a lock may overwrite its file. On a path, reelcap's own is empty."""
+    if isinstance(lock, S3Path):
+        return is_lease(lock)
+    return not lock.is_symlink() and (not lock.exists() or size_of(lock) == 0)
 
 
 def size_of(path: Location) -> int | None:
@@ -198,6 +227,6 @@ class Document(BaseModel):
             raise DamagedDocument(f"{path} is damaged, or was not written by reelcap") from None
 
     def save(self, folder: Location) -> None:
-        fields = {"format_version": self.VERSION, **self.model_dump(mode="json")}
+        fields = {"format_version": self.VERSION, **MARK, **self.model_dump(mode="json")}
         with staged_file(folder / self.FILE) as scratch:
             scratch.write_text(json.dumps(fields, indent=1, ensure_ascii=False), encoding="utf-8")

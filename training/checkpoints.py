@@ -3,17 +3,20 @@
 The step is the whole position, as the schedule, the data order and the random numbers are functions of it.
 """
 
+import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import ClassVar
 
 from pydantic import Field
 from torch import Tensor
 
 from reelcap.errors import ReelcapError
-from reelcap.files import DamagedDocument, Document, has_sha256, remove_folder, sha256_of, staged_folder
+from reelcap.files import DamagedDocument, Document, has_sha256, remove_own_files, sha256_of, staged_folder
 from reelcap.models.network import Network
 from reelcap.models.weights import load_weights, read_tensors, save_weights, tensor_bytes
 from reelcap.storage import Location
+from reelcap.storage.folders import CHECKPOINT
 from reelcap.training.model_folder import Validated
 
 _WEIGHTS, _OPTIMIZER = "weights.safetensors", "optimizer.safetensors"
@@ -21,7 +24,7 @@ _FOLDER = "step-" + "[0-9]" * 9
 
 
 class Position(Document):
-    FILE: ClassVar[str] = "checkpoint.json"
+    FILE: ClassVar[str] = CHECKPOINT.document
     KIND: ClassVar[str] = "checkpoint"
 
     step: int  # finished steps, counted through all stages
@@ -32,6 +35,8 @@ class Position(Document):
 
 
 class Checkpoints:
+    """The folders `step-N`. Users may keep other files among and inside them, and copies under other names."""
+
     def __init__(self, folder: Location, keep: int) -> None:
         self.folder, self.keep = folder, keep
 
@@ -44,14 +49,14 @@ class Checkpoints:
 
         If none is whole, nothing is removed.
         """
-        broken = list(self._find(f".{_FOLDER}.partial"))
+        broken = sorted(self.folder.glob(f".{_FOLDER}.partial"), key=str)
         for folder, position in self._newest_first():
             if position and all(has_sha256(folder / name, digest) for name, digest in position.sha256.items()):
                 for unusable in broken:
-                    remove_folder(unusable)
+                    remove_own_files(unusable, CHECKPOINT)
                 return [f"{path} was unfinished or damaged, so step {position.step} is used" for path in broken]
             broken.append(folder)
-        if any(not path.name.startswith(".") and int(path.name[-9:]) for path in broken):
+        if any(not path.name.startswith(".") and _step_of(path) for path in broken):
             raise ReelcapError(f"every checkpoint in {self.folder} is damaged: restore one, or choose another --out")
         self.clear()
         return []
@@ -62,12 +67,18 @@ class Checkpoints:
             (scratch / _OPTIMIZER).write_bytes(tensor_bytes(optimizer))
             position.sha256 = {name: sha256_of(scratch / name) for name in (_WEIGHTS, _OPTIMIZER)}
             position.save(scratch)
-        for old in self._find(_FOLDER)[: -self.keep]:
-            remove_folder(old)
+        for old in [folder for folder in self._own() if _step_of(folder) <= position.step][: -self.keep]:
+            remove_own_files(old, CHECKPOINT)
 
     def clear(self) -> None:
-        for saved in self._find(_FOLDER):
-            remove_folder(saved)
+        for saved in self._own():
+            remove_own_files(saved, CHECKPOINT)
+
+    def check_free(self, steps: range) -> None:
+        """Raise if saving at one of these steps would replace something of the user's."""
+        for path in self.folder.glob(_FOLDER):
+            if _step_of(path) in steps and (_is_foreign(path) or (isinstance(path, Path) and path.is_symlink())):
+                raise ReelcapError(f"{path} is not this run's checkpoint of that step, and would be lost: rename it")
 
     def load_weights(self, position: Position, network: Network) -> None:
         load_weights(network, self._path(position) / _WEIGHTS)
@@ -78,14 +89,32 @@ class Checkpoints:
     def _path(self, position: Position) -> Location:
         return self.folder / f"step-{position.step:09d}"
 
-    def _find(self, pattern: str) -> list[Location]:
-        return sorted(self.folder.glob(pattern), key=str)
+    def _own(self) -> list[Location]:
+        """The checkpoints, whole or not, oldest first."""
+        named = sorted(self.folder.glob(_FOLDER), key=str)
+        return [folder for folder in named if CHECKPOINT.own_paths(folder) and not _is_foreign(folder)]
 
     def _newest_first(self) -> Iterator[tuple[Location, Position | None]]:
-        for folder in reversed(self._find(_FOLDER)):
+        for folder in reversed(self._own()):
             try:
                 position = Position.load(folder)
             except DamagedDocument:
                 yield folder, None
             else:
                 yield folder, position if self._path(position) == folder else None
+
+
+def _step_of(folder: Location) -> int:
+    return int(folder.name[-9:])
+
+
+def _is_foreign(path: Location) -> bool:
+    """Whether something with a checkpoint's name is a file, another program's folder, or a copy of another step."""
+    if path.is_file():
+        return True
+    if (fields := CHECKPOINT.read(path)) is not None:
+        return fields.get("step", _step_of(path)) != _step_of(path)
+    try:
+        return "format_version" not in json.loads((path / CHECKPOINT.document).read_bytes())
+    except (FileNotFoundError, ValueError, TypeError):  # unfinished or damaged
+        return False

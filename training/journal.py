@@ -1,7 +1,6 @@
 """The events that lead up to each checkpoint, so that a resume can log those that MLflow never got."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -22,18 +21,21 @@ class Journal:
         write_file(self.folder / f"step-{step:09d}.json", _EVENTS.dump_json(list(events)))
 
     def until(self, last_step: int) -> list[Event]:
-        events = []
-        for step, file in self._files():
-            if step <= last_step:
-                with suppress(ValidationError):  # a gap in the curves is no reason to stop training
-                    events += _EVENTS.validate_json(file.read_bytes())
-        return events
+        return [event for step, file in self._files() if step <= last_step for event in _read(file) or ()]
 
     def forget_after(self, last_step: int) -> None:
         """These steps are about to be taken again."""
         for step, file in self._files():
-            if step > last_step:
+            if step > last_step and _read(file) is not None:
                 file.unlink()
 
     def _files(self) -> list[tuple[int, Location]]:
         return sorted((int(file.name[5:14]), file) for file in self.folder.glob(f"step-{'[0-9]' * 9}.json"))
+
+
+def _read(file: Location) -> list[Event] | None:
+    """None if the file is damaged or not a journal's. A gap in the curves is no reason to stop training."""
+    try:
+        return _EVENTS.validate_json(file.read_bytes())
+    except ValidationError:
+        return None

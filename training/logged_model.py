@@ -8,6 +8,7 @@ from mlflow.entities import LoggedModelOutput, LoggedModelStatus
 
 from reelcap import __version__
 from reelcap.storage import Location
+from reelcap.storage.folders import MODEL
 
 NAME = "model"
 
@@ -22,15 +23,16 @@ def log_model(client: MlflowClient, run_id: str, folder: Location, step: int) ->
         return
     logged = client.create_logged_model(run.info.experiment_id, NAME, source_run_id=run_id)
     with TemporaryDirectory(prefix="reelcap-") as scratch:
-        if not isinstance(folder, Path):
-            files, folder = list(folder.glob("*")), Path(scratch, NAME)
-            folder.mkdir()
-            for file in files:
-                (folder / file.name).write_bytes(file.read_bytes())
+        (own := Path(scratch, NAME)).mkdir()
+        for file in MODEL.own_paths(folder):  # not the notes that a user keeps there
+            if isinstance(file, Path):
+                (own / file.name).symlink_to(file.absolute())
+            else:
+                (own / file.name).write_bytes(file.read_bytes())
         pyfunc.save_model(
             saved := str(Path(scratch, "saved")),
             loader_module="reelcap.mlflow_model",
-            data_path=str(folder),
+            data_path=str(own),
             pip_requirements=[f"reelcap>={__version__}"],
             mlflow_model=Model(run_id=run_id, model_id=logged.model_id),
         )

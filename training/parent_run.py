@@ -12,13 +12,14 @@ from mlflow.exceptions import MlflowException
 from reelcap import __version__
 from reelcap.files import Document
 from reelcap.storage import Location
+from reelcap.storage.folders import COMPARISON
 from reelcap.training.recipe import Recipe
 from reelcap.training.run import Run
 from reelcap.training.tracking import connect, experiment_id, reopen, reporting_failure, tracking_uri, ui_command
 
 
 class ComparisonRecord(Document):
-    FILE: ClassVar[str] = "comparison.json"
+    FILE: ClassVar[str] = COMPARISON.document
     KIND: ClassVar[str] = "comparison folder"
 
     mlflow_run: str

@@ -6,11 +6,12 @@ from typing import ClassVar
 from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
 from reelcap.eval.rewards import MetricRewards
-from reelcap.files import Document, undo_half_replacement
+from reelcap.files import Document, settle_replacement
 from reelcap.models.tuning import recompute_activations, set_tuning
 from reelcap.plugins import import_named, is_import_path
 from reelcap.settings import LanguageSpec
 from reelcap.storage import Location
+from reelcap.storage.folders import RUN
 from reelcap.training.checkpoints import Checkpoints, Position
 from reelcap.training.consensus import Consensus
 from reelcap.training.corpus import training_references
@@ -25,7 +26,7 @@ START = "start"  # stands for a stage, for the weights that the first one begins
 
 
 class RunRecord(Document):
-    FILE: ClassVar[str] = "run.json"
+    FILE: ClassVar[str] = RUN.document
     KIND: ClassVar[str] = "run folder"
 
     recipe: Recipe
@@ -96,8 +97,8 @@ class Run:
         """Go back to the newest whole checkpoint, and return warnings about those after it."""
         warnings, position = self.checkpoints.recover(), self.checkpoints.latest()
         self.journal.forget_after(position.step if position else 0)
-        for stage in (None, *self.recipe.stages()):
-            undo_half_replacement(self.model_folder(stage))
+        for stage in (None, START, *self.recipe.stages()):
+            settle_replacement(self.model_folder(stage))
         return warnings
 
     def rewards(self) -> MetricRewards:

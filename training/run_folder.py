@@ -11,14 +11,15 @@ from reelcap.eval.frequencies import Frequencies
 from reelcap.models.tuning import load_merged_weights
 from reelcap.models.weights import read_tensors
 from reelcap.storage import Location
+from reelcap.storage.folders import MODEL, RUN
 from reelcap.terminal import make_console
 from reelcap.training.checkpoints import Position
 from reelcap.training.corpus import stored_items
 from reelcap.training.finetuning import load_trained_weights, starting_folder
 from reelcap.training.language import published
-from reelcap.training.model_folder import PRETRAINED_TOKENIZER, SOURCE_TOKENIZER, TOKENIZER, Model, Validated
+from reelcap.training.model_folder import Model, Validated
 from reelcap.training.prediction import stored_inputs
-from reelcap.training.run import CONSENSUS, JOURNAL, START, TRACES, Run, RunRecord, changed_keys, run_record
+from reelcap.training.run import START, Run, RunRecord, changed_keys, run_record
 from reelcap.training.text import (
     fit_word_prior,
     load_word_vectors,
@@ -30,20 +31,34 @@ _CLIPS_FOR_STATISTICS = {"features": 1024, "frames": 32}
 
 def refuse_another_run(run: Run, shards: ShardFolder) -> None:
     """Raise if training in `run.out` would overwrite trained weights, or files that are not a run's."""
-    if not (run.out / RunRecord.FILE).exists():
-        texts = TOKENIZER, SOURCE_TOKENIZER, PRETRAINED_TOKENIZER, Frequencies.FILE
-        for name in ("model", "stages", "checkpoints", *texts, JOURNAL, CONSENSUS, TRACES):
-            if (run.out / name).exists():
-                raise ReelcapError(f"{run.out} already holds {name}, which is not from a run: choose another --out")
+    RUN.check_output(run.out)
+    if not RUN.recognises(run.out):
         return
     position = run.checkpoints.latest()
-    if (position and position.step) or run.model_folder().exists():
+    if (step := position.step if position else 0) < run.total_steps:
+        run.checkpoints.check_free(range(step + 1, run.total_steps + 1))
+        coming = [stage for stage, steps in run.stage_steps().items() if steps.stop > step]
+        for stage in (None, *coming) if step else (None, START, *coming):
+            _check_model_folder(run.model_folder(stage))
+    if step or MODEL.recognises(run.model_folder()):
         if changes := changed_keys(RunRecord.load(run.out), run_record(run.recipe, shards)):
             raise ReelcapError(
                 f"{run.out} holds another run ({'; '.join(changes)}): undo that, or choose another --out"
             )
         if not position:
             raise ReelcapError(f"{run.out} holds a model but no whole checkpoint to resume from: choose another --out")
+
+
+def _check_model_folder(folder: Location) -> None:
+    """Raise if saving a model there would replace something other than a model."""
+    if isinstance(folder, Path):
+        is_foreign = (
+            folder.is_symlink() or folder.is_file() or (MODEL.own_paths(folder) and not MODEL.recognises(folder))
+        )
+    else:  # an upload that broke off has files, but no document
+        is_foreign = (folder / MODEL.document).is_file() and not MODEL.recognises(folder)
+    if is_foreign:
+        raise ReelcapError(f"{folder} is not a model folder of this run, and training would replace it: move it away")
 
 
 def prepare_folder(run: Run, shards: ShardFolder, console: Console | None = None) -> list[str]:

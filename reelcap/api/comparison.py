@@ -20,6 +20,7 @@ from reelcap.eval.meteor import can_score
 from reelcap.files import Document, exclusive, sha256_of
 from reelcap.signals import deferred_signals
 from reelcap.storage import Address, Location, locate
+from reelcap.storage.folders import COMPARISON, OUTCOME, RUN
 from reelcap.terminal import ProgressBar, make_console
 from reelcap.training.corpus import references_of
 from reelcap.training.events import Event, Notice, Stepped
@@ -44,7 +45,7 @@ class _Job(NamedTuple):
 
 
 class _SavedOutcome(Document):
-    FILE: ClassVar[str] = "outcome.json"
+    FILE: ClassVar[str] = OUTCOME.document
     KIND: ClassVar[str] = "scored variant"
 
     question: dict[str, object]  # all that the outcome depends on
@@ -84,9 +85,13 @@ def compare(
     from reelcap.cluster.preflight import checked_cluster
     from reelcap.training.parent_run import ParentRun, shared_store
 
+    COMPARISON.check_output(out)
+    for job in (_Job(name, seed) for seed in range(seeds) for name in chosen.shown):
+        OUTCOME.check_output(_folder(out, job))
     runs = {}
     for job in (_Job(name, seed) for seed in range(seeds) for name in chosen.trained):
         settings = chosen.recipe_of(job.variant, {**(overrides or {}), "seed": job.seed})
+        RUN.check_output(_folder(out, job))
         runs[job] = plan_run(shared_store(settings, out), shards, _folder(out, job))
         refuse_another_run(runs[job], shards)
     languages = {name: _languages(chosen, name, runs) for name in chosen.shown}

@@ -56,6 +56,10 @@ class _Entrant:
         return dict(zip(ids, found, strict=True))
 
 
+def is_report(head: bytes) -> bool:
+    return b'<meta name="generator" content="reelcap' in head
+
+
 def report(
     models: Addresses,
     *,
@@ -77,7 +81,7 @@ def report(
         raise ReelcapError("a model is named twice: name each once")
     if clips < 0:
         raise ReelcapError(f"--clips is 0 or more, not {clips}")
-    file = output_file(locate(out), lambda head: b'<meta name="generator" content="reelcap' in head)
+    file = output_file(locate(out), is_report)
     loaded = []
     for folder, path in zip(folders, sets * len(folders), strict=False):
         model, shards = Model.load(folder, best_device()), ShardFolder(path)

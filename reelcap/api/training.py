@@ -14,6 +14,7 @@ from reelcap.errors import ReelcapError
 from reelcap.files import exclusive
 from reelcap.signals import deferred_signals
 from reelcap.storage import Address, Location, locate
+from reelcap.storage.folders import MODEL, RUN
 from reelcap.terminal import make_console
 from reelcap.training.corpus import stored_items
 from reelcap.training.display import RunDisplay
@@ -22,7 +23,7 @@ from reelcap.training.health import Watchdog, corpus_warnings
 from reelcap.training.planning import plan_run
 from reelcap.training.recipe_files import load_recipe
 from reelcap.training.run import Run, RunRecord
-from reelcap.training.run_folder import prepare_folder
+from reelcap.training.run_folder import prepare_folder, refuse_another_run
 from reelcap.training.text import untrained_shares
 from reelcap.training.validation import Validator
 
@@ -63,7 +64,9 @@ def train(
     console = make_console(quiet)
     settings = load_recipe(fspath(recipe), overrides, {"start_from": str(start_from)} if start_from else None)
     shards = ShardFolder(locate(data))
-    run = plan_run(settings, shards, locate(out))
+    RUN.check_output(out := locate(out))
+    run = plan_run(settings, shards, out)
+    refuse_another_run(run, shards)
     # MLflow and Ray take seconds to import, which a mistake above should not wait for.
     from reelcap.cluster.preflight import checked_cluster
 
@@ -123,7 +126,7 @@ def is_finished(run: Run) -> bool:
     """Whether it has taken all its steps, and MLflow has them."""
     position = run.checkpoints.latest()
     finished = position is not None and position.step == run.total_steps
-    if finished and not run.model_folder().exists():
+    if finished and not MODEL.recognises(run.model_folder()):
         raise ReelcapError(f"{run.out} has finished, but its model was moved away; stages/ holds each stage's best")
     return finished and not RunRecord.load(run.out).mlflow_behind
 

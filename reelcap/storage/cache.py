@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from reelcap.errors import ReelcapError
 
 DEFAULT_GB = 10
 _SLACK = 0.1  # of the limit: what a process may add before it measures the cache again
+_ENTRY = re.compile(r"[0-9a-f]{32}|[0-9a-f]{64}")  # REELCAP_CACHE may name a folder that holds other files too
 
 
 def cache_home() -> Path:
@@ -52,7 +54,7 @@ class Cache:
 
     def _shrink(self, room: float) -> None:
         entries = []
-        for path in self.folder.glob("??/*"):
+        for path in (path for path in self.folder.glob("??/*") if _ENTRY.fullmatch(path.name)):
             with suppress(FileNotFoundError):  # another process got there first
                 status = path.stat()
                 entries.append((status.st_mtime_ns, status.st_size, path))

@@ -19,6 +19,13 @@ def check_leases() -> None:
         raise ReelcapError(f"another reelcap command has taken over {lock.parent}")
 
 
+def is_lease(lock: S3Path) -> bool:
+    """Whether the object is missing or holds what `leased` writes: two random UUIDs."""
+    content, version = _read(lock)
+    halves = content[:16], content[16:]
+    return version is None or all(len(half) == 16 and uuid.UUID(bytes=half).version == 4 for half in halves)
+
+
 @contextmanager
 def leased(lock: S3Path) -> Iterator[None]:
     """Raises Overtaken if another command holds the lease."""

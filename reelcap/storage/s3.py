@@ -128,10 +128,6 @@ class S3Path:
     def unlink(self, missing_ok: bool = True) -> None:
         self._patiently(lambda: client().delete_object(**self._object))
 
-    def remove_tree(self) -> None:
-        for file in list(self._list()):
-            file.unlink()
-
     @property
     def _object(self) -> dict[str, str]:
         return {"Bucket": self.bucket, "Key": self.key}

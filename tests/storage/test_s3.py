@@ -104,8 +104,11 @@ def test_a_run_on_s3_equals_one_on_disk(shards, folder, feature_shards, clips, p
         train_here(shards, out, overrides, crash)
     # An upload that broke off has no document.
     write_file(out / "checkpoints/step-000000006/weights.safetensors", b"half")
+    write_file(note := out / "checkpoints/step-000000004/notes.txt", b"mine")
     assert prepare(shards, out, overrides).position().step == 4
     train_here(shards, out, overrides)
+    assert note.read_bytes() == b"mine"
+    note.unlink()
     train_here(feature_shards, here, overrides)
     assert [path.name for path in (out / "checkpoints").iterdir()] == ["step-000000008", "step-000000010"]
     ends = (read_tensors(run / "checkpoints/step-000000010/weights.safetensors") for run in (out, here))
@@ -176,7 +179,7 @@ def test_of_commands_that_start_together_one_may_write(folder, quick_leases):
 
 
 def test_a_killed_command_is_replaced_and_a_replaced_one_writes_no_more(folder, quick_leases):
-    write_file(folder / ".lock", b"of a command that was killed")
+    write_file(folder / ".lock", uuid.uuid4().bytes + uuid.uuid4().bytes)
     with exclusive(folder):
         write_file(folder / "first", b"")
         write_file(folder / ".lock", b"of the next command")
@@ -185,6 +188,14 @@ def test_a_killed_command_is_replaced_and_a_replaced_one_writes_no_more(folder, 
                 write_file(folder / "second", b"")
                 time.sleep(0.1)
     assert (folder / ".lock").read_bytes() == b"of the next command"
+
+
+@pytest.mark.parametrize("content", [b"", b"d41d8cd98f00b204e9800998ecf8427e"])
+def test_a_users_lock_object_is_not_taken(folder, quick_leases, content):
+    write_file(folder / ".lock", content)
+    with pytest.raises(ReelcapError, match=r"already holds \.lock"), exclusive(folder):
+        pass
+    assert (folder / ".lock").read_bytes() == content
 
 
 @pytest.mark.parametrize("on_s3", [False, True])
