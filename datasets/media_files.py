@@ -17,8 +17,12 @@ from reelcap.storage.folders import reelcap_names
 VIDEO_EXTENSIONS = (
     *(".mp4", ".avi", ".webm", ".mkv", ".mov", ".m4v", ".mpg", ".mpeg"),
     *(".ts", ".mts", ".m2ts", ".flv", ".wmv", ".ogv", ".3gp", ".mxf", ".gif"),
+    *(".vob", ".asf", ".m2v", ".3g2", ".f4v", ".dv", ".h264", ".hevc", ".y4m"),
 )
-IMAGE_EXTENSIONS = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".bmp", ".tif", ".tiff", ".ppm", ".jp2", ".heic")
+IMAGE_EXTENSIONS = (
+    *(".jpg", ".jpeg", ".png", ".webp", ".avif", ".bmp", ".tif", ".tiff", ".ppm", ".jp2", ".heic"),
+    *(".heif", ".hif", ".jfif", ".apng", ".pgm"),
+)
 MEDIA_EXTENSIONS = (*VIDEO_EXTENSIONS, *IMAGE_EXTENSIONS)
 
 _IN_TAR = re.compile(r"(.+?\.tar)/(.+)", re.IGNORECASE)

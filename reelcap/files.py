@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeVar, cast
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
@@ -21,6 +21,7 @@ from reelcap.storage.folders import MARK, FolderKind
 from reelcap.storage.lease import check_leases, is_lease, leased
 from reelcap.storage.s3 import Overtaken
 
+AnyLocation = TypeVar("AnyLocation", bound=Location)
 _guard: ContextVar[Callable[[], object]] = ContextVar("guard", default=check_leases)
 
 
@@ -140,11 +141,11 @@ def refuse_disposable(output: Location) -> None:
         )
 
 
-def output_file(file: Location, is_ours: Callable[[bytes], bool]) -> Location:
+def output_file(file: AnyLocation, is_ours: Callable[[bytes], bool]) -> AnyLocation:
     """Return the file to write, following any link. Raise if it exists and its first bytes fail `is_ours`."""
     refuse_disposable(file)
     if isinstance(file, Path) and file.is_symlink():
-        file = file.resolve()
+        file = cast(AnyLocation, file.resolve())
     if file.is_dir() or (isinstance(file, Path) and not file.parent.is_dir()):
         raise ReelcapError(f"cannot write {file}: it must name a file in a folder that exists")
     if isinstance(file, Path) and file.exists() and not file.is_file():

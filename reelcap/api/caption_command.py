@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reelcap.api.caption_formats import FORMATS, SUBTITLES
+from reelcap.api.caption_formats import FORMATS, SHEETS, SUBTITLES
 from reelcap.errors import ReelcapError
 from reelcap.files import output_file, staged_file
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from reelcap.api.captioning import Description
 
 SUBTITLE_WINDOW_SECONDS = 5.0
-_OTHER_NAMES = {"": "text", "txt": "text", "tsv": "text", "webvtt": "vtt"}
+_OTHER_NAMES = {"": "text", "txt": "text", "webvtt": "vtt"}
 
 
 @dataclass
@@ -33,15 +33,13 @@ class CaptionOutput:
         asked = (named or (file.suffix[1:] if file else "")).lower()
         if (chosen := _OTHER_NAMES.get(asked, asked)) not in FORMATS:
             raise ReelcapError(f"--format is one of {', '.join(FORMATS)}, not {asked}")
-        if best and chosen in ("csv", *SUBTITLES):
+        if best and chosen in (*SHEETS, *SUBTITLES):
             raise ReelcapError(f"{chosen} has no room for --best: use --format text or json")
         if chosen in SUBTITLES:
             if len(media) > 1 or Path(media[0]).is_dir():
                 raise ReelcapError("subtitles belong to one video: name one file, or use --window with --format csv")
             window = SUBTITLE_WINDOW_SECONDS if window is None else window
-        if file:
-            output_file(file, is_ours=lambda _: False)  # captions may have been corrected by hand
-        return cls(chosen, file, window)
+        return cls(chosen, _new_file(file) if file else None, window)
 
     def write(self, descriptions: Iterable["Description"], warn: Callable[[str], None]) -> None:
         """Raises at the end if any file failed. If all did, nothing is written."""
@@ -56,6 +54,7 @@ class CaptionOutput:
                     scratch.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
                 ):
                     file.writelines(pieces)
+                    _new_file(self.file)  # captioning may have taken hours
         if self._failed:
             count, total = len(self._failed), len(self._failed) + self._written
             raise ReelcapError(f"{count} of {total} could not be captioned; " * (total > 1) + _why(self._failed[0]))
@@ -71,6 +70,11 @@ class CaptionOutput:
             if self._failed:  # the first is named at the end
                 warn(f"skipped {_why(described)}")
             self._failed.append(described)
+
+
+def _new_file(file: Path) -> Path:
+    """Raise if it exists, even from an earlier `caption`: its captions may have been corrected by hand."""
+    return output_file(file, is_ours=lambda _: False)
 
 
 def _why(described: "Description") -> str:

@@ -61,9 +61,18 @@ class FolderKind:
 
 _ENCODERS = ("encoder.safetensors", "motion.safetensors")
 _TEXT = ("tokenizer.model", "source-tokenizer.model", "tokenizer.json", "frequencies.json")
-_SAMPLES = ("manifest.json", "*.tar", "tokenizer.*.model", "index", "captions", "previews", *_ENCODERS)
+_SAMPLES = (
+    "manifest.json",
+    "left-out.jsonl",
+    "*.tar",
+    "tokenizer.*.model",
+    "index",
+    "captions",
+    "previews",
+    *_ENCODERS,
+)
 
-SHARDS = FolderKind("build", "build.json", ("visual", "annotations_sha256"), (*_SAMPLES, "receipts"))
+SHARDS = FolderKind("build", "build.json", ("visual", "vocab_size"), (*_SAMPLES, "receipts"))
 TRANSLATED_SHARDS = FolderKind(
     "translation", "translation.json", ("source_fingerprint", "translator_identity"), (*_SAMPLES, "translations")
 )

@@ -10,6 +10,7 @@ import pytest
 
 import reelcap
 from reelcap import Description
+from reelcap.api.caption_command import CaptionOutput
 from reelcap.api.caption_formats import FORMATS
 from reelcap.datasets.annotations import read_references
 from reelcap.datasets.synthetic import write_video
@@ -88,7 +89,17 @@ def test_a_caption_stays_text_in_subtitles(tmp_path):
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", " =1"])
-def test_no_cell_of_a_csv_is_a_formula(text):
-    written = "".join(FORMATS["csv"]([Description(f"{text}.mp4", text), Description("a.mp4", 'x;=1,"y"')]))
-    rows = list(csv.reader(io.StringIO(written)))
-    assert [row[:2] for row in rows[1:]] == [[f"./{text}.mp4", f"'{text}"], ["a.mp4", 'x;=1,"y"']]
+@pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.tsv", "\t")])
+def test_no_cell_of_a_sheet_is_a_formula(tmp_path, text, name, delimiter):
+    descriptions = [Description(f"{text}.mp4", text), Description("a.mp4", '"=x";=1,\t=2')]
+    CaptionOutput.choose(["a"], None, tmp_path / name, None, None).write(descriptions, print)
+    rows = list(csv.reader(io.StringIO((tmp_path / name).read_text("utf-8-sig")), delimiter=delimiter))
+    assert [row[:2] for row in rows[1:]] == [[f"./{text}.mp4", f"'{text}"], ["a.mp4", '"=x";=1,\t=2']]
+
+
+def test_a_file_that_appears_while_captioning_is_not_replaced(tmp_path):
+    output = CaptionOutput.choose(["a"], None, tmp_path / "a.csv", None, None)
+    (tmp_path / "a.csv").write_text("mine")
+    with pytest.raises(reelcap.ReelcapError, match="would be lost"):
+        output.write([Description("a.mp4", "a dog")], print)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]

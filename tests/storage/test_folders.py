@@ -118,7 +118,7 @@ def test_media_beside_a_users_document_is_found(tmp_path, text):
 def test_only_reelcaps_own_output_is_passed_over(run, feature_shards, tmp_path, marked):
     shards = shutil.copytree(feature_shards, tmp_path / "shards")
     if not marked:
-        old = {"format_version": 1, "visual": {}, "annotations_sha256": "", "recipe": {}, "data_fingerprint": ""}
+        old = {"format_version": 1, "visual": {}, "vocab_size": None, "recipe": {}, "data_fingerprint": ""}
         put(tmp_path, "run/run.json", "shards/build.json", text=json.dumps(old))
     put(tmp_path, "run/a.mp4", "shards/more/b.mp4")
     assert files_under(tmp_path) == [run / "a.mp4", shards / "more/b.mp4"]
