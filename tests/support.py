@@ -127,9 +127,10 @@ def run_command(*arguments, check=True, **options):
 
 
 def logged_run(out):
-    """The client of a run folder's MLflow store, and the only run in it."""
-    client = MlflowClient(f"sqlite:///{out / 'mlflow.db'}")
-    (run,) = client.search_runs([client.get_experiment_by_name("reelcap").experiment_id])
+    """The client of the MLflow store beside a run folder, and the only run that the folder has logged."""
+    client = MlflowClient(f"sqlite:///{out.parent / 'mlflow.db'}")
+    runs = client.search_runs([client.get_experiment_by_name("reelcap").experiment_id])
+    (run,) = (run for run in runs if run.data.tags.get("reelcap.out") == str(out))
     return client, run
 
 

@@ -1,6 +1,6 @@
 """The events that lead up to each checkpoint, so that a resume can log those that MLflow never got."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -21,7 +21,11 @@ class Journal:
         write_file(self.folder / f"step-{step:09d}.json", _EVENTS.dump_json(list(events)))
 
     def until(self, last_step: int) -> list[Event]:
-        return [event for step, file in self._files() if step <= last_step for event in _read(file) or ()]
+        return list(self.replay(last_step))
+
+    def replay(self, last_step: int) -> Iterator[Event]:
+        """Yield the same events with one file in memory at a time."""
+        return (event for step, file in self._files() if step <= last_step for event in _read(file) or ())
 
     def forget_after(self, last_step: int) -> None:
         """These steps are about to be taken again."""

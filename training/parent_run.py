@@ -13,9 +13,17 @@ from reelcap import __version__
 from reelcap.files import Document
 from reelcap.storage import Location
 from reelcap.storage.folders import COMPARISON
+from reelcap.training.mlflow_store import (
+    OUT_TAG,
+    connect,
+    experiment_id,
+    reopen,
+    reporting_failure,
+    tracking_uri,
+    ui_command,
+)
 from reelcap.training.recipe import Recipe
 from reelcap.training.run import Run
-from reelcap.training.tracking import connect, experiment_id, reopen, reporting_failure, tracking_uri, ui_command
 
 
 class ComparisonRecord(Document):
@@ -26,7 +34,7 @@ class ComparisonRecord(Document):
 
 
 def shared_store(recipe: Recipe, out: Location) -> Recipe:
-    """The recipe with the comparison's store, where each run would default to one of its own."""
+    """The recipe with the comparison's store, where the seeds of each variant would default to one of their own."""
     uri = tracking_uri(recipe, out.absolute())
     return recipe.model_copy(update={"mlflow": recipe.mlflow.model_copy(update={"uri": uri})})
 
@@ -39,8 +47,7 @@ class ParentRun:
         self.ui = ui_command(self.uri)
         with reporting_failure(self.uri):
             self._client = connect(self.uri)
-            before = ComparisonRecord.load(out).mlflow_run if (out / ComparisonRecord.FILE).exists() else None
-            self.run_id = reopen(self._client, before) or self._create(child, out, name)
+            self.run_id = reopen(self._client, self.uri, out) or self._create(child, out, name)
 
     def __enter__(self) -> Self:
         return self
@@ -74,6 +81,7 @@ class ParentRun:
 
     def _create(self, child: Run, out: Location, name: str) -> str:
         experiment = experiment_id(self._client, self.uri, child.recipe.mlflow.experiment)
-        created = self._client.create_run(experiment, tags={"reelcap.version": __version__}, run_name=name)
+        tags = {"reelcap.version": __version__, OUT_TAG: str(out.absolute())}
+        created = self._client.create_run(experiment, tags=tags, run_name=name)
         ComparisonRecord(mlflow_run=created.info.run_id).save(out)
         return created.info.run_id

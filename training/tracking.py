@@ -1,131 +1,59 @@
 """Logging a run to MLflow. The driver is the one writer, so no training step waits for the store."""
 
-import logging
-import os
-import shlex
-import shutil
-import sys
+import json
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from itertools import count
-from pathlib import Path
-from urllib.parse import quote, unquote
 
 import yaml
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 from mlflow.exceptions import MlflowException
-from PIL import Image
+from mlflow.utils.mlflow_tags import MLFLOW_DATASET_CONTEXT
+from mlflow.utils.validation import MAX_METRICS_PER_BATCH, MAX_PARAM_VAL_LENGTH
 
 from reelcap import __version__
 from reelcap.datasets.manifest import Manifest
-from reelcap.datasets.previews import SIDE, preview_frames
 from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
-from reelcap.files import refuse_disposable
 from reelcap.storage import Location, S3Path
-from reelcap.storage.cache import cache_home
 from reelcap.training.display import METRIC_TITLES
 from reelcap.training.events import Checked, Event, Stepped
 from reelcap.training.logged_model import log_model
-from reelcap.training.recipe import Recipe
+from reelcap.training.mlflow_store import (
+    OUT_TAG,
+    connect,
+    experiment_id,
+    is_server,
+    reopen,
+    reporting_failure,
+    tracking_uri,
+)
 from reelcap.training.run import Run, RunRecord
-from reelcap.training.validation import EXAMPLES, Validator
+from reelcap.training.sample_tables import SampleTables, example_pictures
 
 FLUSH_SECONDS, PATIENCE_SECONDS = 5, 300
-_STEPS_IN_CALL = 30  # MLflow splits a call of over 1,000 metrics, and a kill could then leave half a step
 _STEP_METRIC, _VALIDATION_METRIC, _BEST_METRIC = "loss/total", "val/cider", "best/cider"
-_PICTURE_FRAMES = 4
-
-
-def tracking_uri(recipe: Recipe, out: Location) -> str:
-    if isinstance(out, S3Path):  # SQLite needs a disk
-        out = cache_home() / "mlflow" / out.bucket / out.key
-    default = f"sqlite:///{quote(str(out / 'mlflow.db'))}"
-    uri = recipe.mlflow.uri or os.environ.get("MLFLOW_TRACKING_URI") or default
-    if uri.startswith("sqlite:///") and not uri.startswith("sqlite:////"):
-        refuse_disposable(Path(uri.removeprefix("sqlite:///")))
-        return f"sqlite:///{quote(str(Path.cwd()))}/{uri.removeprefix('sqlite:///')}"
-    return uri
-
-
-def ui_command(uri: str) -> str:
-    """What to type to see the run or, for a tracking server, its address."""
-    if uri.startswith(("http://", "https://")):
-        return uri
-    beside_python = Path(sys.executable).with_name("mlflow")
-    program = "mlflow" if shutil.which("mlflow") == str(beside_python) or not beside_python.exists() else beside_python
-    return "MLFLOW_DISABLE_TELEMETRY=true " + shlex.join([str(program), "ui", "--backend-store-uri", uri])
-
-
-def connect(uri: str) -> MlflowClient:
-    logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # it would print a traceback for each error that it raises
-    # By default, a dead server holds each call for minutes.
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
-    if database := _database(uri):
-        database.parent.mkdir(parents=True, exist_ok=True)
-    return MlflowClient(uri)
 
 
 def check_server(run: Run) -> None:
     """Raise if the run's store is a server that does not answer. Any other store would be created by asking."""
-    if (uri := tracking_uri(run.recipe, run.out)).startswith(("http://", "https://")):
+    if is_server(uri := tracking_uri(run.recipe, run.out)):
         with reporting_failure(uri):
             connect(uri).get_experiment_by_name(run.recipe.mlflow.experiment)
 
 
-def _database(uri: str) -> Path | None:
-    return Path(unquote(uri.removeprefix("sqlite:///"))) if uri.startswith("sqlite:///") else None
-
-
-@contextmanager
-def reporting_failure(uri: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # each kind of store raises its own
-        cause = str(error).strip().partition("\n")[0][:300]
-        raise ReelcapError(f"cannot log to the MLflow store {uri}; start it, or change mlflow.uri: {cause}") from None
-
-
-def reopen(client: MlflowClient, run_id: str | None) -> str | None:
-    """Mark a run as running again. Returns None if the store lacks it, or it was deleted."""
-    try:
-        if run_id is None or client.get_run(run_id).info.lifecycle_stage != "active":
-            return None
-    except MlflowException as error:
-        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
-            return None
-        raise
-    client.update_run(run_id, status="RUNNING")
-    return run_id
-
-
-def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
-    if found := client.get_experiment_by_name(name):
-        return found.experiment_id
-    # MLflow would put a SQLite store's artifacts under whichever folder is the current one.
-    database = _database(uri)
-    artifacts = database.with_name("mlflow-artifacts").as_uri() if database else None
-    # Without this tag, MLflow opens the experiment at its pages for chat applications.
-    return client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
-
-
-def _example_pictures(run: Run, shards: ShardFolder) -> dict[str, Image.Image]:
-    """A few frames of each validation example, two by two, as MLflow draws a table's pictures square."""
-    pictures = {}
-    for item, place in Validator(shards, run.card).items[:EXAMPLES]:
-        if not (preview := shards.preview(*place)):
-            return {}
-        frames = preview_frames(preview, _PICTURE_FRAMES)
-        across = min(2, len(frames))
-        picture = pictures[item.id] = Image.new("RGB", (across * SIDE, -(-len(frames) // 2) * SIDE), "white")
-        for at, frame in enumerate(frames):
-            picture.paste(frame, (at % 2 * SIDE, at // 2 * SIDE))
-    return pictures
+def _dataset(folder: Location, manifest: Manifest) -> DatasetInput:
+    """The shards, which MLflow tells from others of the same name by their fingerprint."""
+    dataset = Dataset(
+        name=folder.name or str(folder),
+        digest=manifest.fingerprint(),
+        source_type="s3" if isinstance(folder, S3Path) else "local",
+        source=json.dumps({"uri": str(folder)}),
+        profile=json.dumps({"num_rows": sum(manifest.counts().values()), "splits": manifest.counts()}),
+    )
+    return DatasetInput(dataset, [InputTag(MLFLOW_DATASET_CONTEXT, "training")])
 
 
 class Tracker:
@@ -137,33 +65,34 @@ class Tracker:
     def __init__(
         self, run: Run, shards: ShardFolder, name: str, parent: str | None, warn: Callable[[str], None]
     ) -> None:
-        self._run, self._pictures, manifest = run, _example_pictures(run, shards), shards.manifest
+        self._run, pictures, manifest = run, example_pictures(run.card, shards), shards.manifest
         self.uri, self._out, self._warn = tracking_uri(run.recipe, run.out), run.out, warn
         with reporting_failure(self.uri):
             self._client = connect(self.uri)
-            self.run_id = reopen(self._client, RunRecord.load(run.out).mlflow_run) or self._create(run, manifest, name)
-            self._logged = {key: self._last_step(key) for key in (_STEP_METRIC, _VALIDATION_METRIC, _BEST_METRIC)}
+            self.run_id = reopen(self._client, self.uri, run.out) or self._create(run, manifest, name)
+            self._log_dataset(_dataset(run.data, manifest))
+            self._logged, self._tables = self._last_steps(), SampleTables(self._client, self.run_id, pictures)
             if parent:
                 self._client.set_tag(self.run_id, "mlflow.parentRunId", parent)
         self._record(behind=True)
         self._metrics: deque[list[Metric]] = deque()  # by step
-        self._tables: deque[Checked] = deque()
+        self._validations: deque[Checked] = deque()
         self._closing = threading.Event()
         self._writer = threading.Thread(target=self._write_until_closed, daemon=True)
         self._writer.start()
 
-    def log(self, events: Sequence[Event]) -> None:
+    def log(self, events: Iterable[Event]) -> None:
         for event in events:
             if isinstance(event, Stepped):
                 self._queue(_STEP_METRIC, event.metrics, event.step)
             elif isinstance(event, Checked):
                 scores = {f"val/{name}": value for name, value in event.validated.scores.items()}
-                if self._queue(_VALIDATION_METRIC, scores, event.validated.step):
-                    self._tables.append(event)
-                    if event.is_best:  # a table of runs shows each metric's last value
-                        own = event.validated.scores
-                        best = {f"best/{name}": own[name] for name in own.keys() & METRIC_TITLES}
-                        self._queue(_BEST_METRIC, best, event.validated.step)
+                self._queue(_VALIDATION_METRIC, scores, event.validated.step)
+                self._validations.append(event)
+                if event.is_best:  # a table of runs shows each metric's last value
+                    own = event.validated.scores
+                    best = {f"best/{name}": own[name] for name in own.keys() & METRIC_TITLES}
+                    self._queue(_BEST_METRIC, best, event.validated.step)
 
     def close(self, status: str) -> None:
         """A finished run waits some minutes for a store that is away. The same command again delivers the rest."""
@@ -188,16 +117,20 @@ class Tracker:
         if status == "FINISHED":
             self._record(behind=False)
 
+    def _log_dataset(self, dataset: DatasetInput) -> None:
+        try:
+            self._client.log_inputs(self.run_id, [dataset])
+        except MlflowException:  # a sibling run has just added the same one, which the second call finds
+            self._client.log_inputs(self.run_id, [dataset])
+
     def _record(self, behind: bool) -> None:
         record = RunRecord.load(self._out)
         record.model_copy(update={"mlflow_run": self.run_id, "mlflow_behind": behind}).save(self._out)
 
-    def _queue(self, kind: str, metrics: dict[str, float], step: int) -> bool:
-        if step <= self._logged[kind]:
-            return False
-        self._logged[kind], now = step, int(1000 * time.time())
-        self._metrics.append([Metric(name, value, now, step) for name, value in metrics.items()])
-        return True
+    def _queue(self, kind: str, metrics: dict[str, float], step: int) -> None:
+        if step > self._logged.get(kind, 0):
+            self._logged[kind], now = step, int(1000 * time.time())
+            self._metrics.append([Metric(name, value, now, step) for name, value in metrics.items()])
 
     def _write_until_closed(self) -> None:
         failing = False
@@ -213,29 +146,29 @@ class Tracker:
 
     def _flush(self) -> None:
         """The store drops a metric that it already has, so a call that may have got through is safe to repeat."""
-        while steps := [self._metrics[at] for at in range(min(len(self._metrics), _STEPS_IN_CALL))]:
+        while self._metrics:
+            steps = self._whole_steps()
             self._client.log_batch(self.run_id, [metric for step in steps for metric in step])
             for _ in steps:
                 self._metrics.popleft()
-        while self._tables:
-            validated, examples = self._tables[0].validated, self._tables[0].examples
-            table: dict[str, list[object]] = {"id": [example.id for example in examples]}
-            if self._pictures:
-                table["picture"] = [self._pictures[example.id] for example in examples]
-            table |= {
-                "caption": [example.caption for example in examples],
-                "references": ["\n".join(example.references) for example in examples],
-                "step": [validated.step] * len(examples),
-                "stage": [validated.stage] * len(examples),
-            }
-            self._client.log_table(self.run_id, table, f"samples/step-{validated.step:09d}.json")
-            self._tables.popleft()
+        if validations := [self._validations[at] for at in range(len(self._validations))]:
+            self._tables.log(validations)
+            for _ in validations:
+                self._validations.popleft()
 
-    def _last_step(self, key: str) -> int:
-        return max((metric.step for metric in self._client.get_metric_history(self.run_id, key)), default=0)
+    def _whole_steps(self) -> list[list[Metric]]:
+        """As many as fit in one call. MLflow would split a larger one, and a kill could then leave half a step."""
+        steps, room = [self._metrics[0]], MAX_METRICS_PER_BATCH - len(self._metrics[0])
+        while len(steps) < len(self._metrics) and (room := room - len(self._metrics[len(steps)])) >= 0:
+            steps.append(self._metrics[len(steps)])
+        return steps
+
+    def _last_steps(self) -> dict[str, int]:
+        """The last step that the store has of each metric, without fetching their histories."""
+        return {metric.key: metric.step for metric in self._client.get_run(self.run_id).data.to_proto().metrics}
 
     def _create(self, run: Run, manifest: Manifest, name: str) -> str:
-        tags = {"reelcap.version": __version__, "reelcap.data": str(run.data), "reelcap.out": str(run.out)}
+        tags = {"reelcap.version": __version__, "reelcap.data": str(run.data), OUT_TAG: str(run.out)}
         experiment = experiment_id(self._client, self.uri, run.recipe.mlflow.experiment)
         created = self._client.create_run(experiment, tags=tags, run_name=run.recipe.mlflow.run_name or name)
         run_id = created.info.run_id
@@ -249,7 +182,8 @@ class Tracker:
             "data.store": manifest.visual.store,
             **{f"data.{split}_clips": count for split, count in manifest.counts().items()},
         }
-        self._client.log_batch(run_id, params=[Param(key, str(value)) for key, value in values.items()])
+        params = [Param(key, str(value)[:MAX_PARAM_VAL_LENGTH]) for key, value in values.items()]
+        self._client.log_batch(run_id, params=params)
         recipe = run.recipe.model_dump(mode="json", exclude={"mlflow"})
         self._client.log_text(run_id, yaml.safe_dump(recipe, sort_keys=False), "recipe.yaml")
         return run_id

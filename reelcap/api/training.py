@@ -71,7 +71,7 @@ def train(
     from reelcap.cluster.preflight import checked_cluster
 
     with checked_cluster([] if is_finished(run) else [run]), open_run(run, shards, console):
-        from reelcap.training.tracking import tracking_uri, ui_command
+        from reelcap.training.mlflow_store import tracking_uri, ui_command
 
         if is_finished(run):
             console.print(f"{run.out} has already finished its {run.total_steps} steps")
@@ -141,7 +141,7 @@ def advance(
     tracker = Tracker(run, shards, name, parent, lambda text: make_console().print(f"warning: {text}"))
     status, watchdog = "FAILED", Watchdog(run.stage_steps(), len(Validator(shards, run.card).items))
     try:
-        tracker.log(run.journal.until(run.position().step))
+        tracker.log(run.journal.replay(run.position().step))
         if run.position().step < run.total_steps:
             with closing(launch(run, stopping)) as arrivals:
                 for events in arrivals:

@@ -29,7 +29,7 @@ def training(data, out, overrides):
 
 @pytest.fixture(scope="module")
 def two_workers(frame_shards, tmp_path_factory):
-    out, home = tmp_path_factory.mktemp("two workers"), tmp_path_factory.mktemp("home")
+    out, home = tmp_path_factory.mktemp("two workers") / "run", tmp_path_factory.mktemp("home")
     overrides = EXACT | {"cluster.workers": 2, "cluster.reward_actors": 2}
     result = run_command(*training(frame_shards, out, overrides), env=os.environ | {"HOME": str(home)}, cwd=home)
     return out, home, result
@@ -60,6 +60,7 @@ def test_mlflow_holds_the_run(two_workers, frame_shards, tmp_path):
         "loss/self_learning": range(1, 21),
         "reward/mean": range(21, 25),
         "val/cider": [10, 20, 22, 24],
+        "val/loss": [10, 20, 22, 24],
     }.items():
         assert [step for step, _ in history(out, metric)] == list(steps)
     assert max(value for _, value in history(out, "reward/mean")) > 0
@@ -76,13 +77,13 @@ def test_mlflow_holds_the_run(two_workers, frame_shards, tmp_path):
 
 def test_the_logged_model_captions_a_path(two_workers, clips, monkeypatch):
     out, paths = two_workers[0], [str(clips / f"synthetic-test-000{number}.mp4") for number in range(3)]
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{out}/mlflow.db")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{out.parent}/mlflow.db")
     model = mlflow.pyfunc.load_model(f"runs:/{logged_run(out)[1].info.run_id}/model")
     expected = reelcap.caption(out / "model", paths)
     for given in (paths, {"media": paths}, pandas.DataFrame({"note": "x", "media": paths})):
         assert model.predict(given) == expected
     assert model.predict(paths[1]) == expected[1:2]
-    assert not list(out.rglob("*.pkl"))
+    assert not list(out.parent.rglob("*.pkl"))
 
 
 def test_the_terminal_shows_our_lines_alone(two_workers):
@@ -94,7 +95,7 @@ def test_the_terminal_shows_our_lines_alone(two_workers):
     *lines, last = result.stdout.splitlines()
     assert [line.split()[0] for line in lines] == ["Best", "Best", "The"]
     assert shlex.split(last)[-3:-1] == ["ui", "--backend-store-uri"]
-    assert shlex.split(last)[-1].endswith(f"{out.name.replace(' ', '%20')}/mlflow.db")
+    assert shlex.split(last)[-1].endswith(f"{out.parent.name.replace(' ', '%20')}/mlflow.db")
 
 
 def test_nothing_is_left_in_the_home_or_the_current_folder(two_workers):

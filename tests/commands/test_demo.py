@@ -110,7 +110,7 @@ def test_the_quick_start_leaves_what_it_promises(walked):
 
 def test_chromium_shows_the_report(walked):
     page = in_chromium(walked[0], "report", "report.html")
-    assert [row[0] for row in page["scores"][1:]] == ["run/model", "reelcap-demo/run/model"]
+    assert [row[0] for row in page["scores"][1:]] == ["reelcap-demo/nic/model", "reelcap-demo/run/model"]
     assert re.search(rf"^CIDEr +{page['scores'][1][1].split('.')[0]}\.", walked[1], re.M)
     assert page["differences"][1][-1] == "better"
     assert page["picture_widths"] == [448] * 96 and len(page["worst"]) >= 5 and not page["fetched"]
@@ -119,12 +119,12 @@ def test_chromium_shows_the_report(walked):
 
 
 def test_chromium_finds_both_cider_curves_in_mlflow(walked):
-    page = in_chromium(walked[0], "mlflow", before=f"{QUICK_START[-1].strip()} > ui.log 2>&1 &\n")
-    client = MlflowClient(f"sqlite:///{walked[0]}/reelcap-demo/run/mlflow.db")
+    page = in_chromium(walked[0], "mlflow", before=f"({QUICK_START[-1].strip()}) > ui.log 2>&1 &\n")
+    client = MlflowClient(f"sqlite:///{walked[0]}/reelcap-demo/mlflow.db")
     logged = []
     for run in client.search_runs([client.get_experiment_by_name("reelcap").experiment_id]):
         points = sorted((one.step, one.value) for one in client.get_metric_history(run.info.run_id, "val/cider"))
         logged.append([run.info.run_name, *map(list, zip(*points, strict=True))])
-    assert [name for name, *_ in sorted(logged)] == ["dcrl-tiny run", "nic-tiny run"]
+    assert [name for name, *_ in sorted(logged)] == ["dcrl-tiny run", "nic-tiny nic"]
     assert sorted(page["curves"]) == sorted(logged)
     assert page["compared"] == ["parcoords"] and min(page["picture_widths"]) > 100

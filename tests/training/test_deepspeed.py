@@ -97,7 +97,8 @@ def assert_same_training(run, alone):
     digests = [[step.digest for step in steps(each, "xe", "scst")] for each in (run, alone)]
     assert digests[0] == digests[1] and len(set(digests[0])) == 8
     scores = [[e.validated.scores for e in each.journal.until(last) if isinstance(e, Checked)] for each in (run, alone)]
-    assert scores[0] == scores[1] and len(scores[0]) == 2
+    losses = [[each.pop("loss") for each in own] for own in scores]
+    assert scores[0] == scores[1] and len(scores[0]) == 2 and losses[0] == pytest.approx(losses[1], abs=1e-4)
     assert all(moment.any() for name, moment in saved(run, last + 2, "optimizer").items() if "embedding/" in name)
 
 
