@@ -71,13 +71,13 @@ def locate_media(folder: Path, media: str, endings: tuple[str, ...] = ("", *MEDI
     raise MediaError(folder / media, "file not found")
 
 
-def media_state(folder: Path, media: str) -> tuple[int, int] | None:
-    """The size and time of the file, or of the tar that holds it. None if there is no such file."""
+def media_state(folder: Path, media: str) -> tuple[int, int, int] | None:
+    """The size and times of the file, or of the tar that holds it. None if there is no such file."""
     try:
         status = (found[0] if (found := _in_tar(folder, media)) else locate_media(folder, media)).stat()
     except MediaError:
         return None
-    return status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns  # `cp -p` keeps the first time, but not the second
 
 
 @contextmanager

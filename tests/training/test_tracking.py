@@ -7,6 +7,7 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import mlflow
 import pytest
@@ -109,9 +110,12 @@ def test_a_store_that_was_moved_writes_and_finds_its_artifacts_in_the_new_place(
     first = log(tmp_path / "runs/a", log_model=True)
     client = MlflowClient(log((tmp_path / "runs").rename(tmp_path / "moved") / "b").uri)
     assert [path.name for path in tmp_path.iterdir()] == ["moved"]
-    assert len(client.list_artifacts(first.run_id, "samples")) == 1
     (model,) = client.search_logged_models(["1"])
-    assert "MLmodel" in [file.path for file in client.list_logged_model_artifacts(model.model_id)]
+    for uri, name in [
+        (model.artifact_location, "MLmodel"),
+        (client.get_run(first.run_id).info.artifact_uri, "samples"),
+    ]:
+        assert Path(uri.removeprefix("file://"), name).exists()
 
 
 def another_database(path):
