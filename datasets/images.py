@@ -1,17 +1,24 @@
 """Still and animated images, through Pillow."""
 
+import os
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import accumulate
+from contextlib import suppress
+from functools import lru_cache
+from itertools import accumulate, islice
 from pathlib import Path
 
+import av
 import numpy as np
+from av.video.reformatter import ColorPrimaries, ColorTrc
 from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 
+from reelcap.datasets.colour import apply_profile, needs_mapping, to_standard
+from reelcap.datasets.demux import open_container
 from reelcap.datasets.pictures import (
     TOO_MANY_PIXELS,
     WHOLE,
-    Fit,
+    Sampling,
     Span,
     UnusableMedia,
     check_pixels,
@@ -22,8 +29,9 @@ from reelcap.datasets.pictures import (
 
 # Named, because some of Pillow's other readers start programs (EPS) or claim videos (MPEG).
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
-# The further frames of a JPEG or TIFF are previews or pages, not motion.
+# The further frames of a JPEG, TIFF or HEIF are previews, pages or other shots, not motion.
 _ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")
+_HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftypheim", b"ftypheis", b"ftypmif1")
 
 
 def open_image(path: Path) -> Image.Image | None:
@@ -31,53 +39,65 @@ def open_image(path: Path) -> Image.Image | None:
     try:
         return Image.open(path, formats=_FORMATS)
     except UnidentifiedImageError:
-        return None
+        with path.open("rb") as file:
+            if file.read(12)[4:] not in _HEIF_BRANDS:
+                return None
     except Image.DecompressionBombError:
         raise UnusableMedia(TOO_MANY_PIXELS) from None
+    from pi_heif import HeifImageFile  # type: ignore[import-untyped]
+
+    return HeifImageFile(path)  # FFmpeg would take one of its tiles for the picture
 
 
-def sample_image(image: Image.Image, count: int, shorter_side: int, span: Span) -> Iterator[Image.Image]:
-    """Yield `count` upright 8-bit pictures of an animation, or the one of a still image."""
-    check_pixels(*image.size)
-    if not _is_animated(image):
-        if span != WHOLE:
-            raise UnusableMedia("a still image has no start or end; leave them empty")
-        # A large JPEG decodes at a fraction of its size; three times the target leaves the filter enough to work on.
-        image.draft(None, (3 * shorter_side, 3 * shorter_side))
-        yield _as_viewed(image)
-        return
-    for number in _sampled_numbers(image, count, span)[0]:
-        image.seek(number)
-        yield _as_viewed(image)
+class ImageSampler:
+    """An open image. An animation keeps its place, so that parts taken in order cost one pass."""
 
+    def __init__(self, path: Path, image: Image.Image, sampling: Sampling) -> None:
+        self._image, self._sampling = image, sampling
+        self._ends: list[int] = []  # of an animation's frames, in milliseconds
+        self._first = int(image.info.get("default_image", 0))  # an APNG may start with a poster that is not played
+        try:
+            check_pixels(*image.size)
+            self._colours = _colour_tags(path, image)
+            if image.format in _ANIMATED_FORMATS and getattr(image, "is_animated", False):
+                frames = islice(ImageSequence.Iterator(image), self._first, None)
+                self._ends = list(accumulate(map(_milliseconds_shown, frames)))
+            elif sampling.window == 1:
+                image.draft(None, (sampling.detail, sampling.detail))  # a large JPEG decodes at a fraction of its size
+        except BaseException:
+            self.close()
+            raise
+        self._square = lru_cache(sampling.window)(self._fit)  # windows overlap, and a step back starts from the top
 
-def image_windows(image: Image.Image, count: int, length: int, fit: Fit, span: Span) -> list[list[Image.Image]]:
-    """Return `length` consecutive pictures around each one that `sample_image` yields."""
-    check_pixels(*image.size)
-    centres, total = _sampled_numbers(image, count, span) if _is_animated(image) else ([0], 1)
-    windows = [window_around(centre, total, length) for centre in centres]
-    squares = {}
-    for number in sorted(set().union(*windows)):
-        if total > 1:
-            image.seek(number)
-        squares[number] = fit(_as_viewed(image), 1.0)
-    return [[squares[number] for number in window] for window in windows]
+    def close(self) -> None:
+        self._image.close()
 
+    def seconds(self) -> float | None:
+        return self._ends[-1] / 1000 if self._ends else None
 
-def image_seconds(image: Image.Image) -> float | None:
-    check_pixels(*image.size)
-    return sum(map(_milliseconds_shown, ImageSequence.Iterator(image))) / 1000 if _is_animated(image) else None
+    def windows(self, count: int, span: Span) -> Iterator[list[Image.Image]]:
+        """Yield the consecutive pictures around the centres of `count` equal spans, or one window of a still image."""
+        if not self._ends:
+            if span != WHOLE:
+                raise UnusableMedia("a still image has no start or end; leave them empty")
+            yield [self._square(0)] * self._sampling.window
+            return
+        total = len(self._ends)
+        for moment in span_centres(*span_ticks(span, 0, self._ends[-1], 0.001), count):
+            centre = min(bisect_right(self._ends, moment), total - 1)
+            yield [self._square(number) for number in window_around(centre, total, self._sampling.window)]
 
-
-def _is_animated(image: Image.Image) -> bool:
-    return image.format in _ANIMATED_FORMATS and getattr(image, "is_animated", False)
-
-
-def _sampled_numbers(image: Image.Image, count: int, span: Span) -> tuple[list[int], int]:
-    """Return the numbers of the frames shown at the centres of `count` equal spans, and how many frames there are."""
-    ends = list(accumulate(map(_milliseconds_shown, ImageSequence.Iterator(image))))
-    moments = span_centres(*span_ticks(span, 0, ends[-1], 0.001), count)
-    return [min(bisect_right(ends, moment), len(ends) - 1) for moment in moments], len(ends)
+    def _fit(self, number: int) -> Image.Image:
+        if self._ends:
+            self._image.seek(self._first + number)
+        picture = _eight_bits(ImageOps.exif_transpose(self._image))
+        if needs_mapping(*self._colours):
+            picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
+            picture = picture.reduce(max(1, min(picture.size) // self._sampling.detail))
+            picture = to_standard(np.asarray(picture, np.float32) / 255, *self._colours)
+        else:
+            picture = apply_profile(picture, self._image.info.get("icc_profile"))
+        return self._sampling.fit(picture, 1.0)
 
 
 def _milliseconds_shown(frame: Image.Image) -> int:
@@ -87,8 +107,26 @@ def _milliseconds_shown(frame: Image.Image) -> int:
     return duration if duration > 10 else 100  # as browsers play it
 
 
-def _as_viewed(image: Image.Image) -> Image.Image:
-    picture = ImageOps.exif_transpose(image)
+def _colour_tags(path: Path, image: Image.Image) -> tuple[int, int]:
+    """The transfer curve and the primaries. Pillow reads them from neither AVIF nor PNG."""
+    if tags := image.info.get("nclx_profile"):
+        return tags["transfer_characteristics"], tags["color_primaries"]
+    if image.format == "AVIF":
+        with suppress(av.FFmpegError, IndexError), open_container(path) as container:
+            stream = container.streams.video[0]
+            return stream.color_trc, stream.color_primaries
+    if image.format == "PNG":
+        with path.open("rb") as file:
+            file.seek(8)
+            while len(header := file.read(8)) == 8 and header[4:] != b"IDAT":
+                if header[4:] == b"cICP":
+                    primaries, transfer = file.read(2)
+                    return transfer, primaries
+                file.seek(int.from_bytes(header[:4], "big") + 4, os.SEEK_CUR)
+    return ColorTrc.UNSPECIFIED, ColorPrimaries.UNSPECIFIED
+
+
+def _eight_bits(picture: Image.Image) -> Image.Image:
     if picture.mode == "F" or picture.mode.startswith("I"):
         # Pillow's own conversion clips deep grey at 255 where a viewer scales it.
         white = 1.0 if picture.mode == "F" else 65535.0

@@ -1,6 +1,7 @@
 """What video and images share: the limit on pixels, the moments to sample, and resizing."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -10,10 +11,16 @@ TOO_MANY_PIXELS = f"the picture has more than {MAX_PIXELS:,} pixels"
 # A part of a video, in seconds from its first frame. None stands for its beginning or its end.
 Span = tuple[float | None, float | None]
 WHOLE: Span = (None, None)
-OVERRUN_SECONDS = 1  # people round times up
+_ROUNDING_SECONDS = 1  # people round times
+_MAX_DOUBTFUL_SHARE = 0.2
 
-# From a picture and its pixel aspect ratio to a network's square.
-Fit = Callable[[Image.Image, float], Image.Image]
+
+class Sampling(NamedTuple):
+    """What a network takes at each sampled moment."""
+
+    window: int  # consecutive frames
+    detail: int  # a shorter side that is ample for `fit`, so a larger picture may be shrunk towards it first
+    fit: Callable[[Image.Image, float], Image.Image]  # from a picture and its pixel aspect ratio to a square
 
 
 class UnusableMedia(Exception):
@@ -31,14 +38,23 @@ def span_centres(start: int, end: int, count: int) -> list[int]:
 
 
 def span_ticks(span: Span, start: int, end: int, tick: float) -> tuple[int, int]:
-    """Return where `span` lies in a video that runs from `start` to `end`, in ticks of `tick` seconds."""
+    """Return where `span` lies in a video that runs from `start` to `end`, in ticks of `tick` seconds.
+
+    It is clipped at the end. Raises UnusableMedia if it starts after that, or if the video is this very part, cut out.
+    """
     first, last, seconds = span[0] or 0, span[1], (end - start) * tick
-    if span != WHOLE and (first >= seconds or (last or 0) > seconds + OVERRUN_SECONDS):
+    is_cut_out = (
+        last is not None
+        and last > seconds + _ROUNDING_SECONDS
+        and abs(last - first - seconds) <= min(_ROUNDING_SECONDS, seconds / 10)
+        and first > _MAX_DOUBTFUL_SHARE * seconds  # or else both readings give much the same frames
+    )
+    if span != WHOLE and (first >= seconds or is_cut_out):
         raise UnusableMedia(
             f"it lasts {seconds:.1f} s, and its times reach {last or first:g} s; for clips that are already cut, "
             "leave out start and end"
         )
-    return start + round(first / tick), end if last is None else min(end, start + round(last / tick))
+    return start + round(first / tick), end if last is None or last >= seconds else start + round(last / tick)
 
 
 def window_around(centre: int, total: int, length: int) -> list[int]:
@@ -51,7 +67,7 @@ def window_around(centre: int, total: int, length: int) -> list[int]:
 
 def fit_square(picture: Image.Image, size: int, shorter_side: int, pixel_aspect: float = 1.0) -> Image.Image:
     """Resize to `shorter_side` and crop the central `size` × `size`, in RGB, with transparent parts white."""
-    picture = _opaque(picture)
+    picture = opaque(picture)
     # Resampling only the part that is kept gives the same pixels, and a thin strip cannot grow huge.
     box = _central_box(picture, size, *_scaled(picture, shorter_side, pixel_aspect))
     return picture.resize((size, size), Image.Resampling.BICUBIC, box)
@@ -61,10 +77,11 @@ def fit_window_frame(picture: Image.Image, size: int, resize: tuple[int, ...], p
     """As torchvision's video models were trained: to a height and width or a shorter side, with no antialiasing."""
     width, height = resize[::-1] if len(resize) == 2 else _scaled(picture, resize[0], pixel_aspect)
     box = _central_box(picture, size, width, height)
-    return _opaque(picture).transform((size, size), Image.Transform.EXTENT, box, Image.Resampling.BILINEAR)
+    return opaque(picture).transform((size, size), Image.Transform.EXTENT, box, Image.Resampling.BILINEAR)
 
 
-def _opaque(picture: Image.Image) -> Image.Image:
+def opaque(picture: Image.Image) -> Image.Image:
+    """In RGB, with transparent parts white."""
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     return picture if picture.mode == "RGB" else picture.convert("RGB")

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from reelcap.datasets.media import load_frames, load_windows
+from reelcap.datasets.media import MediaFile, load_frames, load_windows
 from reelcap.datasets.pictures import WHOLE, Span
 from reelcap.settings import VisualSpec
 
@@ -32,7 +32,7 @@ class Sample:
     streams: Streams  # features [F, ..., width] by name, or FRAMES [F, size, size, 3]
 
 
-def sample_pixels(path: Path, visual: VisualSpec, span: Span = WHOLE) -> Pixels:
+def sample_pixels(path: Path | MediaFile, visual: VisualSpec, span: Span = WHOLE) -> Pixels:
     count, encoder, motion = visual.frames, visual.encoder, visual.motion
     pixels = {FRAMES: load_frames(path, count=count, size=encoder.size, crop_fraction=encoder.crop_fraction, span=span)}
     if motion:

@@ -1,286 +1,172 @@
 """Sample a video by its timestamps, through PyAV. Times are in ticks of the video stream's time base."""
 
-import struct
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, suppress
-from fractions import Fraction
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, dropwhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import av
-from av.stream import Disposition
-from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from reelcap.datasets.pictures import (
-    MAX_PIXELS,
-    Fit,
-    Span,
-    UnusableMedia,
-    check_pixels,
-    span_centres,
-    span_ticks,
-    window_around,
-)
+from reelcap.datasets.demux import DECODER_OPTIONS, SEEK_TO_SKIP_FRAMES, Demuxer
+from reelcap.datasets.display import Display
+from reelcap.datasets.pictures import Sampling, Span, UnusableMedia, span_centres, span_ticks, window_around
 
-# Only containers that hold their own data. Playlists (HLS, DASH, concat, SDP) name other files and hosts.
-_CONTAINERS = "mov,matroska,avi,flv,mpegts,mpeg,asf,ogg,mxf,nut,dv,rm,ivf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
-_OPEN_OPTIONS = {"protocol_whitelist": "file", "format_whitelist": _CONTAINERS}
-_DECODER_OPTIONS = {"max_pixels": str(MAX_PIXELS)}
-
-_INDEXED = ("mov", "matroska", "avi", "flv")  # these list their keyframes
-_SEEKABLE = (*_INDEXED, "mpegts")  # these give a frame the same time after a seek
-_DECODE_TIMES_ONLY = ("avi", "asf")  # FFmpeg guesses their presentation times, wrongly for B-frames
-
-_SEEK_TO_SKIP_FRAMES = 8  # fewer are cheaper to decode
-_BLIND_SEEK_TO_SKIP_FRAMES = 250  # without an index: a usual distance between keyframes
-_MAX_MISSING_SHARE = 0.05
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own drop WebM's transparency
+_MAX_FROZEN_SECONDS = 1
 
 
 class _Timed(NamedTuple):
     time: int
     frame: av.VideoFrame
+    aspect: float | None  # of its pixels, by the decoder
 
 
-class _Viewer:
-    """Shows a video's frames as a player would, going by its first."""
+class VideoSampler:
+    """An open video that keeps its place, so that parts taken in order cost one pass.
 
-    def __init__(self, video: "_Video") -> None:
-        first = next(video.decode(), None)
-        if first is None:
-            raise UnusableMedia("cannot decode: no frames")
-        self.start, self.turns = first.time, _turns(first.frame)
-        aspect = float(video.stream.sample_aspect_ratio or 1)
-        self.aspect = 1 / aspect if Image.Transpose.TRANSPOSE in self.turns else aspect
-        self.reformatter = VideoReformatter()
+    A seek is trusted only once it is seen to work; otherwise decoding starts from the top.
+    """
 
-    def upright(self, frame: av.VideoFrame) -> Image.Image:
-        has_alpha = frame.format.has_palette or any(part.is_alpha for part in frame.format.components)
-        pixels = self.reformatter.reformat(frame, format="rgba" if has_alpha else "rgb24", threads=1).to_ndarray()
-        picture = Image.fromarray(pixels)
-        for turn in self.turns:
-            picture = picture.transpose(turn)
-        return picture
-
-
-def sample_video(path: Path, count: int, span: Span) -> Iterator[tuple[Image.Image, float]]:
-    """Yield the upright pictures shown at the centres of `count` equal spans, each with its pixel aspect ratio."""
-    with closing(_Video(path)) as video:
-        viewer = _Viewer(video)
-        for frame in video.sample(viewer.start, count, span):
-            yield viewer.upright(frame), viewer.aspect
-
-
-def video_windows(path: Path, count: int, length: int, fit: Fit, span: Span) -> list[list[Image.Image]]:
-    """Return `length` consecutive pictures around each one that `sample_video` yields."""
-    with closing(_Video(path)) as video:
-        viewer = _Viewer(video)
-        square = lru_cache(length)(lambda frame: fit(viewer.upright(frame), viewer.aspect))  # windows overlap
-        return [list(map(square, window)) for window in video.windows(viewer.start, count, length, span)]
-
-
-def video_seconds(path: Path) -> float:
-    with closing(_Video(path)) as video:
-        start = _Viewer(video).start
-        return float((video.find_end(start)[1] - start) * video.tick)
-
-
-def _turns(frame: av.VideoFrame) -> list[Image.Transpose]:
-    """Express the display matrix, which maps (x, y) to (ax + cy, bx + dy), as a transposition and flips."""
-    matrix = frame.side_data.get("DISPLAYMATRIX")
-    if matrix is None:
-        return []
-    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
-    sideways = abs(b) > abs(a)
-    needed = {
-        Image.Transpose.TRANSPOSE: sideways,
-        Image.Transpose.FLIP_LEFT_RIGHT: (c if sideways else a) < 0,
-        Image.Transpose.FLIP_TOP_BOTTOM: (b if sideways else d) < 0,
-    }
-    return [turn for turn, is_needed in needed.items() if is_needed]
-
-
-class _Video:
-    """An open video. A seek is trusted only once it is seen to work; otherwise decoding starts from the top."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._open()
-        self.kind = self.container.format.name.partition(",")[0]
-        self.may_seek = self.kind in _SEEKABLE
-        self.tick = self.stream.time_base or Fraction(1, av.time_base)
-        self.frame_ticks = max(1, round(1 / ((self.stream.guessed_rate or 25) * self.tick)))
-        self.first_packet_time: int | None = None
-
-    def close(self) -> None:
-        self.container.close()
-
-    def decode(self, keyframe_by: int | None = None) -> Iterator[_Timed]:
-        """Decode from the next keyframe on; yield nothing if it comes after `keyframe_by`."""
-        clock = 0
-        for packet in self._packets(keyframe_by):
-            for frame in self.stream.decode(packet):
-                stamp = self._stamp(frame)
-                time = clock if stamp is None else stamp
-                clock = time + (frame.duration or self.frame_ticks)
-                yield _Timed(time, frame)
-
-    def sample(self, start: int, count: int, span: Span) -> Iterator[av.VideoFrame]:
-        """Yield the frame on screen at the centre of each span, given the time of the first frame."""
-        last, end = self.find_end(start)
-        frames: Iterator[_Timed] = iter(())
-        shown = upcoming = None
-        for target in span_centres(*span_ticks(span, start, end, float(self.tick)), count):
-            if shown is None or (upcoming and self._is_far(upcoming.time, target)):
-                frames = self._decode_from_before(target, start)
-                landed = next(frames)
-                if shown and landed.time <= shown.time:
-                    self.may_seek = False  # it gained nothing, and would decode the same frames for each target
-                shown, upcoming = landed, next(frames, None)
-            while upcoming and upcoming.time <= target:
-                shown, upcoming = upcoming, next(frames, None)
-            if upcoming is None:
-                self._require(start, shown.time, last)
-            yield shown.frame
-
-    def windows(self, start: int, count: int, length: int, span: Span) -> Iterator[list[av.VideoFrame]]:
-        """Yield `length` consecutive frames around each one that `sample` yields."""
-        last, end = self.find_end(start)
-        frames: Iterator[_Timed] = iter(())
-        recent: deque[_Timed] = deque(maxlen=length)
-        upcoming, middle = None, length // 2
-        for target in span_centres(*span_ticks(span, start, end, float(self.tick)), count):
-            lead = max(start, target - length * self.frame_ticks)
-            jump = not recent or (upcoming is not None and self._is_far(upcoming.time, lead))
-            while True:
-                if jump:
-                    frames = self._decode_from_before(lead, start)
-                    upcoming = next(frames)
-                    if recent and upcoming.time <= recent[-1].time:
-                        self.may_seek = False  # it gained nothing
-                    recent.clear()
-                while upcoming and (len(recent) < length or recent[middle + 1].time <= target):
-                    recent.append(upcoming)
-                    upcoming = next(frames, None)
-                if not jump or lead == start or (len(recent) == length and recent[middle].time <= target):
-                    break
-                lead = max(start, target - 4 * (target - lead))  # frames are sparse here, so it landed too late
-            if upcoming is None:
-                self._require(start, recent[-1].time, last)
-            yield [recent[at].frame for at in window_around(0, len(recent), length)]
-
-    def _open(self) -> None:
-        address = f"file:{self.path.absolute()}"
-        self.container = av.open(
-            address, container_options=_OPEN_OPTIONS, options=_DECODER_OPTIONS, metadata_errors="replace"
-        )
+    def __init__(self, path: Path, sampling: Sampling) -> None:
+        self._file = Demuxer(path)
+        self._length, self._may_seek = sampling.window, True
+        self._lost: set[int] = set()  # the times of packets that could not be decoded
+        self._first_packet_time: int | None = None
         try:
-            if self.container.metadata.get("major_brand") in ("heic", "heix", "mif1"):  # its streams are tiles
-                raise UnusableMedia("HEIC images are not supported; convert it to JPEG")
-            streams = [s for s in self.container.streams.video if not s.disposition & Disposition.attached_pic]
-            if not streams:
-                raise UnusableMedia("no video stream")
-            self.stream = streams[0]
-            if self.stream.codec_context is None:
-                raise UnusableMedia("cannot decode: unknown codec")
-            check_pixels(self.stream.width, self.stream.height)
-        except UnusableMedia:
+            # Only the stream's own decoder passes the container's rotation on to its frames.
+            first = next(self._decode(self._file.packets(), with_alpha=False), None)
+            if first is None:
+                raise UnusableMedia("cannot decode: no frames")
+            self._start = first.time
+            # A frame's decode time is that of the packet which pushed it out of the decoder.
+            self._delay = first.time - (self._first_packet_time or 0) if self._file.has_decode_times_only else 0
+            display = Display(self._file.stream, first.frame, first.aspect, sampling.detail)
+            self._last, self._end = (time + self._delay for time in self._file.find_end(first.time))
+        except BaseException:
             self.close()
             raise
-        self.stream.codec_context.options = dict(_DECODER_OPTIONS)
-        self.stream.codec_context.thread_count = 1  # callers work on several files at once
+        # Windows overlap, and a short clip repeats frames.
+        self._square = lru_cache(self._length)(lambda shown: sampling.fit(*display.show(shown.frame, shown.aspect)))
+        self._frames: Iterator[_Timed] = iter(())
+        self._recent: deque[_Timed] = deque(maxlen=self._length)
+        self._upcoming: _Timed | None = None
+        self._target = self._start
 
-    def _rewind(self) -> None:
-        self.close()
-        self._open()
+    def close(self) -> None:
+        self._file.close()
 
-    def _stamp(self, item: av.Packet | av.VideoFrame) -> int | None:
-        return item.dts if self.kind in _DECODE_TIMES_ONLY else item.pts
+    def seconds(self) -> float:
+        return float((self._end - self._start) * self._file.tick)
 
-    def _packets(self, keyframe_by: int | None) -> Iterator[av.Packet | None]:
-        """Yield the packets from the next keyframe on, then None, which drains the decoder."""
-        started = False
-        for packet in self.container.demux(self.stream):
-            if not started and keyframe_by is not None and (packet.dts or 0) > keyframe_by:
+    def windows(self, count: int, span: Span) -> Iterator[list[Image.Image]]:
+        """Yield the consecutive pictures around the one on screen at the centre of each of `count` equal spans."""
+        for target in span_centres(*span_ticks(span, self._start, self._end, float(self._file.tick)), count):
+            try:
+                self._move_to(target)
+            except BaseException:
+                self._recent.clear()  # the place is lost
+                raise
+            self._check_damage(target)
+            yield [self._square(self._recent[at]) for at in window_around(0, len(self._recent), self._length)]
+
+    def _move_to(self, target: int) -> None:
+        """Leave in `_recent` the frames around the one on screen at `target`."""
+        recent, length, middle = self._recent, self._length, self._length // 2
+        if target < self._target:
+            recent.clear()
+        self._target = target
+        lead = max(self._start, target - (length * self._file.frame_ticks if middle else 0))
+        jump = not recent or self._is_far(lead)
+        while True:
+            if jump:
+                self._frames = self._decode_from_before(lead)
+                self._upcoming = next(self._frames)
+                if recent and self._upcoming.time <= recent[-1].time:
+                    self._may_seek = False  # it gained nothing, and would decode the same frames for each target
+                recent.clear()
+            while (upcoming := self._upcoming) and (
+                len(recent) < length or (recent[middle + 1] if middle + 1 < length else upcoming).time <= target
+            ):
+                recent.append(upcoming)
+                self._upcoming = next(self._frames, None)
+            if not jump or lead in (self._start, target) or (len(recent) == length and recent[middle].time <= target):
                 return
-            started = started or packet.is_keyframe
-            if started and packet.size:
-                if self.first_packet_time is None:
-                    self.first_packet_time = self._stamp(packet) or 0
-                yield packet
-        yield None
+            lead = max(self._start, target - 4 * (target - lead))  # frames are sparse here, so it landed too late
 
-    def _is_far(self, now: int, target: int) -> bool:
-        if not self.may_seek:
-            return False
-        index = self.stream.index_entries
-        if self.kind in _INDEXED and (entry := index.search_timestamp(target)) >= 0:
-            return index[entry].timestamp - now > _SEEK_TO_SKIP_FRAMES * self.frame_ticks
-        return target - now > _BLIND_SEEK_TO_SKIP_FRAMES * self.frame_ticks
+    def _is_far(self, time: int) -> bool:
+        upcoming = self._upcoming
+        return self._may_seek and upcoming is not None and self._file.is_far(upcoming.time, time - self._delay)
 
-    def _decode_from_before(self, target: int, start: int) -> Iterator[_Timed]:
+    def _check_damage(self, target: int) -> None:
+        """A player holds the last good picture through damage. After a while, that is not the picture of `target`."""
+        if self._upcoming is None:
+            self._file.require(self._start, self._recent[-1].time, self._last)
+        shown = max((timed.time for timed in self._recent if timed.time <= target), default=target)
+        if any(shown < time <= target for time in self._lost):
+            good, wanted = (float((time - self._start) * self._file.tick) for time in (shown, target))
+            if wanted - good > _MAX_FROZEN_SECONDS:
+                raise UnusableMedia(f"cut short or damaged: nothing can be read from {good:.1f} s to {wanted:.1f} s")
+
+    def _decode_from_before(self, target: int) -> Iterator[_Timed]:
         """Decode from a keyframe that is shown at or before `target`. Seeks can land late, so back off."""
         margin = 0
-        while self.may_seek and target - margin >= start:
+        while self._may_seek and target - margin >= self._start:
             with suppress(av.FFmpegError):
-                self.container.seek(target - margin, stream=self.stream)
+                packets = self._file.packets_from(target - self._delay - margin)
                 # Frames shown ahead of the keyframe depend on ones that were skipped.
-                frames = dropwhile(lambda t: not t.frame.key_frame and t.time <= target, self.decode(target))
+                frames = dropwhile(lambda t: not t.frame.key_frame and t.time <= target, self._decode(packets, target))
                 landed = next(frames, None)
                 if landed and landed.time <= target:
                     return chain([landed], frames)
-            margin = 4 * margin or _SEEK_TO_SKIP_FRAMES * self.frame_ticks
-        self._rewind()
-        return self.decode()
+            margin = 4 * margin or SEEK_TO_SKIP_FRAMES * self._file.frame_ticks
+        self._file.rewind()
+        return self._decode(self._file.packets())
 
-    def find_end(self, start: int) -> tuple[int, int]:
-        """Return when the last frame appears and when it ends, from the last packets: headers can be wrong."""
-        tail = None
-        if self.may_seek and self.container.duration:
-            with suppress(av.FFmpegError):
-                length = int(self.container.duration / (av.time_base * self.tick))
-                # A transport stream lands on any packet, so leave room for reordered frames.
-                room = 0 if self.kind in _INDEXED else _BLIND_SEEK_TO_SKIP_FRAMES * self.frame_ticks
-                self.container.seek(start + max(0, length - room), stream=self.stream)
-                tail = self._scan_packets()
-        if tail is None:
-            self._rewind()
-            tail = self._scan_packets()
-        if tail is None:
-            raise UnusableMedia("cannot decode: no frames")
-        last, end, end_of_any_stream = tail
-
-        if self.kind == "mov" and self.stream.duration:
-            self._require(start, end, (self.stream.start_time or 0) + self.stream.duration)
-        elif self.kind == "avi" and self.stream.frames < 2**30:  # a writer that cannot seek leaves 2**30
-            self._require(0, end, self.stream.frames)  # FFmpeg shrinks a cut AVI's duration, but not this
-        elif self.kind in ("matroska", "flv") and self.container.duration:  # it spans the sound as well
-            self._require(start, end_of_any_stream, int(self.container.duration / (av.time_base * self.tick)))
-
-        # A frame's decode time is that of the packet which pushed it out of the decoder.
-        delay = start - (self.first_packet_time or 0) if self.kind in _DECODE_TIMES_ONLY else 0
-        return last + delay, end + delay
-
-    def _scan_packets(self) -> tuple[int, int, int] | None:
-        """Read on without decoding. Return the last frame's time and end, and the end of the longest stream."""
-        latest: tuple[int, int] | None = None
-        clock = others_end = 0
-        for packet in self.container.demux():
-            if packet.is_discard or (not packet.size and packet.pts is None):
+    def _decode(
+        self, packets: Iterator[av.Packet], keyframe_by: int | None = None, with_alpha: bool = True
+    ) -> Iterator[_Timed]:
+        """Decode from the next keyframe on, past damaged packets; yield nothing if it comes after `keyframe_by`."""
+        for first in packets:
+            if keyframe_by is not None and (first.dts or 0) > keyframe_by:
+                return
+            if first.is_keyframe:
+                break
+        else:
+            return
+        if self._first_packet_time is None:
+            self._first_packet_time = self._file.stamp(first) or 0
+        decoder, clock, aspect = self._decoder(with_alpha), 0, None
+        for packet in chain([first], packets, [None]):  # None drains the decoder
+            try:
+                frames = decoder.decode(packet)
+            except av.InvalidDataError:
+                stamp = None if packet is None else self._file.stamp(packet)
+                self._lost.add(clock if stamp is None else stamp)
                 continue
-            if packet.stream_index == self.stream.index:
-                stamp = self._stamp(packet)
+            for frame in frames:
+                stamp = self._file.stamp(frame)
                 time = clock if stamp is None else stamp
-                clock = time + (packet.duration or self.frame_ticks)
-                latest = max(latest or (time, clock), (time, clock))
-            elif packet.pts is not None:
-                others_end = max(others_end, int((packet.pts + (packet.duration or 0)) * packet.time_base / self.tick))
-        return latest and (*latest, max(latest[1], others_end))
+                clock = time + (frame.duration or self._file.frame_ticks)
+                if frame.key_frame:
+                    aspect = float(decoder.sample_aspect_ratio or 0) or None
+                yield _Timed(time, frame, aspect)
 
-    def _require(self, start: int, reached: int, expected: int) -> None:
-        if expected - reached > max(_MAX_MISSING_SHARE * (expected - start), 2 * self.frame_ticks):
-            found, declared = (float((time - start) * self.tick) for time in (reached, expected))
-            raise UnusableMedia(f"cut short or damaged: only {found:.1f} s of {declared:.1f} s can be read")
+    def _decoder(self, with_alpha: bool) -> av.VideoCodecContext:
+        """A decoder that holds no frames."""
+        stream = self._file.stream
+        decoder = own = stream.codec_context
+        has_alpha = any(key.lower() == "alpha_mode" and value == "1" for key, value in stream.metadata.items())
+        if with_alpha and has_alpha and own.name in _ALPHA_DECODERS:
+            decoder = cast(av.VideoCodecContext, av.CodecContext.create(_ALPHA_DECODERS[own.name], "r"))
+            for tag in ("colorspace", "color_range", "color_trc", "color_primaries"):
+                setattr(decoder, tag, getattr(own, tag))
+        if decoder.is_open:
+            decoder.flush_buffers()
+        else:
+            decoder.options = dict(DECODER_OPTIONS)
+            decoder.thread_count = 1  # callers work on several files at once
+        return decoder

@@ -1,11 +1,14 @@
 """From raw files to a model's input, by the same route as a shard's samples."""
 
+import threading
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 import torch
 
 from reelcap.datasets.imported import FEATURE_EXTENSIONS, join_features, read_feature_file
+from reelcap.datasets.media import MediaFile
 from reelcap.datasets.media_files import MediaError
 from reelcap.datasets.pictures import WHOLE, Span
 from reelcap.datasets.prefetch import prefetch
@@ -60,17 +63,31 @@ class MediaReader:
             yield streams
 
     def read_parts(self, parts: Iterable[tuple[Path, Span]]) -> Iterator[Streams | MediaError]:
-        for pixels in prefetch(self._decode, parts, threads=DECODE_THREADS, ahead=clips_ahead(self.visual)):
-            if isinstance(pixels, MediaError):
-                yield pixels
-            else:
-                yield decode_streams(visual_members([pixels], self._extractors)[0])
+        """Each thread keeps its file open and moves on through it, so a video's parts in order cost linear time."""
+        files: dict[int, MediaFile] = {}  # by thread
 
-    def _decode(self, part: tuple[Path, Span]) -> Pixels | MediaError:
-        path, span = part
+        def decode(part: tuple[Path, Span]) -> Pixels | MediaError:
+            (path, span), thread = part, threading.get_ident()
+            if thread in files and files[thread].path != path:
+                files.pop(thread).close()
+            return self._decode(files.setdefault(thread, MediaFile(path)), span)
+
+        try:
+            with closing(prefetch(decode, parts, threads=DECODE_THREADS, ahead=clips_ahead(self.visual))) as decoded:
+                for pixels in decoded:
+                    if isinstance(pixels, MediaError):
+                        yield pixels
+                    else:
+                        yield decode_streams(visual_members([pixels], self._extractors)[0])
+        finally:
+            for file in files.values():
+                file.close()
+
+    def _decode(self, file: MediaFile, span: Span) -> Pixels | MediaError:
+        path = file.path
         try:
             if not self.visual.is_imported:
-                return sample_pixels(path, self.visual, span)
+                return sample_pixels(file, self.visual, span)
             if path.suffix.lower() not in FEATURE_EXTENSIONS:
                 raise MediaError(path, "this model was trained on imported features: give the clip's .npy or .npz")
             width = self.visual.streams[APPEARANCE]

@@ -2,9 +2,10 @@ import pickle
 import struct
 import zlib
 
+import av
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
 from reelcap.datasets.media import MediaError, load_frames
 from reelcap.datasets.media_files import locate_media
@@ -154,3 +155,88 @@ def test_locate_reports_a_missing_file_across_processes(tmp_path, media):
         locate_media(tmp_path, media)
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.reason, str(error)) == ("file not found", f"{tmp_path / media}: file not found")
+
+
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+RED_IS_GREEN = SRGB.replace(b"rXYZ", b"....").replace(b"gXYZ", b"rXYZ").replace(b"....", b"gXYZ")
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.tif", "a.avif"])
+def test_a_colour_profile_is_applied(tmp_path, name):
+    frames = reload(Image.new("RGB", (20, 20), (200, 40, 90)), tmp_path / name, icc_profile=RED_IS_GREEN)
+    assert np.allclose(frames, (40, 200, 90), atol=4)
+
+
+def test_a_colour_profile_keeps_transparency(tmp_path):
+    frames = reload(Image.new("RGBA", (20, 20), (*RED, 128)), tmp_path / "a.png", icc_profile=RED_IS_GREEN)
+    assert np.allclose(frames, (127, 255, 127), atol=2)
+
+
+@pytest.mark.parametrize(("mode", "profile"), [("RGB", SRGB), ("RGB", SRGB[:200]), ("L", RED_IS_GREEN)], ids=range(3))
+def test_a_standard_damaged_or_unfitting_profile_changes_nothing(tmp_path, mode, profile):
+    picture = noise(16, 16).convert(mode)
+    assert np.array_equal(reload(picture, tmp_path / "a.png", icc_profile=profile)[0], picture.convert("RGB"))
+
+
+def box(kind, *parts):
+    return struct.pack(">I", 8 + sum(map(len, parts))) + kind + b"".join(parts)
+
+
+def write_heic(path, picture, *properties):
+    """One HEVC frame in the boxes of HEIF, which neither PyAV nor Pillow writes."""
+    with av.open(path, "w", "mp4") as container:
+        options = {"x265-params": "log-level=none:pools=none", "color_range": "pc"}
+        stream = container.add_stream(
+            "libx265", 25, options, width=picture.width, height=picture.height, pix_fmt="yuv444p"
+        )
+        frame = av.VideoFrame.from_ndarray(np.asarray(picture.convert("YCbCr")).transpose(2, 0, 1), "yuv444p")
+        container.mux(stream.encode(frame) + stream.encode())
+    with av.open(path) as container:
+        setup, data = container.streams.video[0].codec_context.extradata, bytes(next(container.demux()))
+    flags, head = bytes(4), box(b"ftyp", b"heic", bytes(4), b"mif1heic")
+    properties = (box(b"hvcC", setup), box(b"ispe", flags, struct.pack(">II", *picture.size)), *properties)
+    links = struct.pack(">IHB", 1, 1, len(properties)) + bytes(range(0x81, 0x81 + len(properties)))
+    meta = box(
+        b"meta",
+        flags,
+        box(b"hdlr", flags, bytes(4), b"pict", bytes(13)),
+        box(b"pitm", flags, b"\0\1"),
+        box(b"iloc", flags, struct.pack(">HHHHHII", 0x4400, 1, 1, 0, 1, len(head) + 8, len(data))),
+        box(b"iinf", flags, b"\0\1", box(b"infe", b"\2\0\0\0\0\1\0\0hvc1\0")),
+        box(b"iprp", box(b"ipco", *properties), box(b"ipma", flags, links)),
+    )
+    path.write_bytes(head + box(b"mdat", data) + meta)
+    return path
+
+
+def test_heic_is_read_upright_and_a_cut_one_is_refused(tmp_path):
+    picture = Image.new("RGB", (64, 64), RED)
+    picture.paste(BLUE, (0, 32, 64, 64))
+    path = write_heic(tmp_path / "a.heic", picture, box(b"irot", b"\1"))  # a quarter turn anticlockwise
+    frames = load_frames(path, count=4, size=16)
+    assert np.allclose(frames[:, 8, [2, 13]], [[RED, BLUE]], atol=6)
+    path.write_bytes(path.read_bytes()[:-40])
+    assert reason(path).startswith("cannot decode")
+
+
+@pytest.mark.parametrize("name", ["a.heic", "a.avif", "a.png"])
+def test_an_hdr_still_is_tone_mapped(tmp_path, name):
+    path, white = tmp_path / name, Image.new("RGB", (64, 64), (148,) * 3)  # 58% of PQ's range, by ITU-R BT.2408
+    tags = b"nclx" + struct.pack(">HH", 9, 16)
+    if name == "a.heic":
+        write_heic(path, white, box(b"colr", tags, b"\0\6\x80"))
+    elif name == "a.avif":
+        white.save(path)
+        before, _, after = path.read_bytes().partition(b"nclx")
+        path.write_bytes(before + tags + after[4:])
+    else:
+        chunks = PngImagePlugin.PngInfo()
+        chunks.add(b"cICP", bytes([9, 16, 0, 1]))
+        white.save(path, pnginfo=chunks)
+    assert np.allclose(load_frames(path, count=1, size=8), WHITE, atol=6)
+
+
+def test_an_apngs_poster_is_not_played(tmp_path):
+    poster, *played = (Image.new("RGB", (20, 20), colour) for colour in (GREEN, RED, BLUE))
+    frames = reload(poster, tmp_path / "a.png", count=2, append_images=played, default_image=True, duration=50)
+    assert [tuple(frame[8, 8]) for frame in frames] == [RED, BLUE]

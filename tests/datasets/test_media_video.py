@@ -3,6 +3,7 @@ import os
 import threading
 from bisect import bisect_right
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
 
@@ -10,10 +11,15 @@ import av
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from av.stream import Disposition
+from PIL import GifImagePlugin, Image
 from torchvision.transforms._presets import VideoClassification
 
-from reelcap.datasets.media import MediaError, load_frames, load_windows
+from reelcap.api import media_reader
+from reelcap.datasets import media
+from reelcap.datasets.media import MediaError, load_frames, load_windows, media_seconds
+from reelcap.models.encoders import TINY
+from reelcap.settings import VisualSpec
 
 SIDE = 64
 B_FRAMES = {"x264-params": "keyint=24:bframes=3:b-adapt=0:scenecut=0"}
@@ -251,10 +257,6 @@ def test_a_huge_video_is_refused_from_its_header(tmp_path):
     assert "150,000,000 pixels" in reason(tmp_path / "a.y4m")
 
 
-def test_heic_is_refused_rather_than_read_as_one_tile(tmp_path):
-    assert "HEIC" in reason(write_video(tmp_path / "a.mp4", 1, muxer={"brand": "heic"}))
-
-
 @pytest.mark.parametrize("name", ["-a b.v1.mp4", "视频.mp4", "concat:a|b.mp4", "frame%03d.mp4", "a?b#c.mp4"])
 def test_any_name_is_a_plain_file_name(tmp_path, monkeypatch, name):
     write_video(tmp_path / name, 2)
@@ -339,3 +341,229 @@ def test_a_window_is_resized_as_torchvision_does_it(tmp_path, resize, shape):
     stock = VideoClassification(crop_size=(28, 28), resize_size=resize, mean=(0,) * 3, std=(1 / 255,) * 3)
     expected = stock(torch.from_numpy(noise).permute(2, 0, 1).repeat(16, 1, 1, 1)).permute(1, 2, 3, 0)
     np.testing.assert_allclose(window, expected, atol=1.01)
+
+
+def flat(colour, width=SIDE):
+    return np.full((SIDE, width, len(colour)), colour, np.uint8)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+@pytest.mark.parametrize("default", [0, 1])
+def test_a_cover_that_is_not_marked_is_not_taken_for_the_film(tmp_path, name, default):
+    with av.open(tmp_path / name, "w") as container:
+        cover = container.add_stream("mjpeg", 25, width=2 * SIDE, height=2 * SIDE, pix_fmt="yuvj420p")
+        film = container.add_stream("libx264", 25, width=SIDE, height=SIDE)
+        container.streams[default].disposition = Disposition.default.value
+        container.mux(cover.encode(av.VideoFrame.from_ndarray(flat((0, 255, 0)))) + cover.encode())
+        for number in range(40):
+            container.mux(film.encode(av.VideoFrame.from_ndarray(numbered(number))))
+        container.mux(film.encode())
+    assert numbers(load_frames(tmp_path / name, count=4, size=SIDE)) == [5, 15, 25, 35]
+
+
+MPEG2 = ("mpeg2video", {"g": "15", "bf": "2"})
+CLOCK_WRAP = 2**33 * 25 // 90_000
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.ts", ("libx264", B_FRAMES)), ("a.mpg", MPEG2)])
+@pytest.mark.parametrize("starts", [(0, 0, 0), (0, 9000, 50_000), (90_000, 0, 20), (CLOCK_WRAP - 50, 0, 0)])
+def test_joined_recordings_play_one_after_another(tmp_path, name, codec, starts):
+    pieces, path = [], tmp_path / name
+    for start, own in zip(starts, (range(150), range(150, 200), range(200, 280)), strict=True):
+        write_video(path, [numbered(number) for number in own], *codec, times=range(start, start + len(own)))
+        pieces.append(path.read_bytes())
+    path.write_bytes(b"".join(pieces))
+    slack = int(name == "a.mpg")  # it stamps only some frames, and FFmpeg guesses the others
+    assert media_seconds(path) == pytest.approx(280 / 25, abs=slack / 25 + 1e-6)
+    for count in (4, 28):
+        expected = range(140 // count, 280, 280 // count)
+        assert np.allclose(numbers(load_frames(path, count=count, size=SIDE)), expected, atol=slack)
+    assert np.allclose(numbers(load_frames(path, count=2, size=SIDE, span=(7, 9))), [187, 212], atol=slack)
+
+
+def test_a_picture_that_stands_still_while_sound_plays_is_no_join(tmp_path):
+    path = tmp_path / "a.ts"
+    write_video(path, 20, options={"bf": "0"}, times=[*range(10), *range(390, 400)], sound=16)
+    assert numbers(load_frames(path, count=2, size=SIDE)) == [9, 9]
+
+
+def test_the_size_and_the_shape_of_pixels_may_change_in_mid_stream(tmp_path):
+    def narrow(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+
+    wide = np.pad(numbered(0x1237), ((0, 0), (32, 32), (0, 0)))
+    first = write_video(tmp_path / "a.ts", [wide] * 10).read_bytes()
+    second = write_video(tmp_path / "a.ts", [wide[:, ::2].copy()] * 10, times=range(10, 20), prepare=narrow)
+    second.write_bytes(first + second.read_bytes())
+    assert numbers(load_frames(second, count=2, size=SIDE)) == [0x1237] * 2
+
+
+def test_an_interlaced_frame_shows_one_moment(tmp_path):
+    woven = numbered(0x1237)
+    woven[1::2] = numbered(0x8421)[1::2]
+    path = write_video(tmp_path / "a.mp4", [woven], options={"x264-params": "tff=1", "crf": "5"})
+    frames = load_frames(path, count=1, size=16)
+    assert np.allclose(frames[0, 2::4, 2::4], numbered(0x1237)[8::16, 8::16], atol=20)
+
+
+@pytest.mark.parametrize("codec", ["libvpx", "libvpx-vp9"])
+def test_transparent_webm_is_shown_on_white(tmp_path, codec):
+    def with_alpha(stream):
+        stream.pix_fmt = "yuva420p"
+
+    pictures = [flat((255, 0, 0, 255 * (number % 2))) for number in range(60)]
+    path = write_video(tmp_path / "a.webm", pictures, codec, FAST_VP8 | {"auto-alt-ref": "0"}, prepare=with_alpha)
+    shown = load_frames(path, count=4, size=8)[:, 4, 4]  # frames 7, 22, 37 and 52
+    assert np.allclose(shown, [(255, 0, 0), (255, 255, 255)] * 2, atol=8)
+
+
+def write_patches(path, signals, transfer, primaries):
+    """One 10-bit frame of upright bands, from R'G'B' between 0 and 1."""
+    levels = np.tile(np.repeat(signals, SIDE // len(signals), 0), (SIDE, 1, 1))
+    frame = av.VideoFrame.from_ndarray((65535 * levels).round().astype(np.uint16), "rgb48le")
+    frame = frame.reformat(format="yuv444p10le", dst_colorspace="bt2020", dst_color_range="MPEG")
+    with av.open(path, "w") as container:
+        tags = {"color_trc": transfer, "color_primaries": primaries, "colorspace": "bt2020nc", "qp": "0"}
+        stream = container.add_stream("libx264", 25, tags, width=SIDE, height=SIDE, pix_fmt="yuv444p10le")
+        container.mux(stream.encode(frame) + stream.encode())
+    return load_frames(path, count=1, size=SIDE)[0, 0, SIDE // len(signals) // 2 :: SIDE // len(signals)]
+
+
+def pq(light):
+    power = (light * 203 / 10_000) ** 0.1593017578125
+    return ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
+
+
+def hlg(light):
+    scene = (light * 203 / 1000) ** (1 / 1.2)
+    return np.where(scene < 1 / 12, np.sqrt(3 * scene), 0.17883 * np.log(np.abs(12 * scene - 0.28467)) + 0.55991)
+
+
+# From linear BT.709, as ITU-R BT.2087 and the Display P3 primaries give them.
+TO_BT2020 = [[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]]
+TO_P3 = [[0.8225, 0.1775, 0], [0.0332, 0.9668, 0], [0.0171, 0.0724, 0.9105]]
+
+
+@pytest.mark.parametrize(
+    ("transfer", "curve", "primaries", "matrix"),
+    [
+        ("smpte2084", pq, "bt2020", TO_BT2020),
+        ("arib-std-b67", hlg, "bt2020", TO_BT2020),
+        ("bt709", lambda light: light ** (1 / 2.4), "bt2020", TO_BT2020),
+        ("bt709", lambda light: light ** (1 / 2.4), "smpte432", TO_P3),
+    ],
+)
+def test_hdr_and_wide_gamuts_give_the_colours_they_were_made_from(tmp_path, transfer, curve, primaries, matrix):
+    card = np.array([(220, 60, 60), (255, 255, 255), (70, 160, 90), (110, 110, 110)])
+    signals = curve((card / 255) ** 2.4 @ np.transpose(matrix))
+    assert np.allclose(write_patches(tmp_path / "a.mp4", signals, transfer, primaries), card, atol=6)
+
+
+def test_hdr_highlights_are_compressed_and_the_rest_is_left_alone(tmp_path):
+    light = np.array([0.18, 1, 2, 5])[:, None].repeat(3, 1)
+    grey, white, brighter, brightest = write_patches(tmp_path / "a.mp4", pq(light), "smpte2084", "bt2020")[:, 1]
+    assert grey == pytest.approx(255 * 0.18 ** (1 / 2.4), abs=3)
+    assert 235 < white < brighter < brightest
+
+
+def damage(path, frames):
+    with av.open(path) as container:
+        places = [(packet.pos, packet.size) for packet in container.demux(video=0)]
+    data = bytearray(path.read_bytes())
+    for position, size in places[frames]:
+        data[position : position + size] = b"\xff" * size
+    path.write_bytes(data)
+    return path
+
+
+def test_play_goes_on_past_damage_but_a_sample_deep_inside_it_is_refused(tmp_path):
+    options = {"g": "25", "bf": "0", "sc_threshold": "0"}
+    path = damage(write_video(tmp_path / "a.mp4", 200, options=options), slice(48, 50))
+    assert numbers(load_frames(path, count=4, size=SIDE, span=(1.5, 2.3))) == [40, 45, 50, 55]
+    damage(path, slice(100, 175))
+    assert reason(path) == "cut short or damaged: nothing can be read from 4.0 s to 5.5 s"
+    assert numbers(load_frames(path, count=1, size=SIDE, span=(7, 8))) == [187]
+
+
+def write_gif(path, length):
+    first, *rest = (Image.fromarray(numbered(number)[..., 0]) for number in range(length))
+    first.save(path, save_all=True, append_images=rest, duration=40)
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.gif"])
+def test_a_part_is_clipped_at_the_end_unless_its_times_are_another_files(tmp_path, name):
+    path = (write_gif if name == "a.gif" else write_video)(tmp_path / name, 100)
+    for end in (4, 5.5, 60, 1e300):
+        assert numbers(load_frames(path, count=2, size=SIDE, span=(2.4, end))) == [70, 90]
+    for span in ((4, 6), (9, None), (2.4, 6.4)):  # the last is as long as the file
+        with pytest.raises(MediaError, match=r"it lasts 4\.0 s.*already cut"):
+            load_frames(path, count=2, size=SIDE, span=span)
+
+
+SLOW_TO_SEEK = {
+    "a.mpg": MPEG2,
+    "a.wmv": ("wmv2", {}),
+    "a.h264": ("libx264", B_FRAMES),
+    "one-keyframe.mp4": ("libx264", {"x264-params": "keyint=9999:scenecut=0"}),
+    "a.gif": None,
+}
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Gains an item for each packet that PyAV reads, and each GIF frame that Pillow decodes."""
+    done, open_container, prepare = [], av.open, GifImagePlugin.GifImageFile.load_prepare
+
+    class Counting:
+        def __init__(self, container):
+            self.container = container
+
+        def __getattr__(self, name):
+            return getattr(self.container, name)
+
+        def demux(self, *streams):
+            for packet in self.container.demux(*streams):
+                done.append(1)
+                yield packet
+
+    def counting_open(file, mode="r", **options):
+        return Counting(open_container(file, **options)) if mode == "r" else open_container(file, mode, **options)
+
+    monkeypatch.setattr(av, "open", counting_open)
+    monkeypatch.setattr(GifImagePlugin.GifImageFile, "load_prepare", lambda image: done.append(1) or prepare(image))
+    return done
+
+
+@pytest.mark.parametrize("name", SLOW_TO_SEEK)
+def test_a_videos_windows_cost_a_few_passes_however_many_they_are(tmp_path, monkeypatch, work, name):
+    path, codec = tmp_path / name, SLOW_TO_SEEK[name]
+    write_video(path, 240, *codec) if codec else write_gif(path, 240)
+    monkeypatch.setattr(media_reader, "DECODE_THREADS", 2)
+    reader = media_reader.MediaReader(VisualSpec(encoder=TINY, frames=2, store="frames"), tmp_path, torch.device("cpu"))
+    parts = reader.read_parts((path, (first / 25, (first + 6) / 25)) for first in range(0, 240, 6))
+    assert numbers(np.concatenate([part["frames"] for part in parts])) == list(range(1, 240, 3))
+    assert 240 <= len(work) <= 6 * 240  # a pass for the end and one for the frames, in each thread
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.mpg", "a.wmv", "a.gif"])
+def test_an_open_file_gives_the_same_parts_in_any_order(tmp_path, name):
+    path = tmp_path / name
+    write_gif(path, 150) if name == "a.gif" else write_video(path, 150, *SLOW_TO_SEEK.get(name, ()))
+    with closing(media.MediaFile(path)) as file:
+        for first in (0, 4, 8, 120, 124, 60, 0, 140, 30):
+            span, firsts = (first / 25, (first + 10) / 25), [min(max(first + at - 8, 0), 134) for at in (2, 7)]
+            assert numbers(load_frames(file, count=2, size=SIDE, span=span)) == [first + 2, first + 7]
+            windows = load_windows(file, count=2, length=16, size=SIDE, resize=(SIDE,), span=span)
+            assert list(map(numbers, windows)) == [list(range(at, at + 16)) for at in firsts]
+
+
+def test_thumbnails_hold_the_whole_picture_and_match_across_containers(tmp_path):
+    pictures = [numbered(number).repeat(2, 1) for number in range(40)]
+    for name in ("a.mp4", "a.mkv"):
+        assert numbers(media.load_thumbnails(write_video(tmp_path / name, pictures), count=4, size=16)) == [
+            5,
+            15,
+            25,
+            35,
+        ]
