@@ -6,7 +6,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from reelcap.datasets.tokenizer import chinese_words, normalise
+from reelcap.datasets.normalisation import chinese_words, jieba_words, normalise, normalise_as_format_1
+from reelcap.languages.tags import is_format_1, primary_language
+from reelcap.languages.words import PHRASE_GAP, join_words, space_words
 
 # In a language that is not listed, every word counts as content.
 _FUNCTION_WORDS = {
@@ -26,16 +28,28 @@ _FUNCTION_WORDS = {
 }
 _FUNCTION_SETS = {lang: frozenset(words.split()) for lang, words in _FUNCTION_WORDS.items()}
 # Japanese writes its particles and endings in hiragana, and has no spaces.
-_HIRAGANA_OR_NOT = re.compile(r"([\u3041-\u309f]+)|[^\s\u3041-\u309f]+")
+_HIRAGANA = r"[\u3041-\u309f]+"
+_HIRAGANA_OR_NOT = re.compile(rf"{_HIRAGANA}|[^\s\u3041-\u309f]+")
 
 
 def words_of(sentence: str, lang: str) -> list[tuple[str, bool]]:
     """Each word in lower case, and whether it is a content word."""
-    lang, text = re.split("[-_]", lang)[0], normalise(sentence)
-    if lang == "ja":
-        return [(run[0], not run[1]) for run in _HIRAGANA_OR_NOT.finditer(text)]
-    words = (chinese_words(text) if lang == "zh" else text).split()
-    return [(word, word not in _FUNCTION_SETS.get(lang, ())) for word in words]
+    text = normalise_as_format_1(sentence) if is_format_1(lang) else normalise(sentence)
+    return [(word, _is_content(word, lang)) for word in _split(text, lang) if word != PHRASE_GAP]
+
+
+def _split(text: str, lang: str) -> list[str]:
+    if primary_language(lang) == "ja":
+        return [run[0] for run in _HIRAGANA_OR_NOT.finditer(text)]
+    if primary_language(lang) == "zh":
+        return (chinese_words(text) if is_format_1(lang) else jieba_words(text)).split()
+    return (text if is_format_1(lang) else space_words(text)).split()
+
+
+def _is_content(word: str, lang: str) -> bool:
+    if primary_language(lang) == "ja":
+        return not re.match(_HIRAGANA, word)
+    return word not in _FUNCTION_SETS.get(primary_language(lang), ())
 
 
 def content_words(sentences: Iterable[str], lang: str) -> list[str]:
@@ -51,7 +65,12 @@ def mask_content_words(sentence: str, lang: str, share: float, rng: np.random.Ge
     """The runs of text before, between and after the masked words. A fraction of a word is masked by chance."""
     if not share:
         return [sentence]
-    words = words_of(sentence, lang)
+    if is_format_1(lang):
+        words = words_of(sentence, lang)
+    else:  # as they were written, for a pretrained tokenizer
+        written = _split(" ".join(sentence.split()), lang)
+        words = [(word, bool(content_words([word], lang))) for word in written]
     places = [at for at, (_, is_content) in enumerate(words) if is_content]
     masked = set(rng.permutation(places)[: int(share * len(places) + rng.random())])
-    return " ".join("\n" if at in masked else word for at, (word, _) in enumerate(words)).split("\n")
+    runs = " ".join("\n" if at in masked else word for at, (word, _) in enumerate(words)).split("\n")
+    return runs if is_format_1(lang) else [join_words(run.strip()) for run in runs]

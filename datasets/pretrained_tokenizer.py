@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import tokenizers
 
-from reelcap.datasets.tokenizer import SPECIAL_COUNT, UNKNOWN, Style, Tokenizer, prepared
+from reelcap.datasets.normalisation import Style, prepared
+from reelcap.datasets.tokenizer import SPECIAL_COUNT, UNKNOWN, Tokenizer
 from reelcap.errors import ReelcapError
 from reelcap.storage import Location
 

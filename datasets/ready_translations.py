@@ -7,7 +7,7 @@ from pathlib import Path
 from reelcap.datasets.annotations import table
 from reelcap.datasets.annotations.files import TextFile, parse_json, plain_name, read_lines
 from reelcap.errors import ReelcapError
-from reelcap.languages import LANGUAGE_TAGS, canonical_lang, language_tag
+from reelcap.languages import canonical_lang, known_language, language_tag
 
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
 
@@ -50,7 +50,10 @@ def _table_pairs(file: TextFile, langs: tuple[str, str]) -> Iterator[tuple[str, 
             rows, columns, width = rows[index + 1 :], list(map(names.index, langs)), len(names)
             break
         # A row such as "Hi.", "Hi." is no header.
-        if len({*names} & {*langs, *LANGUAGE_TAGS.values()}) > 1 or max(map(names.count, langs)) > 1:
+        if (
+            len({name for name in names if name in langs or known_language(name)}) > 1
+            or max(map(names.count, langs)) > 1
+        ):
             raise ReelcapError(f"{place}: the header must name {' and '.join(langs)} once each, not {', '.join(names)}")
     for place, cells in rows:
         if len(cells) <= max(columns) or any(map(str.strip, cells[width:])):

@@ -1,71 +1,45 @@
-"""SentencePiece tokenizers, and what is done to text before they see it."""
+"""SentencePiece tokenizers."""
 
 import io
-import re
-import unicodedata
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, Self
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any, Literal, Self
 
 import sentencepiece
 
+from reelcap.datasets.normalisation import Style, prepared, restored
+from reelcap.datasets.normalisation import normalise as normalise
 from reelcap.errors import ReelcapError
 from reelcap.files import write_file
 from reelcap.storage import Location
 
 Unit = Literal["subword", "word", "character"]
-Style = Literal["plain", "verbatim", "unspaced", "chinese_words"]
 PAD, UNKNOWN, START, END = range(4)
 SPECIAL_COUNT = 4
-MAX_VOCABULARY = 16_000
+MIN_COUNT, MAX_VOCABULARY = 4, 16_000  # as far as the text allows
+SMALL_VOCABULARY = 2000  # so few words are all kept
+RARE_SHARE = 0.06  # the most text that a vocabulary of words leaves out by default
 MIN_MERGES = 500
 # The unigram model would spell out even a common word that is part of no other.
 _MODEL_TYPES = {"subword": "bpe", "word": "word", "character": "char"}
-_SIGN = re.compile(r"[^\w\s]|_")
-_WIDE = "[\u3005-\u9fff\uf900-\ufaff\U00020000-\U000323af]"  # kana and ideographs
-_SPACE_BESIDE_WIDE = re.compile(f"(?<={_WIDE}) | (?={_WIDE})")
 
 
-def normalise(caption: str) -> str:
-    """Lower the case and drop punctuation, except inside a word: "man's", "t-shirt", "3.5"."""
-    text = unicodedata.normalize("NFC", caption).lower().replace("’", "'")
+def words_to_keep(uses: Iterable[int], min_count: int | None, most: int | None) -> int:
+    """How many of the commonest words a vocabulary of whole words holds, given how often each occurs.
 
-    def keep_or_drop(match: re.Match[str]) -> str:
-        sign, at = match.group(), match.start()
-        if sign in "'-./&:" and text[at - 1 : at].isalnum() and text[at + 1 : at + 2].isalnum():
-            return sign
-        # U+2581 is SentencePiece's own mark for a space.
-        return " " if unicodedata.category(sign).startswith(("P", "Cc")) or sign == "\u2581" else sign
-
-    return " ".join(_SIGN.sub(keep_or_drop, text).split())
-
-
-def unspaced(text: str) -> str:
-    """Without spaces beside Chinese and Japanese characters."""
-    return _SPACE_BESIDE_WIDE.sub("", " ".join(text.split()))
-
-
-def chinese_words(text: str) -> str:
-    """With spaces between jieba's words, whether or not it had any."""
-    import rjieba  # loads its dictionary
-
-    return " ".join(" ".join(rjieba.cut(unspaced(text))).split())
-
-
-_PREPARE: dict[Style, Callable[[str], str]] = {
-    "plain": normalise,
-    "verbatim": lambda text: " ".join(unicodedata.normalize("NFC", text).replace("\u2581", " ").split()),
-    "unspaced": lambda text: unspaced(normalise(text)),
-    "chinese_words": lambda text: chinese_words(normalise(text)),
-}
-
-
-def prepared(text: str, style: Style) -> str:
-    return _PREPARE[style](text)
+    A limit that is None is the usual one, loosened until at most RARE_SHARE of the text is left out.
+    """
+    counts = sorted(uses, reverse=True)
+    enough = bisect_left(list(accumulate(counts)), (1 - RARE_SHARE) * sum(counts)) + 1
+    if min_count is None:
+        min_count = 1 if len(counts) <= SMALL_VOCABULARY else min(MIN_COUNT, counts[enough - 1])
+    return min(most or max(MAX_VOCABULARY, enough), sum(count >= min_count for count in counts))
 
 
 class Tokenizer:
-    def __init__(self, model: bytes, style: Style = "plain") -> None:
+    def __init__(self, model: bytes, style: Style = "lower") -> None:
         self.model, self.style = model, style
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
 
@@ -76,18 +50,20 @@ class Tokenizer:
         unit: Unit = "subword",
         *,
         size: int | None = None,
-        min_count: int = 4,
-        most: int = MAX_VOCABULARY,
-        style: Style = "plain",
+        min_count: int | None = None,
+        most: int | None = None,
+        style: Style = "lower",
     ) -> Self:
         """Without `size`, the vocabulary has room for the words that occur `min_count` times, `most` at most."""
         sentences = [sentence for caption in captions if (sentence := prepared(caption, style))]
         if not sentences:
             raise ReelcapError("the training captions hold no words")
         words = Counter(word for sentence in sentences for word in sentence.split())
-        frequent = min(most, sum(count >= min_count for count in words.values()))
+        if unit != "word":  # rare words are spelt out, so the usual limits lose nothing
+            min_count, most = min_count or MIN_COUNT, most or MAX_VOCABULARY
+        frequent = words_to_keep(words.values(), min_count, most)
         if unit == "word" and not frequent:
-            raise ReelcapError(f"no word occurs {min_count} times in the training captions: lower data.min_count")
+            raise ReelcapError(f"no word occurs {min_count} times in the training captions: leave out data.min_count")
         # Spelling a word needs every character, and the mark for a space.
         needed = SPECIAL_COUNT + (0 if unit == "word" else len(set("".join(words))) + 1)
         if size is not None and size < needed:
@@ -113,7 +89,7 @@ class Tokenizer:
         return cls(model.getvalue(), style)
 
     @classmethod
-    def load(cls, path: Location, style: Style = "plain") -> Self:
+    def load(cls, path: Location, style: Style = "lower") -> Self:
         try:
             tokenizer = cls(path.read_bytes(), style)
         except (OSError, RuntimeError):
@@ -128,30 +104,41 @@ class Tokenizer:
     def __len__(self) -> int:
         return self._pieces.vocab_size()
 
+    @property
+    def is_by_word(self) -> bool:
+        settings = self._proto().trainer_spec
+        return settings.model_type == settings.WORD
+
+    def tokens(self, caption: str) -> list[int]:
+        """The ids of the whole caption, without an end mark."""
+        return self._numbered(prepared(caption, self.style))
+
     def encode(self, caption: str, max_tokens: int) -> list[int]:
         """The caption's ids and the end mark. A caption cut at `max_tokens` has no end mark, as it does not end."""
         return self.encode_runs([caption], max_tokens)
 
     def encode_runs(self, runs: Sequence[str], max_tokens: int) -> list[int]:
         """The same for a sentence with gaps: an unknown token stands between each two runs of text."""
-        tokens = [token for run in runs for token in (*self._numbered(prepared(run, self.style)), UNKNOWN)]
+        tokens = [token for run in runs for token in (*self.tokens(run), UNKNOWN)]
         return [*tokens[:-1], END][:max_tokens]
 
     def decode(self, tokens: Sequence[int]) -> str:
-        text = " ".join(self._pieces.decode(list(tokens)).split())
-        return unspaced(text) if self.style == "chinese_words" else text
+        return restored(" ".join(self._pieces.decode(list(tokens)).split()), self.style)
+
+    def unspelt_share(self, captions: Iterable[str]) -> float:
+        """The share of their words that it cannot write. One unknown token stands for any number of them in a row."""
+        words = Counter(word for caption in captions for word in prepared(caption, self.style).split())
+        return sum(count for word, count in words.items() if UNKNOWN in self._numbered(word)) / max(1, words.total())
 
     def pieces(self) -> list[str]:
         return self._pieces.id_to_piece(list(range(len(self))))
 
-    def extended(self, captions: Iterable[str], min_count: int) -> Self:
+    def extended(self, captions: Iterable[str], min_count: int | None = None, most: int | None = None) -> Self:
         """With the captions' new words or, unless it is by word, new characters. Every token keeps its number."""
-        from sentencepiece import sentencepiece_model_pb2
-
-        model = sentencepiece_model_pb2.ModelProto.FromString(self.model)  # type: ignore[attr-defined]
+        model = self._proto()
         words = Counter(word for caption in captions for word in prepared(caption, self.style).split())
-        if model.trainer_spec.model_type == model.trainer_spec.WORD:
-            wanted = {f"\u2581{word}" for word, count in words.items() if count >= min_count}
+        if self.is_by_word:
+            wanted = {f"\u2581{word}" for word, _ in words.most_common(words_to_keep(words.values(), min_count, most))}
         else:
             wanted = set("".join(words))
         lowest = min(piece.score for piece in model.pieces)
@@ -162,6 +149,11 @@ class Tokenizer:
     def piece(self, token: int) -> str:
         """One token as text, without the space before it."""
         return self._pieces.id_to_piece(token).removeprefix("\u2581")
+
+    def _proto(self) -> Any:
+        from sentencepiece import sentencepiece_model_pb2
+
+        return sentencepiece_model_pb2.ModelProto.FromString(self.model)  # type: ignore[attr-defined]
 
     def _numbered(self, text: str) -> list[int]:
         return self._pieces.encode(text)

@@ -10,7 +10,7 @@ from reelcap.eval.bleu import bleu_from_statistics, bleu_statistics
 from reelcap.eval.cider import CiderD
 from reelcap.eval.rouge import sentence_rouge_l
 from reelcap.eval.scores import check_references
-from reelcap.eval.tokenize import tokenize
+from reelcap.eval.tokenize import scored_language, tokenize
 from reelcap.eval.translation_bleu import ResampledSacrebleu
 
 PAIRED_METRICS = ("cider", "bleu4", "rouge_l", "sacrebleu")
@@ -50,6 +50,7 @@ def paired_interval(
         raise ReelcapError(f"A bootstrap needs at least one resample, not {resamples}.")
     ids = _shared_ids(runs, baseline_runs)
     check_references(ids, references, lang)
+    lang = scored_language(lang, (text for item in ids for text in references[item]))
     scorer = _prepare(metric, {item: references[item] for item in ids}, lang)
     statistics = np.stack([scorer.statistics([run[item] for item in ids]) for run in [*runs, *baseline_runs]])
     scores = scorer.score(statistics.sum(axis=1))

@@ -7,7 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 from reelcap.eval.jvm import Jvm, JvmFailure
-from reelcap.eval.tokenize import primary_language
+from reelcap.languages import primary_language
 
 METEOR_VERSION = "1.5"
 

@@ -13,7 +13,8 @@ from reelcap.eval.meteor import MeteorUnavailable, meteor_command
 from reelcap.eval.meteor_reward import SentenceMeteor
 from reelcap.eval.overlap import SentenceBleu4, SentenceRougeL
 from reelcap.eval.own_reward import OwnReward, check_reward
-from reelcap.eval.tokenize import primary_language, tokenize
+from reelcap.eval.tokenize import scored_language, tokenize
+from reelcap.languages import primary_language
 from reelcap.plugins import is_import_path
 
 METRICS = ("bleu4", "meteor", "rouge_l", "cider")
@@ -30,7 +31,7 @@ class CiderReward:
     """
 
     def __init__(self, references: Mapping[str, Sequence[str]], lang: str = "en") -> None:
-        self._lang = lang
+        self._lang = scored_language(lang, chain.from_iterable(references.values()))
         self._uncaptioned = {clip_id for clip_id, captions in references.items() if not captions}
         self._cider = CiderD(
             {clip_id: [self._tokens(text, True) for text in texts] for clip_id, texts in references.items() if texts}
@@ -70,9 +71,9 @@ class MetricRewards:
     """
 
     def __init__(self, references: Mapping[str, Sequence[str]], lang: str, metrics: Sequence[str]) -> None:
+        self._lang = lang = scored_language(lang, chain.from_iterable(references.values()))
         check_metrics(metrics, lang)
         self.metrics = tuple(metrics)
-        self._lang = lang
         self._uncaptioned = {clip_id for clip_id, captions in references.items() if not captions}
         clips = {clip_id: [tokenize(text, lang) for text in texts] for clip_id, texts in references.items() if texts}
         self._captioned = set(clips)

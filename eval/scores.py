@@ -12,8 +12,10 @@ from reelcap.eval.fluency import stops_mid_phrase
 from reelcap.eval.matches import match
 from reelcap.eval.meteor import METEOR_VERSION, MeteorUnavailable, corpus_meteor
 from reelcap.eval.rouge import corpus_rouge_l, sentence_rouge_l
-from reelcap.eval.tokenize import is_mostly_cjk, is_scored_by_character, tokenize
+from reelcap.eval.tokenize import scored_language, tokenization, tokenize
 from reelcap.eval.translation_bleu import corpus_sacrebleu
+from reelcap.languages import language_tag
+from reelcap.languages.words import has_unspaced_script
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,13 @@ def score_captions(
     """Score raw captions. Only the clips in `predictions` count, for CIDEr-D's document frequencies too."""
     ids = list(predictions)
     check_references(ids, references, lang)
+    named = language_tag(lang)
+    lang = scored_language(named, (text for clip_id in ids for text in references[clip_id]))
     sentences = [tokenize(predictions[clip_id], lang) for clip_id in ids]
     clip_references = [[tokenize(caption, lang) for caption in references[clip_id]] for clip_id in ids]
     notes = _notes_on_input(sentences, clip_references, lang)
+    if lang != named:
+        notes.append(f"The references are not in the script of {named!r}, so they were scored as {lang!r}.")
 
     matches = match(sentences, clip_references)
     bleu1, bleu2, bleu3, bleu4 = (100 * bleu_from_statistics(matches.bleu_statistics.sum(axis=0))).tolist()
@@ -93,6 +99,7 @@ def score_each(
     predictions: Mapping[str, str], references: Mapping[str, Sequence[str]], lang: str
 ) -> dict[str, dict[str, float]]:
     """Each clip's own CIDEr, BLEU-4 and ROUGE-L, times 100."""
+    lang = scored_language(lang, (text for clip_id in predictions for text in references[clip_id]))
     sentences = [tokenize(caption, lang) for caption in predictions.values()]
     clip_references = [[tokenize(caption, lang) for caption in references[clip_id]] for clip_id in predictions]
     matches, rouge_l = match(sentences, clip_references), sentence_rouge_l(sentences, clip_references)
@@ -124,19 +131,18 @@ def _notes_on_input(sentences: list[str], references: list[list[str]], lang: str
         notes.append("CIDEr is 0 by construction on one clip: it weighs n-grams by how few clips have them.")
     if empty := sentences.count(""):
         notes.append(f"{empty} of {len(sentences)} predictions have no words.")
-    if not is_scored_by_character(lang):
+    if tokenization(lang) == "ptb":
         for side, captions in (("predictions", sentences), ("references", chain.from_iterable(references))):
-            if is_mostly_cjk(" ".join(captions)):
+            if count := sum(has_unspaced_script(text) and scored_language(lang, [text]) != lang for text in captions):
                 notes.append(
-                    f"The {side} look Chinese or Japanese but were split at spaces as {lang!r}: "
-                    "pass --lang zh or --lang ja to score by character."
+                    f"{count} of the {side} are in a script without spaces, such as Chinese or Thai, but were split "
+                    f"at spaces as {lang!r}: score each language by itself, with --lang."
                 )
-                break
     return notes
 
 
 def _signature(lang: str, *, with_meteor: bool) -> str:
-    fields = [f"lang:{lang}", f"tok:{'char' if is_scored_by_character(lang) else 'ptb'}", "case:lower"]
+    fields = [f"lang:{lang}", f"tok:{tokenization(lang)}", "case:lower"]
     if with_meteor:
         fields += [f"meteor:{METEOR_VERSION}", f"pycocoevalcap:{_version('pycocoevalcap')}"]
     return "|".join([*fields, f"reelcap:{_version('reelcap')}"])

@@ -8,10 +8,11 @@ import numpy as np
 
 from reelcap.eval.bleu import bleu_statistics
 from reelcap.eval.ngrams import MAX_ORDER
-from reelcap.eval.tokenize import primary_language
+from reelcap.eval.tokenize import is_scored_by_character
+from reelcap.languages.tags import script_of
 
-# sacrebleu's own choice for Japanese needs MeCab and a dictionary.
-_TOKENIZERS = {"zh": "zh", "ja": "char"}
+# sacrebleu finds no words in these scripts, and its own choice for Japanese needs MeCab and a dictionary.
+_BY_CHARACTER = ("Jpan", "Thai", "Laoo", "Khmr", "Mymr", "Tibt")
 
 
 def corpus_sacrebleu(sentences: Sequence[str], references: Sequence[Sequence[str]], lang: str) -> tuple[float, str]:
@@ -48,5 +49,6 @@ class ResampledSacrebleu:
 def _metric(lang: str) -> Any:
     from sacrebleu.metrics.bleu import BLEU
 
+    name = "char" if script_of(lang) in _BY_CHARACTER else "zh" if is_scored_by_character(lang) else "13a"
     # `force` silences a warning about text that looks tokenised.
-    return BLEU(tokenize=_TOKENIZERS.get(primary_language(lang), "13a"), force=True)
+    return BLEU(tokenize=name, force=True)

@@ -128,7 +128,7 @@ class BatchStream:
     def _tags(self, sample: Sample) -> np.ndarray:
         """Which tags any of the clip's captions holds."""
         card = self.model.card
-        words = content_words([" ".join(sample.captions.get(card.lang, []))], card.lang)
+        words = content_words([" ".join(sample.captions.get(card.lang, []))], card.tokenize_as)
         present = np.zeros(card.model.tag_count, np.float32)
         present[[self._tag_numbers[word] for word in words if word in self._tag_numbers]] = 1
         return present

@@ -7,6 +7,7 @@ from reelcap.datasets.clips import Clip
 from reelcap.datasets.manifest import Shard
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.samples import Sample
+from reelcap.languages import match_language
 
 
 class Item(NamedTuple):
@@ -32,7 +33,11 @@ def items_of(clip: Clip | Sample, lang: str, source_lang: str | None) -> list[It
 
 
 def stored_items(shards: ShardFolder, split: str, lang: str, source_lang: str | None) -> list[StoredItem]:
-    clips = zip(shards.clips(split), shards.places(split), strict=True)
+    """The shards may spell the languages in another way."""
+    clips = list(zip(shards.clips(split), shards.places(split), strict=True))
+    held = {name for clip, _ in clips for texts in (clip.pairs if source_lang else [clip.captions]) for name in texts}
+    lang = match_language(lang, held) or lang
+    source_lang = source_lang and (match_language(source_lang, held - {lang}) or source_lang)
     return [StoredItem(item, place) for clip, place in clips for item in items_of(clip, lang, source_lang)]
 
 

@@ -44,10 +44,7 @@ def continued_card(card: ModelCard, folder: Location, data: Location) -> ModelCa
     shapes, trained = (_shapes(model, start) for model in (card.model, start.model))
     if misfits := dict(shapes.items() ^ trained.items()):
         raise ReelcapError(f"the recipe's model keys do not fit {folder}'s weights, such as {min(misfits)}: {_REMEDY}")
-    kept: dict[str, Any] = {"tags": start.tags}
-    kept |= {"style": start.style} if start.lang == card.lang else {}
-    kept |= {"source_style": start.source_style} if start.source_lang == card.source_lang else {}
-    return card.model_copy(update=kept)
+    return card.model_copy(update={"tags": start.tags})
 
 
 def _shapes(config: ModelConfig, start: ModelCard) -> dict[str, torch.Size]:

@@ -96,7 +96,7 @@ def _broken_captions(scores: Mapping[str, Any], clips: int) -> dict[str, str]:
     if (share := scores.get("mid_phrase", 0)) > MID_PHRASE_SHARE:
         found["mid_phrase"] = (
             f'{share:.0%} of the captions stop mid-phrase, as in "a man with a": '
-            "raise data.max_tokens if they are long, and otherwise lower scst.lr or train longer"
+            "leave out any data.max_tokens, and otherwise lower scst.lr or train longer"
         )
     if (share := scores.get("commonest", 0)) > COMMONEST_SHARE and share * clips > 2.5:
         found["commonest"] = (

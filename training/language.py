@@ -1,13 +1,12 @@
 """A run's pretrained language model: where it comes from, and which of its tokens the run may write."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from reelcap.datasets.pretrained_tokenizer import PretrainedTokenizer
-from reelcap.datasets.reader import ShardFolder
 from reelcap.models.language import Published, load_language_model
 from reelcap.settings import LanguageSpec
 from reelcap.storage import Location
-from reelcap.training.corpus import stored_items
 from reelcap.training.model_folder import PRETRAINED_TOKENIZER, ModelCard, read_card
 
 
@@ -24,11 +23,10 @@ def language_source(card: ModelCard, start: Location | None) -> tuple[LanguageSp
     return published(str(card.model.language_model))[:2]
 
 
-def plan_language(card: ModelCard, shards: ShardFolder, start: Location | None) -> LanguageSpec:
+def plan_language(card: ModelCard, texts: Sequence[str], start: Location | None) -> LanguageSpec:
     spec, tokenizer = language_source(card, start)
     if getattr(card.model, "vocabulary", "whole") == "whole":
         return spec.model_copy(update={"tokens": None})
-    texts = (text for item, _ in stored_items(shards, "train", card.lang, card.source_lang) for text in item.references)
     used = PretrainedTokenizer(tokenizer, card.style, ()).published_ids(texts) - set(spec.reserved)
     before = spec.tokens or ()
     return spec.model_copy(update={"tokens": (*before, *sorted(used - set(before)))})

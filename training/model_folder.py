@@ -10,12 +10,14 @@ import torch
 from pydantic import BaseModel
 
 from reelcap.datasets.content_words import mask_content_words
+from reelcap.datasets.normalisation import Style
 from reelcap.datasets.pretrained_tokenizer import PretrainedTokenizer
 from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.tokenizer import END, PAD, START, UNKNOWN, Style, Tokenizer
+from reelcap.datasets.tokenizer import END, PAD, START, UNKNOWN, Tokenizer
 from reelcap.errors import ReelcapError
 from reelcap.eval.frequencies import Frequencies
 from reelcap.files import Document, staged_folder
+from reelcap.languages.tags import as_in_format_1, language_tag
 from reelcap.models.beam import DecodeConfig
 from reelcap.models.interface import Vocabulary
 from reelcap.models.network import Network
@@ -27,7 +29,7 @@ from reelcap.storage import Location
 
 WEIGHTS, TOKENIZER, SOURCE_TOKENIZER = "model.safetensors", "tokenizer.model", "source-tokenizer.model"
 PRETRAINED_TOKENIZER = "tokenizer.json"
-MAX_SOURCE_TOKENS = 512
+MAX_SOURCE_TOKENS = 512  # unless a training source is longer
 
 
 def main_metric(scores: Mapping[str, object]) -> str:
@@ -50,10 +52,11 @@ class Validated(BaseModel):
 class ModelCard(Document):
     FILE: ClassVar[str] = "config.json"
     KIND: ClassVar[str] = "model folder"
+    VERSION: ClassVar[int] = 2
 
     model: AnyModelConfig
     visual: VisualSpec
-    lang: str
+    lang: str  # as the shards spell it
     max_tokens: int
     decode: DecodeConfig
     style: Style = "plain"
@@ -63,6 +66,13 @@ class ModelCard(Document):
     tags: tuple[str, ...] = ()
     validated: Validated | None = None
     language: LanguageSpec | None = None
+    max_source_tokens: int = MAX_SOURCE_TOKENS
+    scored_as: str | None = None  # the tag of the language that the text is really in; None in format 1
+
+    @property
+    def tokenize_as(self) -> str:
+        """The language for finding words in rewards, tags and the choice among samples, as when training began."""
+        return self.scored_as or as_in_format_1(self.lang)
 
     def tokenizers(self, folder: Location) -> tuple[Tokenizer, Tokenizer | None]:
         """Of the language that is written, and of any that is translated from."""
@@ -121,7 +131,8 @@ class Model:
 
     def _input(self) -> tuple[object, ...]:
         card, source = self.card, self.source_tokenizer
-        return card.visual, card.model.looks, card.lang, card.source_lang, source and source.model
+        languages = language_tag(card.lang), language_tag(card.source_lang or "")
+        return card.visual, card.model.looks, languages, source and source.model
 
     def save(self, folder: Location, validated: Validated, shards: ShardFolder) -> None:
         """A model trained on features takes along the encoders that made them, so that it works offline."""
@@ -139,5 +150,6 @@ class Model:
     def encode_source(self, sentence: str, mask: float, rng: np.random.Generator) -> list[int]:
         """A sentence to translate, with the share `mask` of its content words hidden."""
         assert self.source_tokenizer and self.card.source_lang
-        runs = mask_content_words(sentence, self.card.source_lang, mask, rng)
-        return self.source_tokenizer.encode_runs(runs, MAX_SOURCE_TOKENS)
+        lang = self.card.source_lang if self.card.scored_as else as_in_format_1(self.card.source_lang)
+        runs = mask_content_words(sentence, lang, mask, rng)
+        return self.source_tokenizer.encode_runs(runs, self.card.max_source_tokens)

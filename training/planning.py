@@ -6,23 +6,32 @@ from reelcap.datasets.content_words import commonest_content_words
 from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
 from reelcap.eval.rewards import check_metrics
+from reelcap.eval.tokenize import scored_language
+from reelcap.languages import language_tag
 from reelcap.models.encoders.text_tower import check_text_tower
-from reelcap.settings import LanguageSpec
 from reelcap.storage import Location
 from reelcap.training.finetuning import continued_card, starting_folder
 from reelcap.training.language import plan_language
-from reelcap.training.model_folder import ModelCard
-from reelcap.training.recipe import Recipe
-from reelcap.training.run import Run, RunRecord, changed_keys, run_record
+from reelcap.training.limits import Coverage
+from reelcap.training.model_folder import MAX_SOURCE_TOKENS, ModelCard, read_card
+from reelcap.training.recipe import MOST_TOKENS, Recipe
+from reelcap.training.resuming import resumed_run
+from reelcap.training.run import Run
 from reelcap.training.text import (
+    TrainingText,
+    check_spellings,
     choose_languages,
-    source_style,
-    text_style,
+    choose_styles,
+    new_tokenizers,
+    training_text,
 )
 
 
 def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
-    """Check that the recipe and the data fit each other. Nothing is written."""
+    """Check that the recipe and the data fit each other, and choose the limits that it leaves unset.
+
+    Nothing is written.
+    """
     visual = shards.manifest.visual
     shards.shards("train")
     for split in shards.manifest.splits.keys() - {"test"}:
@@ -36,35 +45,52 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
     recipe.model.check_streams(visual.streams)
     if recipe.model.text_tower and not recipe.start_from:
         check_text_tower(recipe.model.text_tower, visual.encoder, recipe.model.regions)
-    lang, source_lang = choose_languages(recipe, shards)
+    run = resumed_run(recipe, shards, out)
+    if run is None:
+        if recipe.data.glove and not Path(recipe.data.glove).is_file():
+            raise ReelcapError(f"cannot read data.glove={recipe.data.glove}: there is no such file")
+        run = Run(recipe, shards.path.absolute(), out.absolute(), _new_card(recipe, shards))
     if recipe.scst.steps:
-        check_metrics(list(recipe.scst.reward_weights), lang)
-    if recipe.data.glove and not Path(recipe.data.glove).is_file() and not (out / "checkpoints").exists():
-        raise ReelcapError(f"cannot read data.glove={recipe.data.glove}: there is no such file")
-    captions = (text for clip in shards.clips("train") for text in clip.captions.get(lang, []))
-    text = recipe.data.model_copy(update={"tokenizer": "subword"}) if recipe.model.language_model else recipe.data
+        check_metrics(list(recipe.scst.reward_weights), run.card.tokenize_as)
+    return run
+
+
+def _new_card(recipe: Recipe, shards: ShardFolder) -> ModelCard:
+    lang, source_lang = choose_languages(recipe, shards)
+    check_spellings(shards, lang, source_lang)
+    text, start, count = training_text(shards, lang, source_lang), starting_folder(recipe), recipe.model.tag_count
+    scored_as = scored_language(language_tag(lang), text.targets)
+    style, source_style = choose_styles(recipe, lang, source_lang, text)
     card = ModelCard(
         model=recipe.model,
-        visual=visual,
+        visual=shards.manifest.visual,
         lang=lang,
-        max_tokens=recipe.data.max_tokens,
+        scored_as=scored_as,
+        max_tokens=MOST_TOKENS,
         decode=recipe.decode,
-        style=text_style(text, lang, translation=bool(source_lang)),
+        style=style,
         source_lang=source_lang,
-        source_style=source_style(recipe.data, source_lang) if source_lang else "plain",
+        source_style=source_style,
         mask_source=recipe.data.mask_source,
-        tags=commonest_content_words(captions, lang, recipe.model.tag_count) if recipe.model.tag_count else (),
+        tags=commonest_content_words(text.targets, scored_as, count) if count else (),
     )
-    if start := starting_folder(recipe):
+    if start:
         card = continued_card(card, start, shards.path)
     if recipe.model.language_model:
-        card.language = _stored_language(recipe, shards, out) or plan_language(card, shards, start)
-    return Run(recipe, shards.path.absolute(), out.absolute(), card)
+        card.language = plan_language(card, text.targets, start)
+    return _with_limits(card, recipe, shards, text)
 
 
-def _stored_language(recipe: Recipe, shards: ShardFolder, out: Location) -> LanguageSpec | None:
-    """A run that resumes needs no download."""
-    if not (out / RunRecord.FILE).exists():
-        return None
-    before = RunRecord.load(out)
-    return None if changed_keys(before, run_record(recipe, shards)) else before.language
+def _with_limits(card: ModelCard, recipe: Recipe, shards: ShardFolder, text: TrainingText) -> ModelCard:
+    """With room for the longest training sentences. Raises if the recipe's own limits would discard most of them."""
+    start = starting_folder(recipe)
+    before = read_card(start) if start else None
+    tokenizer, source_tokenizer = new_tokenizers(recipe.data, card, shards, text, start)
+    targets = Coverage.measure(tokenizer, text.targets)
+    card.max_tokens = recipe.data.max_tokens or max(targets.room, before.max_tokens if before else 0)
+    targets.check(card.max_tokens)
+    if source_tokenizer:
+        sources = Coverage.measure(source_tokenizer, text.sources)
+        card.max_source_tokens = max(sources.room, before.max_source_tokens if before else MAX_SOURCE_TOKENS)
+        sources.check(card.max_source_tokens, "text to translate")
+    return card

@@ -2,7 +2,15 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from reelcap.datasets.augment import AugmentConfig
 from reelcap.eval.rewards import METRICS
@@ -14,6 +22,7 @@ from reelcap.plugins import is_import_path
 from reelcap.settings import Settings, VisualSpec
 
 RECIPE_VERSION = 1
+MOST_TOKENS = 4096
 
 
 class DataConfig(Settings):
@@ -21,10 +30,17 @@ class DataConfig(Settings):
     source_lang: str | None = None
     mask_source: float = Field(0.0, ge=0, le=1)
     tokenizer: Literal["shards", "subword", "word", "character"] = "shards"
-    min_count: PositiveInt = 4
-    max_vocabulary: PositiveInt = 16_000
-    max_tokens: int = Field(32, ge=2, le=1024)
+    # Unset, these three follow the training text.
+    min_count: PositiveInt | None = None
+    max_vocabulary: PositiveInt | None = None
+    max_tokens: int | None = Field(None, ge=2, le=MOST_TOKENS)
     glove: str | None = None
+
+    @field_validator("lang", "source_lang", mode="before")
+    @classmethod
+    def _norwegian_is_not_false(cls, value: object) -> object:
+        """YAML reads an unquoted no as false."""
+        return "no" if value is False else value
 
     @model_validator(mode="after")
     def _vectors_have_words(self) -> Self:

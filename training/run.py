@@ -28,10 +28,12 @@ START = "start"  # stands for a stage, for the weights that the first one begins
 class RunRecord(Document):
     FILE: ClassVar[str] = RUN.document
     KIND: ClassVar[str] = "run folder"
+    VERSION: ClassVar[int] = 2
 
     recipe: Recipe
     data_fingerprint: str
-    language: LanguageSpec | None = None
+    card: ModelCard | None = None  # None in format 1
+    language: LanguageSpec | None = None  # format 1's part of the card
     mlflow_run: str | None = None
     mlflow_behind: bool = False  # true until the store has the whole of a finished run
 
@@ -103,7 +105,7 @@ class Run:
 
     def rewards(self) -> MetricRewards:
         references = training_references(ShardFolder(self.data), self.card.lang, self.card.source_lang)
-        return MetricRewards(references, self.card.lang, list(self.recipe.scst.reward_weights))
+        return MetricRewards(references, self.card.tokenize_as, list(self.recipe.scst.reward_weights))
 
     def new_model(self, stage: str | None = None) -> Model:
         """Only the weights that train in `stage` want gradients."""
@@ -121,8 +123,8 @@ class Run:
         return model
 
 
-def run_record(recipe: Recipe, shards: ShardFolder, language: LanguageSpec | None = None) -> RunRecord:
-    return RunRecord(recipe=recipe, data_fingerprint=shards.manifest.fingerprint(), language=language)
+def run_record(recipe: Recipe, shards: ShardFolder, card: ModelCard | None = None) -> RunRecord:
+    return RunRecord(recipe=recipe, data_fingerprint=shards.manifest.fingerprint(), card=card)
 
 
 def changed_keys(before: RunRecord, now: RunRecord) -> list[str]:

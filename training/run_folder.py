@@ -68,9 +68,9 @@ def prepare_folder(run: Run, shards: ShardFolder, console: Console | None = None
     """
     refuse_another_run(run, shards)
     warnings = run.recover()
-    record, encoder_weights = run_record(run.recipe, shards, run.card.language), shards.encoder_weights()
+    record, encoder_weights = run_record(run.recipe, shards, run.card), shards.encoder_weights()
     if run.checkpoints.latest() and not changed_keys(before := RunRecord.load(run.out), record):
-        before.model_copy(update={"recipe": run.recipe}).save(run.out)
+        before.model_copy(update={"recipe": run.recipe, "card": run.card}).save(run.out)
         if run.draws_by_consensus and not run.consensus.is_whole(shards):
             run.consensus.write(shards, run.card.lang)
         if not (run.out / Frequencies.FILE).exists():
@@ -91,7 +91,7 @@ def prepare_folder(run: Run, shards: ShardFolder, console: Console | None = None
 
 def _write_frequencies(run: Run, shards: ShardFolder) -> None:
     items = stored_items(shards, "train", run.card.lang, run.card.source_lang)
-    Frequencies.count((item.references for item, _ in items), run.card.lang).save(run.out)
+    Frequencies.count((item.references for item, _ in items), run.card.tokenize_as).save(run.out)
 
 
 def _initial_model(run: Run, shards: ShardFolder, encoder_weights: Location | None, console: Console) -> Model:

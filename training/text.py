@@ -1,21 +1,21 @@
 """A run's languages, tokenizers and word vectors, from its recipe and the training split."""
 
-from collections.abc import Iterable
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from rich.console import Console
 from torch.nn import functional as F
 
+from reelcap.datasets.normalisation import Style
 from reelcap.datasets.pretrained_tokenizer import PretrainedTokenizer
 from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.tokenizer import END, UNKNOWN, Style, Tokenizer, Unit
+from reelcap.datasets.tokenizer import END, Tokenizer, Unit
 from reelcap.datasets.word_vectors import read_word_vectors
 from reelcap.errors import ReelcapError
-from reelcap.eval.tokenize import is_scored_by_character, primary_language
-from reelcap.files import write_file
-from reelcap.languages import canonical_lang
+from reelcap.eval.tokenize import is_scored_by_character, scored_language
+from reelcap.languages import canonical_lang, language_tag, match_language, primary_language, same_language
 from reelcap.models.encoders.text_tower import embed_words
 from reelcap.models.interface import Visuals
 from reelcap.models.layers import masked_mean
@@ -23,31 +23,43 @@ from reelcap.models.word_prior import WordPrior
 from reelcap.models.words import WordLayer
 from reelcap.storage import Location, locate
 from reelcap.training.corpus import stored_items
+from reelcap.training.finetuning import starting_folder
 from reelcap.training.language import language_source
+from reelcap.training.limits import Coverage
 from reelcap.training.model_folder import PRETRAINED_TOKENIZER, SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard, read_card
 from reelcap.training.recipe import DataConfig, Recipe
 
-_CAPTIONS_FOR_STATISTICS = 5000
+
+class TrainingText(NamedTuple):
+    targets: list[str]  # captions, or translations
+    sources: list[str]  # what those translate, if they do
+
+
+def training_text(shards: ShardFolder, lang: str, source_lang: str | None) -> TrainingText:
+    items = [item for item, _ in stored_items(shards, "train", lang, source_lang)]
+    sources = [item.source for item in items] if source_lang else []
+    return TrainingText([text for item in items for text in item.references], sources)
 
 
 def choose_languages(recipe: Recipe, shards: ShardFolder) -> tuple[str, str | None]:
-    """The language to write, and the one to translate from."""
-    lang, source_lang = (name and canonical_lang(name) for name in (recipe.data.lang, recipe.data.source_lang))
+    """The language to write, and the one to translate from, as the shards spell them."""
+    lang, source_lang, languages = recipe.data.lang, recipe.data.source_lang, list(shards.manifest.tokenizers)
+    for name in filter(None, (lang, source_lang)):
+        canonical_lang(name)
     if recipe.start_from and not (lang or source_lang):
         before = read_card(locate(recipe.start_from))
-        if {before.lang, before.source_lang or before.lang} <= shards.manifest.tokenizers.keys():
+        if all(match_language(name, languages) for name in (before.lang, before.source_lang or before.lang)):
             lang, source_lang = before.lang, before.source_lang
     if recipe.translates:
         return _language_pair(shards, lang, source_lang)
-    languages = list(shards.manifest.tokenizers)
     if not languages:
         raise ReelcapError(f"{shards.path} has no training captions")
     lang = lang or (languages[0] if len(languages) == 1 else "en")
-    if lang not in languages:
+    if (held := match_language(lang, languages)) is None:
         raise ReelcapError(
-            f"{shards.path} has no training captions in {lang}: set data.lang to {' or '.join(languages)}"
+            f"{shards.path} has no training captions in {language_tag(lang)}: set data.lang to {' or '.join(languages)}"
         )
-    return lang, None
+    return held, None
 
 
 def _language_pair(shards: ShardFolder, lang: str | None, source_lang: str | None) -> tuple[str, str]:
@@ -56,69 +68,97 @@ def _language_pair(shards: ShardFolder, lang: str | None, source_lang: str | Non
     known = sorted({(source, target) for pair in held for source in pair for target in pair if source != target})
     if not known:
         raise ReelcapError(f"{shards.path} has no training pairs to translate: its annotations give captions alone")
+    names = {source for source, _ in known}
+    lang, source_lang = (name and (match_language(name, names) or name) for name in (lang, source_lang))
     fitting = [(source, target) for source, target in known if source_lang in (None, source) and lang in (None, target)]
     if len(fitting) > 1:
-        fitting = [pair for pair in fitting if pair[0] == "en"]
+        english = match_language("en", names)
+        fitting = [pair for pair in fitting if pair[0] == english]
     if len(fitting) != 1:
         directions = ", ".join(" to ".join(pair) for pair in known)
         raise ReelcapError(f"set data.source_lang and data.lang to a direction that {shards.path} has: {directions}")
     return fitting[0][1], fitting[0][0]
 
 
-def text_style(data: DataConfig, lang: str, translation: bool = False) -> Style:
-    """A translation keeps its case and punctuation, except by word, where "dog." would be a word of its own."""
-    if translation and data.tokenizer != "word":
-        return "verbatim"
-    if data.tokenizer == "word":
-        return "chinese_words" if primary_language(lang) == "zh" else "plain"
-    return "unspaced" if data.tokenizer != "shards" and is_scored_by_character(lang) else "plain"
+def check_spellings(shards: ShardFolder, *languages: str | None) -> None:
+    """Raise if the shards hold one of `languages` under two names, as format 1 could: a run would read only one."""
+    for tag in map(language_tag, filter(None, languages)):
+        if len(names := [name for name in shards.manifest.tokenizers if language_tag(name) == tag]) > 1:
+            raise ReelcapError(
+                f"{shards.path} holds {' and '.join(names)} as separate languages: "
+                "run `reelcap shards build` again with another --out, which joins them"
+            )
 
 
-def source_style(data: DataConfig, lang: str) -> Style:
-    """A source never has the shards' tokenizer, so its style is that of a new one."""
-    return text_style(data.model_copy(update={"tokenizer": "subword"}) if data.tokenizer == "shards" else data, lang)
+def choose_styles(recipe: Recipe, lang: str, source_lang: str | None, text: TrainingText) -> tuple[Style, Style]:
+    """For the language that is written, and for any that is translated from.
+
+    A pretrained tokenizer gets the text as written. So does a translation, except by word, where "dog." would be a
+    word of its own.
+    """
+    if recipe.model.language_model:
+        return "verbatim", "verbatim"
+    start, unit, styles = starting_folder(recipe), recipe.data.tokenizer, list[Style]()
+    for file, name, texts in ((TOKENIZER, lang, text.targets), (SOURCE_TOKENIZER, source_lang, text.sources)):
+        real = scored_language(name or "en", texts)
+        # The shards' tokenizer has seen the captions' own spaces.
+        by_word, keeps_spaces = unit == "word", unit == "shards" and not source_lang
+        if start and _stays(start, file, name):
+            by_word = Tokenizer.load(start / file).is_by_word
+            keeps_spaces = not source_lang and read_card(start).style in ("lower", "plain")
+        if by_word:
+            styles.append("jieba_words" if primary_language(real) == "zh" else "words")
+        elif source_lang and file == TOKENIZER:
+            styles.append("verbatim")
+        else:
+            styles.append("characters" if is_scored_by_character(real) and not keeps_spaces else "lower")
+    return styles[0], styles[1]
+
+
+def _stays(start: Location, file: str, lang: str | None) -> bool:
+    """Whether the model in `start` has a tokenizer of this name for this language."""
+    before = read_card(start)
+    return bool(lang) and same_language(before.lang if file == TOKENIZER else before.source_lang, lang)
+
+
+def new_tokenizers(
+    data: DataConfig, card: ModelCard, shards: ShardFolder, text: TrainingText, start: Location | None = None
+) -> tuple[Tokenizer, Tokenizer | None]:
+    """For the language that is written, and any source. The model in `start` passes on its own, where it can."""
+    if spec := card.language:
+        model = language_source(card, start)[1]
+        source = PretrainedTokenizer(model, card.source_style, spec.read_ids()) if card.source_lang else None
+        return PretrainedTokenizer(model, card.style, spec.written_ids()), source
+
+    def tokenizer(file: str, lang: str, texts: list[str], style: Style) -> Tokenizer:
+        if start and _stays(start, file, lang):
+            return Tokenizer.load(start / file, style).extended(texts, data.min_count, data.max_vocabulary)
+        if data.tokenizer == "shards" and not card.source_lang:
+            return Tokenizer(shards.tokenizer(lang).model, style).extended(texts)  # format 1's lack signs such as %
+        unit: Unit = "subword" if data.tokenizer == "shards" else data.tokenizer
+        return Tokenizer.train(texts, unit, min_count=data.min_count, most=data.max_vocabulary, style=style)
+
+    written = tokenizer(TOKENIZER, card.lang, text.targets, card.style)
+    if card.source_lang is None:
+        return written, None
+    return written, tokenizer(SOURCE_TOKENIZER, card.source_lang, text.sources, card.source_style)
 
 
 def write_tokenizers(
     data: DataConfig, card: ModelCard, shards: ShardFolder, out: Location, start: Location | None = None
 ) -> None:
-    """The model in `start` passes on its own, for each language that stays."""
-    if card.language:
-        write_file(out / PRETRAINED_TOKENIZER, language_source(card, start)[1])
-        return
-    before = read_card(start) if start else None
-    stays = (
-        {TOKENIZER: before.lang == card.lang, SOURCE_TOKENIZER: before.source_lang == card.source_lang}
-        if before
-        else {}
-    )
-    if data.tokenizer == "shards" and not card.source_lang and not stays.get(TOKENIZER):
-        shards.tokenizer(card.lang).save(out / TOKENIZER)
-        return
-    unit: Unit = "subword" if data.tokenizer == "shards" else data.tokenizer
-    items = [item for item, _ in stored_items(shards, "train", card.lang, card.source_lang)]
-    sides = {TOKENIZER: ([text for item in items for text in item.references], card.style)}
-    if card.source_lang:
-        sides[SOURCE_TOKENIZER] = [item.source for item in items], card.source_style
-    for name, (texts, style) in sides.items():
-        if start and stays[name]:
-            tokenizer = Tokenizer.load(start / name, style).extended(texts, data.min_count)
-        else:
-            tokenizer = Tokenizer.train(texts, unit, min_count=data.min_count, most=data.max_vocabulary, style=style)
-        tokenizer.save(out / name)
+    tokenizer, source = new_tokenizers(data, card, shards, training_text(shards, card.lang, card.source_lang), start)
+    tokenizer.save(out / (PRETRAINED_TOKENIZER if card.language else TOKENIZER))
+    if source and not card.language:
+        source.save(out / SOURCE_TOKENIZER)
 
 
-def untrained_shares(card: ModelCard, shards: ShardFolder, out: Location) -> tuple[float, float]:
-    """What the loss leaves out: the shares of the training text that is unknown, and of references that are cut."""
-    tokenizer, _ = card.tokenizers(out)
-    references = (item.references for item, _ in stored_items(shards, "train", card.lang, card.source_lang))
-    texts = list(islice(chain.from_iterable(references), _CAPTIONS_FOR_STATISTICS))
-    rows = [tokenizer.encode(text, card.max_tokens) for text in texts]
-    cut = sum(row[-1] != END for row in rows) / max(1, len(rows))
-    if isinstance(tokenizer, PretrainedTokenizer):
-        return tokenizer.unspelt_share(texts), cut
-    tokens = [token for row in rows for token in row if token != END]
-    return tokens.count(UNKNOWN) / max(1, len(tokens)), cut
+def text_warnings(card: ModelCard, shards: ShardFolder, out: Location) -> Iterator[str]:
+    """About the training text that the tokenizers in `out`, and the limits, leave out."""
+    (tokenizer, source), text = card.tokenizers(out), training_text(shards, card.lang, card.source_lang)
+    yield from Coverage.measure(tokenizer, text.targets).warnings(card.max_tokens)
+    if source:
+        yield from Coverage.measure(source, text.sources).warnings(card.max_source_tokens, "source")
 
 
 @torch.no_grad()

@@ -175,6 +175,7 @@ class Tracker:
         # Parameters cannot change, so those that a resume may change are these of the first start.
         values = {key: value for key, value in run.recipe.flat().items() if not key.startswith("mlflow.")} | {
             "data.lang": run.card.lang,
+            "data.max_tokens": run.card.max_tokens,
             "data.source_lang": run.card.source_lang,
             "data.fingerprint": manifest.fingerprint(),
             "data.encoder": manifest.visual.encoder.name,

@@ -87,7 +87,7 @@ def _choose_among_samples(model: Model, visuals: Visuals, decode: DecodeConfig) 
     for members in zip(*drawn, strict=True):
         samples = [text for own, _ in members for text, _ in own]
         ended = [text for own, searched in members for text, has_end in (*searched, *own) if has_end]
-        chosen.append(choose(samples, ended or samples, frequencies, model.card.lang))
+        chosen.append(choose(samples, ended or samples, frequencies, model.card.tokenize_as))
     return chosen
 
 

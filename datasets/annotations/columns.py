@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from reelcap.errors import ReelcapError
-from reelcap.languages import LANGUAGE_TAGS
+from reelcap.languages import known_language
 
 SINGLE_COLUMNS = ("media", "id", "caption", "split", "lang", "start", "end")
 
@@ -19,7 +19,7 @@ _SPELLINGS = {
     "start": [_TIME.format("start|begin")],
     "end": [_TIME.format("end|stop|finish")],
 }
-_CAPTION = re.compile(rf"captions?|caption_?\d+|caption_((?:{'|'.join(LANGUAGE_TAGS.values())})(?:_[a-z]{{2}})?)")
+_CAPTION = re.compile(r"captions?|caption_?\d+")
 _LIKE_CAPTION = re.compile("text|description|sentence")
 # Columns that would say which part of a video is meant, were they understood.
 _LIKE_TIME = {
@@ -60,7 +60,13 @@ def parse_columns(text: str) -> dict[str, str]:
 
 def caption_columns(names: Iterable[str]) -> dict[str, str | None]:
     """The columns that hold captions, each with the language that its name gives."""
-    return {name: found[1] and found[1].replace("_", "-") for name in names if (found := _CAPTION.fullmatch(name))}
+    columns: dict[str, str | None] = {}
+    for name in names:
+        if _CAPTION.fullmatch(name):
+            columns[name] = None
+        elif name.startswith("caption_") and name != "caption_id" and (lang := known_language(name[8:])):
+            columns[name] = lang
+    return columns
 
 
 def check_columns(written: Sequence[str], names: Sequence[str], place: str) -> None:

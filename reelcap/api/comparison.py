@@ -18,6 +18,7 @@ from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
 from reelcap.eval.meteor import can_score
 from reelcap.files import Document, exclusive, sha256_of
+from reelcap.languages import same_language
 from reelcap.signals import deferred_signals
 from reelcap.storage import Address, Location, locate
 from reelcap.storage.folders import COMPARISON, OUTCOME, RUN
@@ -139,7 +140,7 @@ def _languages(chosen: VariantSet, name: str, runs: Mapping[_Job, Run]) -> tuple
     if not variant.translator:
         return card.lang, card.source_lang
     translator = runs[_Job(variant.translator, 0)].card
-    if translator.source_lang != card.lang or translator.model.looks:
+    if not same_language(translator.source_lang, card.lang) or translator.model.looks:
         raise ReelcapError(f"the translator of {name} must be a text-only model that translates from {card.lang}")
     return translator.lang, card.source_lang
 

@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from reelcap.errors import ReelcapError
+from reelcap.languages import language_tag, primary_language
 from reelcap.terminal import quiet_transformers
 
 BATCH_SENTENCES = 32
@@ -36,7 +37,6 @@ _LANGUAGES = {
     "vi": ("Vietnamese", "vie_Latn"),
     "zh": ("Chinese", "zho_Hans"),
     "zh-hant": ("Traditional Chinese", "zho_Hant"),
-    "zh-tw": ("Traditional Chinese", "zho_Hant"),
 }
 _MARIAN_CODES = {"zho_hans": "cmn_hans", "zho_hant": "cmn_hant", "arb_arab": "ara"}
 # Asked for a script that its vocabulary lacks, T5 answers in German.
@@ -120,8 +120,9 @@ class HuggingFaceTranslator:
         codes = getattr(self._tokenizer, "lang_code_to_id", nllb)
 
         def code_of(tag: str) -> str:
-            exact = [code for code in codes if code.lower() == tag.replace("-", "_") or code == _language(tag)[1]]
-            if found := exact or [code for code in sorted(codes) if _base(code) == _base(tag)]:
+            exact = [code for code in codes if language_tag(code) == tag]
+            exact = exact or [code for code in codes if code == _language(tag)[1]]
+            if found := exact or [code for code in sorted(codes) if primary_language(code) == primary_language(tag)]:
                 return found[0]
             raise ReelcapError(
                 f"{self.name} has no language {tag}: use one of its codes, such as {min(codes, default='')}"
@@ -137,15 +138,19 @@ class HuggingFaceTranslator:
         tags = {_base(code): _base(tag) for tag, (_, code) in _LANGUAGES.items()}
         own = [tags.get(name, name) for name in own]
         # Other long names may be those of families.
-        if any(len(has) == 2 and has != _base(asked) for has, asked in zip(own, (source_lang, lang), strict=True)):
+        sides = zip(own, (source_lang, lang), strict=True)
+        if any(len(has) == 2 and primary_language(has) != primary_language(asked) for has, asked in sides):
             raise other_languages(self.name, own, (source_lang, lang))
         marks = {mark.strip("<>").lower(): mark for mark in getattr(self._tokenizer, "supported_language_codes", ())}
+        marks = {language_tag(name).replace("-", "_"): mark for name, mark in marks.items()} | marks
         code = _language(lang)[1].lower()
         wanted = (lang.replace("-", "_"), _MARIAN_CODES.get(code), code, _base(lang), _base(code))
         if mark := next((marks[name] for name in wanted if name in marks), None):
             self._prefix = f"{mark} "
         elif marks and own[1] != _base(lang):
-            raise ReelcapError(f"{self.name} has no language {lang}: use one of its codes, such as {min(marks)}")
+            raise ReelcapError(
+                f"{self.name} has no language {lang}: use one of its codes, such as {min(marks.values()).strip('<>')}"
+            )
 
 
 def _base(tag: str) -> str:

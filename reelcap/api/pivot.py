@@ -8,14 +8,13 @@ from pydantic import BaseModel, ValidationError
 
 from reelcap.api.shards import ShardSummary, summarise, verify_shards
 from reelcap.api.translators import open_translator, translator_identity, translator_kind
-from reelcap.datasets.build import BuildPlan
-from reelcap.datasets.manifest import FOLDER_CONTENTS
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.translated import source_sentences, write_translated
 from reelcap.errors import ReelcapError
 from reelcap.files import Document, exclusive, write_file
-from reelcap.languages import canonical_lang
+from reelcap.languages import canonical_lang, language_tag, match_language
 from reelcap.storage import Address, Location, locate
+from reelcap.storage.folders import SHARDS, TRANSLATED_SHARDS
 from reelcap.terminal import ProgressBar, make_console
 
 CHUNK_SENTENCES = 256
@@ -25,7 +24,7 @@ CACHE = "translations"
 class TranslationPlan(Document):
     """What a folder is being translated from, and by what. Only the same plan may write to it again."""
 
-    FILE: ClassVar[str] = "translation.json"
+    FILE: ClassVar[str] = TRANSLATED_SHARDS.document
     KIND: ClassVar[str] = "translated shard folder"
 
     source_fingerprint: str
@@ -55,7 +54,8 @@ def translate_shards(
     Captions that those clips had in `lang` are replaced in the copy. Test clips are copied as they are. `lang` may be
     None for a reelcap model, which knows its language.
     """
-    source, out, source_lang = ShardFolder(locate(shards)), locate(out), canonical_lang(source_lang)
+    source, out = ShardFolder(locate(shards)), locate(out)
+    source_lang = match_language(source_lang, source.manifest.tokenizers) or canonical_lang(source_lang)
     if workers is not None and workers < 1:
         raise ReelcapError(f"--workers is at least 1, not {workers}")
     if f"{out.resolve()}/".startswith(f"{source.path.resolve()}/"):
@@ -70,10 +70,10 @@ def translate_shards(
         translator=name,
         translator_identity=translator_identity(name),
         source_lang=source_lang,
-        lang=open_translator(name, source_lang, None).lang if lang is None else canonical_lang(lang),
+        lang=_as_stored(open_translator(name, source_lang, None).lang if lang is None else lang, source, out),
     )
     with exclusive(out):
-        _check_folder(out, plan, source)
+        _check_folder(out, plan)
         with suppress(ReelcapError):  # unfinished or damaged
             return verify_shards(out)
         translations = _translate(sentences, plan, out, workers, quiet)
@@ -81,10 +81,19 @@ def translate_shards(
             return summarise(write_translated(source, out, translations, source_lang, plan.lang, bar.advance))
 
 
-def _check_folder(out: Location, plan: TranslationPlan, source: ShardFolder) -> None:
+def _as_stored(lang: str, source: ShardFolder, out: Location) -> str:
+    """Return the language's tag, or the spelling that an unfinished copy or the shards already have for it."""
+    begun = [TranslationPlan.load(out).lang] if TRANSLATED_SHARDS.recognises(out) else []
+    tag = canonical_lang(lang)
+    return next((name for name in (*begun, *source.manifest.tokenizers) if language_tag(name) == tag), tag)
+
+
+def _check_folder(out: Location, plan: TranslationPlan) -> None:
     """Refuse if translating would overwrite something else, or mix two translators' work."""
-    foreign = [BuildPlan.FILE]
-    if (out / TranslationPlan.FILE).exists():
+    TRANSLATED_SHARDS.check_output(out)
+    if SHARDS.recognises(out):
+        raise ReelcapError(f"{out} already holds {SHARDS.document}, of shards that were built: choose another --out")
+    if TRANSLATED_SHARDS.recognises(out):
         before = TranslationPlan.load(out)
         causes = {
             "source_fingerprint": "from other shards",
@@ -95,14 +104,6 @@ def _check_folder(out: Location, plan: TranslationPlan, source: ShardFolder) -> 
         }
         if changed := [cause for field, cause in causes.items() if getattr(before, field) != getattr(plan, field)]:
             raise ReelcapError(f"{out} was translated {' and '.join(changed)}: choose another --out, or delete it")
-    else:
-        foreign += [*FOLDER_CONTENTS, CACHE]
-        foreign += source.manifest.visual.weight_files()
-    for pattern in foreign:
-        for clash in out.glob(pattern):
-            raise ReelcapError(
-                f"{out} already holds {clash.name}, which is not from this translation: choose another --out"
-            )
 
 
 def _translate(

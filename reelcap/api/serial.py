@@ -2,13 +2,13 @@
 
 from reelcap.api.translators import Translator, open_translator
 from reelcap.errors import ReelcapError
-from reelcap.languages import canonical_lang
+from reelcap.languages import canonical_lang, same_language
 from reelcap.storage import Address
 
 
 def open_serial_translator(name: Address | None, model_lang: str, lang: str | None) -> Translator | None:
     if name is not None:
         return open_translator(name, model_lang, lang)
-    if lang is not None and canonical_lang(lang) != model_lang:
+    if lang is not None and not same_language(canonical_lang(lang), model_lang):
         raise ReelcapError(f"the model writes {model_lang}: --lang {lang} needs a --translator")
     return None

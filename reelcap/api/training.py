@@ -24,12 +24,8 @@ from reelcap.training.planning import plan_run
 from reelcap.training.recipe_files import load_recipe
 from reelcap.training.run import Run, RunRecord
 from reelcap.training.run_folder import prepare_folder, refuse_another_run
-from reelcap.training.text import untrained_shares
+from reelcap.training.text import text_warnings
 from reelcap.training.validation import Validator
-
-# Of the training text: above the first share of unknown tokens a run warns, and above the second it is refused.
-UNKNOWN_WARNING, UNKNOWN_LIMIT = 0.15, 0.5
-CUT_WARNING = 0.1  # of the training references
 
 
 @dataclass(frozen=True)
@@ -91,18 +87,8 @@ def open_run(run: Run, shards: ShardFolder, console: Console) -> Iterator[None]:
     with exclusive(run.out), _explaining_a_full_disk(run):
         for warning in prepare_folder(run, shards, console):
             console.print(f"warning: {warning}")
-        share, cut = untrained_shares(run.card, shards, run.out)
-        problem = f"{share:.0%} of the training text is too rare for the tokenizer: " + (
-            "choose a model.language that can spell it, such as gpt2"
-            if run.card.language
-            else "set data.tokenizer=subword"
-        )
-        if share > UNKNOWN_LIMIT:
-            raise ReelcapError(problem)
-        if share > UNKNOWN_WARNING:
-            console.print(f"warning: {problem}")
-        if cut > CUT_WARNING:
-            console.print(f"warning: {cut:.0%} of the training sentences are cut short: raise data.max_tokens")
+        for warning in text_warnings(run.card, shards, run.out):
+            console.print(f"warning: {warning}")
         training = [item for item, _ in stored_items(shards, "train", run.card.lang, run.card.source_lang)]
         for warning in corpus_warnings(run.recipe, training, len(Validator(shards, run.card).items)):
             console.print(f"warning: {warning}")

@@ -5,12 +5,13 @@ from itertools import islice, repeat
 
 from reelcap.api.media_reader import MediaReader
 from reelcap.api.paths import Addresses, Paths, as_locations, as_paths
+from reelcap.datasets.normalisation import normalise
 from reelcap.datasets.samples import Streams
-from reelcap.datasets.tokenizer import END, normalise
+from reelcap.datasets.tokenizer import END
 from reelcap.errors import ReelcapError
 from reelcap.models.precision import best_device
 from reelcap.storage import Address, locate
-from reelcap.training.model_folder import MAX_SOURCE_TOKENS, Model
+from reelcap.training.model_folder import Model
 from reelcap.training.prediction import batch_size, model_input
 from reelcap.training.writing import write
 
@@ -50,11 +51,12 @@ class TranslationModel:
 
     def _check_texts(self, texts: Sequence[str]) -> None:
         assert self._model.source_tokenizer
+        most = self._model.card.max_source_tokens
         for text in texts:
             if any("\ud800" <= character <= "\udfff" for character in text):  # how Python keeps undecodable bytes
                 raise ReelcapError(f"{text[:40]!r} is not UTF-8 text")
-            if self._model.source_tokenizer.encode(text, MAX_SOURCE_TOKENS)[-1] != END:
-                raise ReelcapError(f"{text[:40]!r}... is over {MAX_SOURCE_TOKENS} tokens: give one sentence at a time")
+            if self._model.source_tokenizer.encode(text, most)[-1] != END:
+                raise ReelcapError(f"{text[:40]!r}... is over {most} tokens: give one sentence at a time")
 
     def _clips(self, count: int, media: Paths | None) -> Iterator[Streams]:
         if self._reader is None:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from reelcap.api.hf_translator import HuggingFaceTranslator, loading, other_languages
-from reelcap.datasets.tokenizer import normalise
+from reelcap.datasets.normalisation import normalise, normalise_as_format_1
 from reelcap.errors import ReelcapError
 from reelcap.files import sha256_of
-from reelcap.languages import canonical_lang
+from reelcap.languages import canonical_lang, same_language
 from reelcap.storage import Address, Location, S3Path, locate
 
 Kind = Literal["reelcap", "folder", "hub", "ready"]
@@ -85,7 +85,7 @@ def _reelcap_model(folder: Location, source_lang: str, lang: str | None) -> Tran
     model = TranslationModel(folder)
     if model.needs_media:
         raise ReelcapError(f"{folder} needs a picture with each sentence: a translator must be a text-only model")
-    if (model.source_lang, model.lang) != (source_lang, lang or model.lang):
+    if not (same_language(model.source_lang, source_lang) and same_language(model.lang, lang or model.lang)):
         raise other_languages(folder, (model.source_lang, model.lang), (source_lang, lang or model.lang))
     return model
 
@@ -97,7 +97,12 @@ class ReadyTranslator:
         self.path, self.lang = path, lang
         self._exact = read_translations(path, source_lang, lang)
         # A captioner writes lower case without punctuation. Of sentences that differ only so, the first counts.
-        self._loose = {normalise(source): target for source, target in reversed(self._exact.items())} | {"": ""}
+        # One of format 1 has no signs either.
+        self._loose = {
+            loosen(source): target
+            for loosen in (normalise_as_format_1, normalise)
+            for source, target in reversed(self._exact.items())
+        } | {"": ""}
 
     def translate(self, sentences: Sequence[str]) -> list[str]:
         missing = [s for s in dict.fromkeys(sentences) if s not in self._exact and normalise(s) not in self._loose]

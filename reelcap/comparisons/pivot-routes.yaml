@@ -9,5 +9,5 @@ variants:
     train: {model.frames: none, data.source_lang: en, data.lang: zh, cluster: {workers: 1, threads: 1}}
     shown: false
   serial: {model: english, translator: english-to-chinese}
-  words: {train: {data.lang: zh, data.tokenizer: word, data.max_vocabulary: 16000}}
-  characters: {train: {data.lang: zh, data.tokenizer: character, data.max_tokens: 36}, against: words}
+  words: {train: {data.lang: zh, data.tokenizer: word}}
+  characters: {train: {data.lang: zh, data.tokenizer: character}, against: words}

@@ -1,7 +1,7 @@
 # The best that was found for two CPU cores and an hour, feature extraction included. Build the shards with
 # --encoder google/siglip-base-patch16-224 --frames 4
 version: 1
-data: {tokenizer: word, max_tokens: 22}
+data: {tokenizer: word}
 model:
   name: pooled
   width: 256

@@ -2,7 +2,6 @@
 # a GPU, so its rates are usual ones and not tuned. Build the shards with
 # --encoder google/siglip-base-patch16-224 --frames 8 --grid 2 --store frames
 version: 1
-data: {max_tokens: 32}
 model: {name: vlm, language: google/flan-t5-base, regions: true, width: 512, tokens: 32, layers: 2, dropout: 0.1}
 encoder: {tune: lora, rank: 16, lr_scale: 0.3}
 language: {tune: whole, lr_scale: 0.3}

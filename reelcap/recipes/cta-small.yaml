@@ -1,6 +1,6 @@
 # CTA for two CPU cores and some thousands of sentence pairs.
 version: 1
-data: {tokenizer: subword, max_tokens: 48}
+data: {tokenizer: subword}
 model: {name: cta, width: 128, embedding_width: 128, attention_width: 64, tie_embeddings: true, dropout: 0.25}
 xe:
   steps: 1800

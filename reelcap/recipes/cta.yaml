@@ -1,7 +1,7 @@
 # CTA at the paper's size, for a GPU. Build the shards with --encoder resnet152.tv_in1k --motion s3d --frames 32.
 # 40,000 steps are about 20 passes over VATEX's 130,000 training pairs.
 version: 1
-data: {tokenizer: subword, max_tokens: 64}
+data: {tokenizer: subword}
 model:
   name: cta
   width: 1024

@@ -1,7 +1,7 @@
 # DC-RL for two CPU cores and about a thousand clips of features.
 # Each stage is validated once: a hundred validation clips are too noisy to choose between nearby steps.
 version: 1
-data: {tokenizer: word, max_tokens: 20}
+data: {tokenizer: word}
 model: {name: dcrl, width: 160, encoder_width: 64, attention_width: 64, tie_embeddings: true, dropout: 0.55}
 xe:
   steps: 1600

@@ -1,7 +1,8 @@
 # DC-RL at the paper's size, for a GPU. Build the shards with --encoder resnet152.tv_in1k --motion r3d_18 --frames 25.
 # The paper gives no batch size or number of steps: these make about 30 and 10 passes over MSR-VTT's captions.
+# The paper's own limits are data.min_count=2 data.max_tokens=21.
 version: 1
-data: {tokenizer: word, min_count: 2, max_tokens: 21}
+data: {tokenizer: word}
 model:
   name: dcrl
   width: 1024

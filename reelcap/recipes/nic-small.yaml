@@ -1,6 +1,6 @@
 # NIC for two CPU cores and some thousands of images. On Flickr8k a self-critical stage lowered its validation CIDEr.
 version: 1
-data: {tokenizer: word, max_tokens: 24}
+data: {tokenizer: word}
 model: {name: nic, width: 256, tie_embeddings: true, dropout: 0.3}
 xe:
   steps: 2200

@@ -1,6 +1,5 @@
 # DistilGPT2 with LoRA, for two CPU cores. Build the shards with --encoder google/siglip-base-patch16-224 --frames 4
 version: 1
-data: {max_tokens: 28}
 model: {name: vlm, language: distilbert/distilgpt2, tokens: 2, shortcuts: true, dropout: 0.4}
 language: {tune: lora, rank: 16}
 xe:

@@ -1,6 +1,5 @@
 # Frames to encoder to language model, all in training: a check of an installation. It downloads Flan-T5 small.
 version: 1
-data: {max_tokens: 24}
 encoder: {lr_scale: 0.15}
 model: {name: vlm, language: google/flan-t5-small, width: 32, tokens: 2, dropout: 0}
 language: {tune: lora, rank: 4}

@@ -1,6 +1,6 @@
 # XLSNet for two CPU cores and about a thousand clips of features.
 version: 1
-data: {tokenizer: word, max_tokens: 20}
+data: {tokenizer: word}
 model:
   name: xlsnet
   width: 128

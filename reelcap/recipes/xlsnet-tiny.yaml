@@ -1,6 +1,5 @@
 # XLSNet and the tiny encoder, trained together from frames: a check of an installation.
 version: 1
-data: {max_tokens: 16}
 encoder: {lr_scale: 0.15}
 model:
   name: xlsnet

@@ -1,7 +1,7 @@
 # XLSNet at the paper's size, for a GPU. Build the shards with --encoder resnext101_64x4d.tv_in1k --frames 35.
 # 7,600 steps of 128 captions are 20 passes over MSVD's. Add data.glove=FILE for 300-wide GloVe vectors.
 version: 1
-data: {tokenizer: word, min_count: 2, max_tokens: 21}
+data: {tokenizer: word}
 model:
   name: xlsnet
   width: 1024

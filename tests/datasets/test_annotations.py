@@ -227,7 +227,7 @@ def test_split_and_language_names():
     assert canonical_lang(" pt-BR ") == "pt-br"
     with pytest.raises(ReelcapError, match="use train, val or test"):
         canonical_split("holdout")
-    for name in ("", "e n", "a/b", "en.x", "中文", "x" * 36):
+    for name in ("", "e n", "a/b", "en.x", "文字", "x" * 36):
         with pytest.raises(ReelcapError, match="not a language tag"):
             canonical_lang(name)
 

@@ -19,12 +19,12 @@ def test_tags_are_the_commonest_words_that_are_not_function_words():
 
 
 def test_only_content_words_are_masked_and_just_the_share():
-    assert masked(SENTENCE, 0) == SENTENCE and masked(SENTENCE, 1) == "a _ _ is _ the _"
+    assert masked(SENTENCE, 0) == SENTENCE and masked(SENTENCE, 1) == "A__is_the_"
     halves = {masked(SENTENCE, 0.5, seed) for seed in range(60)}
     assert len(halves) == 6 and {half.count("_") for half in halves} == {2}
     assert np.mean([masked("a dog", 0.3, seed).count("_") for seed in range(500)]) == pytest.approx(0.3, abs=0.06)
-    assert masked("", 0.5) == "" and masked("一个女孩在跑步", 1, lang="zh") == "一个 _ 在 _"
-    assert masked("犬がボールを追う。", 1, lang="ja") == "_ が _ を _ う"
+    assert masked("", 0.5) == "" and masked("一个女孩在跑步", 1, lang="zh") == "一个_在_"
+    assert masked("犬がボールを追う。", 1, lang="ja") == "_が_を_う 。"
 
 
 def test_a_masked_word_is_one_token_however_many_it_had():

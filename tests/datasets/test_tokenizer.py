@@ -60,7 +60,7 @@ def test_a_verbatim_tokenizer_gives_back_case_and_punctuation():
 
 @pytest.mark.parametrize(
     ("unit", "style", "pieces"),
-    [("word", "chinese_words", ["一个", "女孩", "在", "跑步"]), ("character", "unspaced", ["", *"一个女孩在跑步"])],
+    [("word", "jieba_words", ["一个", "女孩", "在", "跑步"]), ("character", "characters", ["", *"一个女孩在跑步"])],
 )
 @pytest.mark.parametrize("sentence", ["一个女孩在跑步。", "一 个 女孩 在 跑 步"])
 def test_chinese_by_word_and_by_character_whatever_its_spaces(sentence, unit, style, pieces):

@@ -61,10 +61,10 @@ def test_chinese_is_scored_by_character():
     assert scores.notes == ()
 
 
-def test_chinese_scored_as_english_gets_a_note():
+def test_chinese_that_counts_as_english_is_scored_as_chinese_with_a_note():
     scores = score_captions(*CHINESE, meteor=False)
-    assert scores.cider == 0
-    assert "--lang zh" in scores.notes[0]
+    assert scores.cider == score_captions(*CHINESE, lang="zh", meteor=False).cider > 0
+    assert "scored as 'zh'" in scores.notes[0]
 
 
 def test_empty_predictions_get_a_note():

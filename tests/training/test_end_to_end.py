@@ -158,7 +158,7 @@ def test_a_folder_is_fine_tuned_and_resumed_with_no_download(paired_shards, tmp_
 @pytest.mark.parametrize("recipe", ["best", "best-small", "vlm-small"])
 def test_the_recommended_recipes_take_steps_in_both_stages(frames, siglip_shards, tmp_path, recipe):
     data = frames if recipe == "best" else siglip_shards
-    overrides = {"xe.steps": 3, "scst.steps": 1, "decode.samples": 2, "data.max_tokens": 8}
+    overrides = {"xe.steps": 3, "scst.steps": 1, "decode.samples": 2, "data.max_tokens": 12}
     events = train_here(data, tmp_path, overrides, recipe=recipe)
     assert np.isfinite([*metric(events, "xe"), *metric(events, "scst")]).tolist() == [True] * 4
     assert reelcap.evaluate(tmp_path / "model", data=data, meteor=False).scores.length > 0

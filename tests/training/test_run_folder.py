@@ -58,11 +58,13 @@ def test_a_vocabulary_that_misses_most_words_is_refused(clips, tmp_path):
     (tmp_path / "a.csv").write_text("\n".join(["media,caption,split", *rows]))
     reelcap.build_shards(tmp_path / "a.csv", media=clips, out=tmp_path / "shards", encoder="tiny", frames=1)
     with pytest.raises(ReelcapError, match=r"% of the training text .* data.tokenizer=subword"):
-        reelcap.train("dcrl-small", data=tmp_path / "shards", out=tmp_path / "run", overrides=SHORT)
+        reelcap.train(
+            "dcrl-small", data=tmp_path / "shards", out=tmp_path / "run", overrides=SHORT | {"data.min_count": 4}
+        )
 
 
-@pytest.mark.parametrize(("max_tokens", "warned"), [(3, True), (32, False)])
+@pytest.mark.parametrize(("max_tokens", "warned"), [(5, True), (None, False)])
 def test_cutting_many_captions_is_a_warning(feature_shards, tmp_path, capsys, max_tokens, warned):
     run = plan(feature_shards, tmp_path, {"data.max_tokens": max_tokens}, "dcrl-tiny")
     with open_run(run, ShardFolder(feature_shards), make_console()):
-        assert ("100% of the training sentences are cut short" in capsys.readouterr().err) == warned
+        assert ("training sentences are cut short at 5 tokens" in capsys.readouterr().err) == warned

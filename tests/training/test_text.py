@@ -1,0 +1,159 @@
+"""The text that a model trains on is the text that was written, within limits that follow it."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import reelcap
+from reelcap import ReelcapError
+from reelcap.datasets.reader import ShardFolder
+from reelcap.datasets.tokenizer import END, UNKNOWN, Tokenizer
+from reelcap.training.batches import BatchStream
+from reelcap.training.corpus import stored_items
+from reelcap.training.recipe_files import load_recipe, packaged_recipes, parse_overrides
+from support import CPU, plan, prepare, train_here
+
+RELEASED = Path(__file__).parents[1] / "released" / "format-1"
+CHARGED = "50% charged at -5 °C, costs 1,000,000."
+SMALL = {"model.width": 4, "scst.steps": 0}
+
+
+def build(folder, rows):
+    """Shards with a training clip for each row, and features that mean nothing."""
+    names = [f"clip{number}" for number in range(len(rows))]
+    np.savez(folder / "features.npz", **dict.fromkeys(names, np.eye(2, 4)))
+    records = ({"id": name, "media": name, "split": "train"} | row for name, row in zip(names, rows, strict=True))
+    (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, records)))
+    reelcap.build_shards(folder / "rows.jsonl", features=folder / "features.npz", out=folder / "shards", quiet=True)
+    return folder / "shards"
+
+
+def captioned(folder, captions, lang="en"):
+    return build(folder, [{"captions": {lang: [caption]}} for caption in captions])
+
+
+def trained_on(run):
+    """The captions in a batch of every training clip, as far as the loss sees them."""
+    model, shards = run.new_model(), ShardFolder(run.data)
+    stream = BatchStream(shards, model, shards.manifest.counts()["train"], 5, (0,))
+    (batch,) = stream.batches(range(1), 0, 1, CPU)
+    assert all(tokens[-1] == END and UNKNOWN not in tokens for tokens in batch.references.lists())
+    return {model.tokenizer.decode(tokens) for tokens in batch.references.lists()}
+
+
+def words(count, first=0):
+    return " ".join(f"w{number}" for number in range(first, first + count))
+
+
+@pytest.mark.parametrize("tokenizer", ["shards", "subword", "word", "character"])
+def test_numbers_signs_and_units_reach_the_loss(tmp_path, tokenizer):
+    written = {
+        CHARGED: "50% charged at -5 °c costs 1,000,000",
+        "$5, #1, 3:2, C++ and C# (at 12:30)!": "$5 #1 3:2 c++ and c# at 12:30",
+        'He is 5\'10", says "Route 66".': "he is 5'10\" says route 66",
+        "10–20 km/h, 5%-10%, 3 - 4, .5 mm, -$2 -- ±1‰": "10–20 km/h 5%-10% 3 - 4 .5 mm -$2 ±1‰",
+    }
+    run = prepare(captioned(tmp_path, written), tmp_path / "run", SMALL | {"data.tokenizer": tokenizer}, "nic-small")
+    assert trained_on(run) == set(written.values())
+
+
+@pytest.mark.parametrize("tokenizer", ["word", "character"])
+@pytest.mark.parametrize(
+    ("lang", "caption", "word"),
+    [
+        ("Chinese", "温度是-5°c电量50%", "电量"),
+        ("ja", "男性がギターを弾く", "ギター"),
+        ("th", "ผู้ชายกำลังเล่นกีตาร์ บนเวที 50%", "กีตาร์"),
+        ("en", "បុរសម្នាក់កំពុងលេងហ្គីតា", "ហ្គីតា"),
+    ],
+)
+def test_scripts_without_spaces_have_words_and_come_back_as_written(tmp_path, lang, caption, word, tokenizer):
+    overrides = SMALL | {"data.tokenizer": tokenizer, "model.semantics": "tags", "model.heads": 1}
+    run = prepare(captioned(tmp_path, [caption], lang), tmp_path / "run", overrides, "xlsnet-tiny")
+    assert trained_on(run) == {caption} and word in run.card.tags
+    assert (f"▁{word}" in run.new_model().tokenizer.pieces()) == (tokenizer == "word")
+
+
+def test_a_pretrained_tokenizer_gets_the_text_as_written(tmp_path, language_models):
+    pair = {"en": f"The iPhone is {CHARGED}", "de": "Das „iPhone“ ist zu 50 % geladen!"}
+    shards = build(tmp_path, [{"captions": {"en": [pair["en"]]}, "pairs": [pair]}])
+    overrides = {"model.language": language_models["gpt2"], "data.lang": "en"}
+    assert trained_on(prepare(shards, tmp_path / "captioner", overrides, "vlm-tiny")) == {pair["en"]}
+    overrides |= {"data.source_lang": "en", "data.lang": "de"}
+    model = prepare(shards, tmp_path / "translator", overrides, "vlm-tiny").new_model()
+    for mask, kept in ((0, pair["en"]), (1, "The is at")):
+        assert model.source_tokenizer.decode(model.encode_source(pair["en"], mask, np.random.default_rng(0))) == kept
+
+
+def test_no_packaged_recipe_brings_a_limit_that_could_lose_text():
+    for name in set(packaged_recipes()) - {"finetune"}:
+        data = load_recipe(name).data
+        assert (data.min_count, data.max_vocabulary, data.max_tokens) == (None, None, None), name
+
+
+def test_long_captions_and_rare_words_are_kept_also_in_fine_tuning(tmp_path):
+    captions = [words(300), words(20, 300), "a dog"]
+    shards = captioned(tmp_path, captions)
+    assert trained_on(prepare(shards, tmp_path / "new", SMALL, "nic-small")) == set(captions)
+    old = {"start_from": str(RELEASED / "models" / "chinese"), "scst.steps": 0}
+    tuned = prepare(RELEASED / "feature-shards", tmp_path / "tuned", old, "finetune")
+    assert "一块红色电池充到50%" in trained_on(tuned) and tuned.card.max_tokens == 24
+
+
+def test_a_large_vocabulary_drops_only_words_that_are_rare_and_make_little_of_the_text():
+    common, rare = words(2500), words(100, 2500)
+    assert len(Tokenizer.train([common] * 4 + [rare] * 3, "word")) == 4 + 2500
+    assert len(Tokenizer.train([common] * 3 + [rare], "word")) == 4 + 2500
+    assert len(Tokenizer.train([common, rare], "word")) == 4 + 2600
+    assert len(Tokenizer.train([words(20_000)] * 4, "word")) > 18_000
+
+
+def test_a_long_sentence_to_translate_is_read_to_its_end(tmp_path):
+    pair = {"en": words(600), "de": words(70)}
+    run = prepare(
+        build(tmp_path, [{"pairs": [pair]}]), tmp_path / "run", SMALL | {"data.tokenizer": "word"}, "cta-small"
+    )
+    model = run.new_model()
+    assert model.source_tokenizer.decode(model.encode_source(pair["en"], 0, None)) == pair["en"]
+    assert trained_on(run) == {pair["de"]}
+
+
+@pytest.mark.parametrize(
+    ("limit", "message"),
+    [
+        ({"data.max_tokens": 16}, "84% of the training text .* leave out data.max_tokens, or set it to 101"),
+        ({"data.max_vocabulary": 30}, "70% of the training text .* leave out data.min_count and data.max_vocabulary"),
+    ],
+)
+def test_limits_that_discard_most_of_the_text_are_refused_when_the_run_is_planned(tmp_path, limit, message):
+    with pytest.raises(ReelcapError, match=message):
+        plan(captioned(tmp_path, [words(100)]), tmp_path / "run", limit, "nic-small")
+
+
+@pytest.mark.parametrize("tokenizer", ["shards", "word"])
+def test_a_new_run_on_shards_of_format_1_gets_the_right_text(tmp_path, tokenizer):
+    run = prepare(RELEASED / "feature-shards", tmp_path, SMALL | {"data.tokenizer": tokenizer}, "nic-small")
+    long = "the red battery #1 of 1,000 costs $5" + " and it is still there" * 3
+    assert {"a red battery is 50% charged at -5 °c", long} < trained_on(run)
+
+
+def test_any_spelling_finds_a_language_in_shards_of_format_1(tmp_path):
+    data = RELEASED / "feature-shards"
+    run = plan(data, tmp_path, {"data.lang": "zh_CN"}, "nic-small")
+    assert run.rewards()(["synthetic-00"], ["电池是红色"], [True])[0, 0] > 0
+    assert plan(data, tmp_path, {"data.lang": "cn"}, "cta-tiny").card.source_lang == "english"
+    assert len(stored_items(ShardFolder(data), "test", "zh", "en")) == 2
+    assert load_recipe("nic", parse_overrides(["data.lang=no"])).data.lang == "no"
+    media, translator = RELEASED / "inputs" / "synthetic-00.png", RELEASED / "models" / "translator"
+    assert reelcap.caption(RELEASED / "models" / "frames", media, translator=translator, lang="zho")[0].startswith(
+        "一块"
+    )
+
+
+def test_a_run_of_today_does_not_resume_with_a_limit_that_was_taken_away(tmp_path, process_group):
+    data, overrides = RELEASED / "feature-shards", SMALL | {"xe.steps": 1}
+    train_here(data, tmp_path, overrides | {"data.max_tokens": 20}, recipe="nic-small")
+    with pytest.raises(ReelcapError, match=r"data\.max_tokens was 20, now None"):
+        prepare(data, tmp_path, overrides, "nic-small")

@@ -1,0 +1,63 @@
+"""How much of the training text a run's tokenizers and length limit keep."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from reelcap.datasets.pretrained_tokenizer import PretrainedTokenizer
+from reelcap.datasets.tokenizer import RARE_SHARE, UNKNOWN, Tokenizer
+from reelcap.errors import ReelcapError
+from reelcap.training.recipe import MOST_TOKENS
+
+FEWEST_TOKENS = 16  # that a model may write, however short its training captions are
+MOST_LOST = 0.5  # of the training text; a run that would lose more is refused
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Some texts as one tokenizer sees them."""
+
+    lengths: list[int]  # in tokens, without the end mark
+    unknown: float  # the share that the tokenizer cannot write
+    is_pretrained: bool
+
+    @classmethod
+    def measure(cls, tokenizer: Tokenizer, texts: Sequence[str]) -> Self:
+        rows = [(len(tokens), UNKNOWN in tokens) for tokens in map(tokenizer.tokens, texts)]
+        unknown = tokenizer.unspelt_share(texts) if any(has_unknown for _, has_unknown in rows) else 0.0
+        return cls([length for length, _ in rows], unknown, isinstance(tokenizer, PretrainedTokenizer))
+
+    @property
+    def room(self) -> int:
+        """The limit that cuts no text, as far as MOST_TOKENS."""
+        return min(max(FEWEST_TOKENS, max(self.lengths, default=0) + 1), MOST_TOKENS)
+
+    def check(self, max_tokens: int, side: str = "training text") -> None:
+        """Raise, with the remedy, if most of the text would be unknown or cut off."""
+        cut = sum(max(0, length - max_tokens) for length in self.lengths) / max(1, sum(self.lengths))
+        if (lost := 1 - (1 - cut) * (1 - self.unknown)) <= MOST_LOST:
+            return
+        if self.unknown > cut:
+            raise ReelcapError(f"{lost:.0%} of the {side} would be lost, as {self._too_rare()}")
+        raise ReelcapError(f"{lost:.0%} of the {side} would be lost, as it is {self._cut_short(max_tokens)}")
+
+    def warnings(self, max_tokens: int, side: str = "training") -> Iterator[str]:
+        """About any loss but that of the rarest words."""
+        if self.unknown > (0 if self.is_pretrained else RARE_SHARE):
+            yield f"{self.unknown:.1%} of the {side} text is left out, as {self._too_rare()}"
+        if cut := sum(length >= max_tokens for length in self.lengths):
+            yield f"{cut} of the {len(self.lengths)} {side} sentences are {self._cut_short(max_tokens)}"
+
+    def _too_rare(self) -> str:
+        if self.is_pretrained:
+            return "the tokenizer cannot spell it: choose a model.language that can, such as gpt2"
+        return (
+            "its words are too rare for the tokenizer: leave out data.min_count and data.max_vocabulary, "
+            "or set data.tokenizer=subword"
+        )
+
+    def _cut_short(self, max_tokens: int) -> str:
+        remedy = f"leave out data.max_tokens, or set it to {self.room}"
+        if max_tokens >= MOST_TOKENS:
+            remedy = "no limit can be higher, so shorten them, or choose a tokenizer with longer tokens"
+        return f"cut short at {max_tokens} tokens: {remedy}"
