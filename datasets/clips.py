@@ -1,6 +1,9 @@
-"""A clip with its captions, and the names of splits."""
+"""A clip with its captions, and the spellings of splits and paths."""
 
+import posixpath
+import unicodedata
 from dataclasses import asdict, dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from reelcap.errors import ReelcapError
@@ -8,9 +11,9 @@ from reelcap.errors import ReelcapError
 SPLITS = ("train", "val", "test")
 
 _SPELLINGS = {
-    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("train", "training", "restval"), "train"),
     **dict.fromkeys(("val", "validate", "validation", "valid", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
 }
 
 
@@ -44,3 +47,11 @@ def canonical_split(name: str) -> str:
     if (split := split_spelled(name)) is None:
         raise ReelcapError(f"unknown split {name[:60]!r}; use train, val or test")
     return split
+
+
+@lru_cache(maxsize=1024)  # the rows of a clip mostly follow each other
+def canonical_path(name: str) -> str:
+    """Return one spelling for `a/b.png`, `./a//b.png` and `a\\b.png`, with composed accents. A URL stays as it is."""
+    if "://" in name:
+        return name
+    return name and unicodedata.normalize("NFC", posixpath.normpath(name.replace("\\", "/")))

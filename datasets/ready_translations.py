@@ -4,8 +4,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from reelcap.datasets.annotations import table
-from reelcap.datasets.annotations.files import TextFile, parse_json, plain_name, read_lines
+from reelcap.datasets.annotations.cells import join_lines
+from reelcap.datasets.annotations.files import TextFile, parse_json, plain_name
+from reelcap.datasets.annotations.formats import table
+from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS
+from reelcap.datasets.annotations.rows import LeftOut
 from reelcap.errors import ReelcapError
 from reelcap.languages import canonical_lang, known_language, language_tag
 
@@ -15,7 +18,7 @@ _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
 def read_translations(path: Path, source_lang: str, lang: str) -> dict[str, str]:
     """Map each source sentence to its first translation. Both are trimmed, and blank translations are left out."""
     langs = canonical_lang(source_lang), canonical_lang(lang)
-    file = TextFile(path, list(read_lines(path)))
+    file = TextFile.read(path)
     read = _json_pairs if plain_name(path).suffix in (".json", ".jsonl", ".ndjson") else _table_pairs
     translations: dict[str, str] = {}
     for source, translation in read(file, langs):
@@ -44,16 +47,14 @@ def _json_pairs(file: TextFile, langs: tuple[str, str]) -> Iterator[tuple[str, s
 def _table_pairs(file: TextFile, langs: tuple[str, str]) -> Iterator[tuple[str, str]]:
     rows = list(_rows(file))
     columns, width = [0, 1], 2
-    for index, (place, cells) in enumerate(rows[: table.HEADER_WITHIN_LINES]):
+    for index, (place, cells) in enumerate(rows[:HEADER_WITHIN_ROWS]):
         names = list(map(language_tag, cells))
         if all(names.count(lang) == 1 for lang in langs):
             rows, columns, width = rows[index + 1 :], list(map(names.index, langs)), len(names)
             break
         # A row such as "Hi.", "Hi." is no header.
-        if (
-            len({name for name in names if name in langs or known_language(name)}) > 1
-            or max(map(names.count, langs)) > 1
-        ):
+        spelled = {name for name, cell in zip(names, cells, strict=True) if name in langs or known_language(cell)}
+        if len(spelled) > 1 or (len(names) > 2 and max(map(names.count, langs)) > 1):
             raise ReelcapError(f"{place}: the header must name {' and '.join(langs)} once each, not {', '.join(names)}")
     for place, cells in rows:
         if len(cells) <= max(columns) or any(map(str.strip, cells[width:])):
@@ -68,8 +69,10 @@ def _rows(file: TextFile) -> Iterator[tuple[str, list[str]]]:
     if plain_name(file.path).suffix == ".csv":
         head = file.first_rows()
         delimiter = max("\t;,", key=lambda mark: sum(len(table.loose_cells(line, mark)) > 1 for line in head))
-        for row in table.read_rows(file.path, file.lines, delimiter, 1):
-            yield row.place, list(map(table.join_lines, row.cells))
+        for row in table.read_rows(file.path, file.lines, delimiter):
+            if isinstance(row, LeftOut):
+                raise ReelcapError(str(row))
+            yield row.place, list(map(join_lines, row.cells))
         return
     # Tab-separated text is often written without quoting, so a quote counts only around a whole cell.
     for number, line in enumerate(file.lines, 1):

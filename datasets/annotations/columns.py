@@ -1,12 +1,15 @@
 """What the columns of a table, or the keys of a JSON object, mean under the names that people give them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
 
 from reelcap.errors import ReelcapError
 from reelcap.languages import known_language
 
-SINGLE_COLUMNS = ("media", "id", "caption", "split", "lang", "start", "end")
+MEANINGS = ("media", "id", "caption", "prompt", "split", "lang", "start", "end", "times", "source")
+NO_TIMES = "none"  # as in --columns times=none, for files that are already cut
 
 _KIND = "(?:video|image|img|clip|media)"
 _TIME = r"(?:(?:clip|segment|time)_?)?(?:{})(?:_?(?:time|timestamp))?(?:_?(?:s|secs?|seconds|(?:h+:)?mm:ss))?"
@@ -14,36 +17,39 @@ _TIME = r"(?:(?:clip|segment|time)_?)?(?:{})(?:_?(?:time|timestamp))?(?:_?(?:s|s
 _SPELLINGS = {
     "media": ["media", rf"{_KIND}?_?(?:file_?(?:name|path)?|path)|{_KIND}_?name", _KIND],
     "id": ["id", rf"{_KIND}_?id"],
+    "caption": ["captions?", "text|description|sentence", "caps?|texts|sentences"],
+    "prompt": ["prompt"],
+    "pairs": ["pairs"],
     "split": ["split", "splits|subset"],
     "lang": ["lang", "language"],
     "start": [_TIME.format("start|begin")],
     "end": [_TIME.format("end|stop|finish")],
 }
-_CAPTION = re.compile(r"captions?|caption_?\d+")
-_LIKE_CAPTION = re.compile("text|description|sentence")
+_MORE_CAPTIONS = re.compile(r"caption_?\d+|caption_(\w+)")
 # Columns that would say which part of a video is meant, were they understood.
 _LIKE_TIME = {
-    "start": re.compile(r"(?!.*date)(?:.*_)?(?:start|begin)(?:_.*|ms|frame)?|timestamps|time_range"),
-    "end": re.compile(r"(?!.*date)(?:.*_)?(?:end|stop)(?:_.*|ms|frame)?"),
+    "start": re.compile(r"(?!.*date)(?:.*_)?(?:t?start|begin|onset)(?:_.*|ms|frame)?|t_?0|(?:from|in)_(?:time|s|sec)"),
+    "end": re.compile(r"(?!.*date)(?:.*_)?(?:t?end|stop)(?:_.*|ms|frame)?|(?:to|out)_(?:time|s|sec)"),
 }
 
 
-def column_names(cells: Iterable[str]) -> list[str]:
-    """Each column's meaning or, if it has none, its name in lower case. A meaning comes twice where that is unclear."""
-    names = [re.sub(r"[\s()\[\]_-]+", "_", cell.lower()).strip("_") for cell in cells]
-    has_media = any(re.fullmatch("|".join(_SPELLINGS["media"]), name) for name in names)
-    if not has_media and "id" in names and any(re.fullmatch(_SPELLINGS["id"][1], name) for name in names):
-        names = ["row" if name == "id" else name for name in names]  # beside video_id, it numbers the captions
-    for meaning, spellings in _SPELLINGS.items():
-        for spelling in spellings:
-            if found := {name for name in names if re.fullmatch(spelling, name)}:
-                names = [meaning if name in found else name for name in names]
-                break
-    if {"from", "to"} <= set(names) and {"start", "end"}.isdisjoint(names):
-        names = [{"from": "start", "to": "end"}.get(name, name) for name in names]
-    if {"caption", "captions", "pairs"}.isdisjoint(names):
-        names = ["caption" if _LIKE_CAPTION.fullmatch(name) else name for name in names]
-    return names
+@dataclass(frozen=True)
+class Columns:
+    """The meaning of a header. Every column goes by the name that the file gave it."""
+
+    plain: dict[str, str]  # from its `plain_column` name to each column
+    single: dict[str, str]  # from a meaning to its column
+    captions: dict[str, str | None]  # the columns of captions, each with the language that its name gives
+    unknown: dict[str, str]  # as `plain`, for the columns without a meaning
+    problem: str  # why rows with this header cannot be read, if so
+
+    @property
+    def name_clips(self) -> bool:
+        return "media" in self.single or "id" in self.single
+
+    @property
+    def have_text(self) -> bool:
+        return bool(self.captions) or "pairs" in self.single
 
 
 def parse_columns(text: str) -> dict[str, str]:
@@ -53,31 +59,109 @@ def parse_columns(text: str) -> dict[str, str]:
         meaning, _, column = (part.strip() for part in item.partition("="))
         if not meaning or not column or columns.setdefault(meaning.lower(), column) != column:
             raise ReelcapError(
-                f"--columns gives each meaning one column, as in media=videoid,caption=name; not {item!r}"
+                f"--columns gives each meaning one column, as in media=videoid,caption=name; {item!r} does not"
             )
     return columns
 
 
-def caption_columns(names: Iterable[str]) -> dict[str, str | None]:
-    """The columns that hold captions, each with the language that its name gives."""
-    columns: dict[str, str | None] = {}
-    for name in names:
-        if _CAPTION.fullmatch(name):
-            columns[name] = None
-        elif name.startswith("caption_") and name != "caption_id" and (lang := known_language(name[8:])):
-            columns[name] = lang
-    return columns
-
-
-def check_columns(written: Sequence[str], names: Sequence[str], place: str) -> None:
-    for meaning in (*SINGLE_COLUMNS, *caption_columns(names)):
-        if len(both := [cell.strip() for cell, name in zip(written, names, strict=False) if name == meaning]) > 1:
+def check_choice(chosen: Mapping[str, str]) -> dict[str, str]:
+    """Return the choice of --columns in plain names. Raises ReelcapError for an unknown meaning."""
+    plain = {plain_column(meaning): plain_column(column) for meaning, column in chosen.items()}
+    for meaning in plain:
+        if meaning not in MEANINGS and not _is_more_captions(meaning):
             raise ReelcapError(
-                f"{place}: both {both[0]!r} and {both[1]!r} could be the {meaning}; "
-                f"name one of them {meaning}, and the other something else"
+                f"--columns takes MEANING=COLUMN, and {meaning!r} is no meaning: use {', '.join(MEANINGS)}, "
+                "caption_2 or caption_de"
             )
-    unread = [name for own, like in _LIKE_TIME.items() if own not in names for name in filter(like.fullmatch, names)]
-    if "start" in names and "end" not in names:
-        unread += [name for name in names if name.startswith(("duration", "length"))]
-    if unread:
-        raise ReelcapError(f"{place}: {unread[0]} is not understood; give start and end in seconds, or remove it")
+    return plain
+
+
+def plain_column(name: str) -> str:
+    return re.sub(r"[\s()\[\]_-]+", "_", name.lower()).strip("_")
+
+
+def columns_hint(found: Iterable[str]) -> str:
+    """The end of a refusal: the columns that are there, and how to say which to use."""
+    names = [name.strip()[:40] for name in found if name.strip()]
+    return (
+        f"its columns are {', '.join(names[:40]) or 'missing'}; name the ones to use with "
+        "--columns media=COLUMN,caption=COLUMN"
+    )
+
+
+def find_columns(written: Iterable[str], chosen: Mapping[str, str]) -> Columns:
+    """Say what a header means. `chosen`, from `check_choice`, wins for the columns that this header has."""
+    return _find_columns(tuple(written), tuple(chosen.items()))
+
+
+@lru_cache
+def _find_columns(written: tuple[str, ...], choice: tuple[tuple[str, str], ...]) -> Columns:
+    plain = {plain_column(column): column for column in written}
+    chosen = {meaning: name for meaning, name in choice if name in plain}
+    free = [(name, column) for column in written if (name := plain_column(column)) not in chosen.values()]
+    found = {meaning: _surest(spellings, free) for meaning, spellings in _SPELLINGS.items()}
+    clip_ids = [column for name, column in plain.items() if re.fullmatch(_SPELLINGS["id"][1], name)]
+    if clip_ids and not found["media"]:  # beside video_id, id numbers the captions
+        found["id"] = [column for _, column in free if column in clip_ids]
+    if {"from", "to"} <= plain.keys() and not found["start"] and not found["end"]:
+        found["start"], found["end"] = [plain["from"]], [plain["to"]]
+    if found["pairs"]:
+        found["caption"] = _surest(_SPELLINGS["caption"][:1], free)
+    if "caption" not in chosen:
+        for name, column in free:
+            if _is_more_captions(name):
+                found.setdefault(name, []).append(column)
+    if {"caption", "captions"} <= plain.keys():
+        found["caption"], found["caption_0"] = [plain["caption"]], [plain["captions"]]
+    is_cut = ("times", NO_TIMES) in choice
+    if is_cut or "times" in chosen:
+        found["start"] = found["end"] = []
+    found |= {meaning: [plain[name]] for meaning, name in chosen.items()}
+
+    meanings = {meaning: columns[0] for meaning, columns in found.items() if columns}
+    in_order = sorted(meanings.items(), key=lambda item: written.index(item[1]))
+    captions = {column: _caption_language(meaning) for meaning, column in in_order if meaning.startswith("caption")}
+    single = {meaning: column for meaning, column in meanings.items() if not meaning.startswith("caption")}
+    unknown = {name: column for name, column in plain.items() if column not in meanings.values()}
+    problem = _ambiguity(found) or ("" if is_cut or "times" in single else _unread_time(single, unknown))
+    return Columns(plain, single, captions, unknown, problem)
+
+
+def _surest(spellings: list[str], columns: list[tuple[str, str]]) -> list[str]:
+    matches = ([column for name, column in columns if re.fullmatch(spelling, name)] for spelling in spellings)
+    return next(filter(None, matches), [])
+
+
+def _is_more_captions(name: str) -> bool:
+    """`caption_2` or `caption_de`, but not `caption_id` or `caption_length`."""
+    found = _MORE_CAPTIONS.fullmatch(name)
+    return bool(found and (not found[1] or _caption_language(name)))
+
+
+def _caption_language(name: str) -> str | None:
+    suffix = name.removeprefix("caption").strip("_")
+    return known_language(suffix.replace("_", "-")) if suffix not in ("", "id", "no") else None
+
+
+def _ambiguity(found: Mapping[str, list[str]]) -> str:
+    for meaning, columns in found.items():
+        if len(columns) > 1:
+            first, second = (column.strip() for column in columns[:2])
+            remedy = f"choose with --columns {meaning}={first}"
+            remedy = "rename one of them" if plain_column(first) == plain_column(second) else remedy
+            return f"both {first!r} and {second!r} could be the {meaning}; {remedy}"
+    return ""
+
+
+def _unread_time(single: Mapping[str, str], unknown: Mapping[str, str]) -> str:
+    unread = [name for own, like in _LIKE_TIME.items() if own not in single for name in unknown if like.fullmatch(name)]
+    if "start" in single and "end" not in single:
+        unread += [name for name in unknown if name.startswith(("duration", "length"))]
+    return unread_time(unknown[unread[0]]) if unread else ""
+
+
+def unread_time(column: str) -> str:
+    return (
+        f"{column.strip()} is not understood, and may say which part of the video is meant; name columns in seconds "
+        f"with --columns start=COLUMN,end=COLUMN or times=COLUMN, or pass --columns times={NO_TIMES} for whole files"
+    )

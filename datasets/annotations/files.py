@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from reelcap.datasets.annotations.rows import BadRow
 from reelcap.errors import ReelcapError
 
 MAX_LINE_CHARS = 10_000_000
@@ -20,6 +21,10 @@ MAX_DOCUMENT_CHARS = 500_000_000
 class TextFile:
     path: Path
     lines: list[str]
+
+    @classmethod
+    def read(cls, path: Path) -> "TextFile":
+        return cls(path, list(read_lines(path)))
 
     def rows(self) -> Iterator[tuple[str, str]]:
         """Yield the place and the trimmed text of each line that is not empty."""
@@ -57,26 +62,38 @@ def read_document(path: Path) -> str:
 
 
 def parse_json(text: str, path: Path, line: int | None = None) -> Any:
-    """Parse the whole text of a file or, given its number, one line."""
+    """Parse the whole text of a file or, given its number, one line. Raises ReelcapError with the place."""
+    try:
+        return parse_json_row(text)
+    except BadRow as error:
+        number = line or getattr(error.__cause__, "lineno", None)
+        raise ReelcapError(f"{path}, line {number}: {error}" if number else f"{path}: {error}") from None
+
+
+def parse_json_row(text: str) -> Any:
+    """Parse the JSON of one row. Raises BadRow."""
     try:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         cause = "it ends too early" if error.pos >= len(text.rstrip()) else f"{error.msg}: column {error.colno}"
-        raise ReelcapError(f"{path}, line {line or error.lineno}: not valid JSON ({cause})") from None
+        raise BadRow("not valid JSON", f"not valid JSON ({cause})") from error
     except (ValueError, RecursionError) as error:
-        place = f"{path}, line {line}" if line else path
-        raise ReelcapError(f"{place}: not valid JSON ({error})") from None
+        raise BadRow("not valid JSON", f"not valid JSON ({error})") from None
 
 
-def json_objects(where: Path | str, members: object, name: str, keys: set[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield each object of the list called `name` with its place, after checking that it has the keys."""
-    if not isinstance(members, list):
-        raise ReelcapError(f"{where}: it needs a list named {name!r}")
-    prefix = f"{where}, {name} item"
-    for number, member in enumerate(members, 1):
-        if not isinstance(member, dict) or not keys <= member.keys():
-            raise ReelcapError(f"{prefix} {number}: expected an object with {' and '.join(sorted(keys))}")
-        yield f"{prefix} {number}", member
+def json_items(path: Path, document: dict[str, Any], name: str) -> Iterator[tuple[str, Any]]:
+    """Yield each member of the document's list `name` with its place. Raises ReelcapError if there is no such list."""
+    if not isinstance(members := document.get(name), list):
+        raise ReelcapError(f"{path}: it needs a list named {name!r}")
+    prefix = f"{path}, {name} item"
+    return ((f"{prefix} {number}", member) for number, member in enumerate(members, 1))
+
+
+def with_keys(item: object, *keys: str) -> dict[str, Any]:
+    """Return `item`. Raises BadRow unless it is an object with all the keys."""
+    if not isinstance(item, dict) or not all(key in item for key in keys):
+        raise BadRow("keys missing", f"expected an object with {' and '.join(keys)}")
+    return item
 
 
 def _read_pieces(path: Path) -> Iterator[str]:

@@ -1,24 +1,49 @@
-"""A folder of media with its captions: in Hugging Face `metadata` files, or in a `.txt` beside each clip."""
+"""A folder of media with its captions."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from pathlib import Path, PurePath
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
-from reelcap.datasets.annotations.entries import Entry
-from reelcap.datasets.annotations.files import plain_name, read_lines
-from reelcap.datasets.clips import split_spelled
+from reelcap.datasets.annotations.files import MAX_LINE_CHARS, TextFile, plain_name, read_lines
+from reelcap.datasets.annotations.formats.sidecars import UNCAPTIONED, read_sidecars
+from reelcap.datasets.annotations.options import ReadOptions, find_media
+from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, Row
+from reelcap.datasets.annotations.split_lists import is_name_list
+from reelcap.datasets.annotations.split_names import split_in_name, split_in_path
+from reelcap.datasets.clips import canonical_path
 from reelcap.datasets.media_files import MEDIA_EXTENSIONS
 from reelcap.errors import ReelcapError
 
-_METADATA = ("metadata.csv", "metadata.tsv", "metadata.jsonl")
+_TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
+
+
+class Folder:
+    lines_are_captions = True
+
+    def __init__(self, path: Path, files: Iterable[Path]) -> None:
+        self.path = path
+        self.names: Sequence[str] = [file.relative_to(path).as_posix() for file in files]
+
+    def place(self, name: str) -> str:
+        return str(self.path / name)
+
+    def text(self, name: str) -> str:
+        path = self.path / name
+        try:
+            if path.is_file() and (size := path.stat().st_size) > MAX_LINE_CHARS:
+                raise ReelcapError(f"it has {size:,} bytes; the limit is {MAX_LINE_CHARS:,}")
+            return "".join(read_lines(path))
+        except ReelcapError as error:
+            raise BadRow("unreadable text", str(error).removeprefix(f"{path}: ")) from None
 
 
 def is_metadata(file: Path) -> bool:
-    return plain_name(file).name in _METADATA
+    name = plain_name(file)
+    return name.stem == "metadata" and name.suffix in _TABLES
 
 
 def metadata_files(files: Sequence[Path]) -> list[Path]:
+    """Hugging Face's `metadata.csv` and its like. Raises ReelcapError if a folder has two."""
     found: dict[Path, Path] = {}
     for file in files:
         if is_metadata(file) and found.setdefault(file.parent, file) != file:
@@ -26,73 +51,65 @@ def metadata_files(files: Sequence[Path]) -> list[Path]:
     return list(found.values())
 
 
-def rooted(entries: Iterable[Entry], folder: Path, root: Path) -> Iterator[Entry]:
-    """Names that are relative to `folder` become relative to `root`."""
-    prefix = folder.relative_to(root)
-    for entry in entries:
-        if entry.media in (None, ""):
-            entry = replace(entry, id=None, media=entry.key)
-        if isinstance(entry.media, str) and (name := entry.media.strip()):
-            entry.media = name if prefix == Path() else (prefix / name).as_posix()
-        yield entry
-
-
-def split_by_folder(groups: Sequence[tuple[Path, list[Entry]]]) -> None:
-    """A folder such as `test` gives the split. Of a name, the part counts that is below its group's path.
-
-    A lone `train` folder is how Hugging Face keeps a set without splits.
-    """
-    named = [
-        (entry, next(filter(None, map(split_spelled, path.parent.parts[len(above.parts) :])), None))
-        for above, entries in groups
-        for entry in entries
-        if not (path := PurePath(str(entry.media))).is_absolute() and not str(entry.split or "").strip()
-    ]
-    if {split for _, split in named} & {"val", "test"} or len(named) < sum(len(entries) for _, entries in groups):
-        for entry, split in named:
-            entry.split = split
-
-
-def unlisted_media(files: Sequence[Path], given: Path, root: Path, entries: Iterable[Entry]) -> list[Path]:
-    """The media files in the folder `given` that no entry names."""
-    named = {PurePath(str(entry.media).replace("\\", "/").lower()) for entry in entries}
-    prefix = given.resolve().relative_to(root)
-    media = {file: PurePath(str(prefix / file.relative_to(given)).lower()) for file in files}
+def split_tables(folder: Path, files: Sequence[Path]) -> list[Path]:
+    """The tables that are named after a split, or lie in a folder that is, as in a repository on the hub."""
+    tables = [file for file in files if plain_name(file).suffix in (*_TABLES, ".json")]
     return [
         file
-        for file, name in media.items()
-        if name.suffix in MEDIA_EXTENSIONS and named.isdisjoint((name, name.with_suffix("")))
+        for file in tables
+        if (split_in_name(file.name) if file.suffix == ".json" else split_in_path(file.relative_to(folder).parts))
     ]
 
 
-def read_sidecars(folder: Path, files: Sequence[Path], lang: str, warn: Callable[[str], None]) -> Iterator[Entry]:
-    """`a.txt` or `a.mp4.txt` describes `a.mp4`, one caption a line. Without any media, they name what is elsewhere."""
-    texts = [file for file in files if file.suffix.lower() == ".txt"]
+def split_lists(folder: Path, files: Sequence[Path]) -> list[Path]:
+    """The lists such as `test.txt` at the top of a folder of media. They describe no clip of their own name."""
     media = [file for file in files if file.suffix.lower() in MEDIA_EXTENSIONS]
-    by_name: dict[Path, list[Path]] = defaultdict(list)
-    for file in media:
-        by_name[file].append(file)
-        by_name[file.with_suffix("")].append(file)
-    described, alone = set(), []
-    for text in texts:
-        own = by_name.get(text.with_suffix(""), []) if media else [text.with_suffix("")]
-        if len(own) > 1:
-            raise ReelcapError(f"{text} could describe {own[0].name} or {own[1].name}; name it {own[0].name}.txt")
-        if not own:
-            alone.append(text)
-            continue
-        name = own[0].relative_to(folder).as_posix()
-        if name != name.encode(errors="replace").decode():
-            warn(f"the name {name!a} is not UTF-8, so the clip is left out: rename it")
-            continue
-        for number, line in enumerate(read_lines(text), 1):
-            if line.strip():
-                described.add(own[0])
-                yield Entry(f"{text}, line {number}", None, name, captions=((lang, line),))
-    if not described:
-        raise ReelcapError(
-            f"{folder} has no captions: it needs a metadata.csv or metadata.jsonl, a .txt beside each clip, or "
-            "WebDataset tars; or pass the file of captions, and the folder as --media"
-        )
-    if alone:
-        warn(f"{len(alone)} of {len(texts)} text files have no media beside them and are left out, such as {alone[0]}")
+    described = {*media, *(file.with_suffix("") for file in media)}
+    texts = [file for file in files if file.parent == folder and file.suffix.lower() == ".txt"] if media else []
+    named = [file for file in texts if file.with_suffix("") not in described and split_in_name(file.name)]
+    return [file for file in named if is_name_list(TextFile.read(file))]
+
+
+def has_media(files: Sequence[Path]) -> bool:
+    return any(file.suffix.lower() in MEDIA_EXTENSIONS for file in files)
+
+
+def read_sidecar_folder(folder: Path, files: Sequence[Path], options: ReadOptions) -> list[Row]:
+    """Read the text beside each clip. A folder without any media names what is elsewhere.
+
+    The clips' own names give splits only if every one does, and not all the same, so `a train.jpg` is just a picture.
+    """
+    rows = list(read_sidecars(Folder(folder, files), options, needs_media=has_media(files)))
+    entries = [row for row in rows if isinstance(row, Entry)]
+    splits = [split_in_name(posixpath.basename(entry.key)) for entry in entries]
+    if all(splits) and len(set(splits)) > 1:
+        for entry, split in zip(entries, splits, strict=True):
+            entry.named_split = split
+    return rows
+
+
+def read_subtitle_file(path: Path, options: ReadOptions) -> list[Row]:
+    """The video is the one beside the file, or else one of the same name in the media folder."""
+    beside = find_media(path.parent, path.stem) or find_media(path.parent, Path(path.stem).stem)
+    files = [path, beside] if beside else [path]
+    rows = read_sidecars(Folder(path.parent, files), options, needs_media=False)
+    return [row for row in rows if isinstance(row, Entry) or row.reason != UNCAPTIONED]
+
+
+def move_to_root(entries: Iterable[Entry], folder: Path) -> None:
+    """Make names that are relative to `folder` relative to the root that `folder` is relative to."""
+    for entry in entries:
+        if entry.media in (None, ""):
+            entry.id, entry.media = None, entry.key
+        if folder != Path() and isinstance(entry.media, str) and (name := entry.media.strip()):
+            entry.media = posixpath.join(folder.as_posix(), entry.media if entry.is_exact else name)
+
+
+def unlisted_media(files: Sequence[Path], given: Path, prefix: Path, rows: Iterable[Row]) -> Iterator[LeftOut]:
+    """The media in the folder `given` that no row names. Rows call that folder `prefix`."""
+    named = {canonical_path(str(row.media or row.key)).lower() for row in rows if isinstance(row, Entry)}
+    for file in files:
+        name = (prefix / file.relative_to(given)).as_posix()
+        stem, extension = posixpath.splitext(canonical_path(name).lower())
+        if extension in MEDIA_EXTENSIONS and named.isdisjoint((stem, stem + extension)):
+            yield LeftOut(str(file), name, UNCAPTIONED)

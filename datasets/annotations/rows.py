@@ -1,15 +1,45 @@
-"""What became of each row of the annotations."""
+"""What readers yield for each row of the annotations, and what became of those rows."""
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from reelcap.datasets.clips import Clip
+from reelcap.errors import ReelcapError
+
+NO_CAPTION = "no caption"
+
+
+@dataclass(slots=True)
+class Entry:
+    """What one place in a file says about one clip. Values are as the file gave them; merging checks them."""
+
+    place: str  # such as "captions.csv, line 7"
+    id: object = None
+    media: object = None
+    split: object = None
+    captions: Sequence[tuple[object, object]] = ()  # (language, sentence)
+    pairs: Sequence[Mapping[str, object]] = ()
+    start: object = None
+    end: object = None
+    prompt: object = None
+    source: object = None
+    named_split: str | None = None  # from the name of a file or folder; `split` wins over it
+    is_row: bool = True  # False in a list of media that other rows caption, such as COCO's images
+    is_exact: bool = False  # the media's name was found in a folder or a tar, so it keeps its spelling
+    hint: str = ""  # why it has no captions, if they may be under a key that is not known
+
+    @property
+    def key(self) -> str:
+        """Its id, or else its media."""
+        return next(filter(None, (str(name).strip() for name in (self.id, self.media) if name is not None)), "")
 
 
 @dataclass(frozen=True, slots=True)
 class LeftOut:
     """A row that is in no clip."""
 
-    place: str  # such as "captions.csv, line 7"
+    place: str
     id: str  # of the clip that it names, or empty
     reason: str  # a few words, the same for all rows of its kind
     detail: str = ""  # the value at fault, and the remedy
@@ -17,6 +47,15 @@ class LeftOut:
 
     def __str__(self) -> str:
         return f"{self.place}: {self.detail or self.reason}"
+
+    def printable(self) -> "LeftOut":
+        """The same row with escapes for what UTF-8 cannot hold, which may be why it was left out."""
+        texts = (text.encode(errors="backslashreplace").decode() for text in (self.place, self.id, self.detail))
+        place, clip_id, detail = texts
+        return LeftOut(place, clip_id, self.reason, detail, self.malformed)
+
+
+Row = Entry | LeftOut
 
 
 @dataclass(frozen=True)
@@ -27,3 +66,22 @@ class Annotations:
     rows_read: int
     rows: dict[str, list[str]]  # by clip id, the place of each of its rows
     left_out: list[LeftOut]
+
+
+class BadRow(ReelcapError):
+    """A mistake that costs one row. Any other ReelcapError refuses the file."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+    def at(self, place: str, clip_id: str = "") -> LeftOut:
+        return LeftOut(place, clip_id[:200], self.reason, str(self), malformed=True)
+
+
+def attempt(read: Callable[..., Iterable[Row]], place: str, *arguments: Any) -> list[Row]:
+    """Return the rows of `read(place, *arguments)`, or one row left out if it raises BadRow."""
+    try:
+        return list(read(place, *arguments))
+    except BadRow as error:
+        return [error.at(place)]

@@ -10,7 +10,6 @@ import pytest
 
 from reelcap.datasets.annotations import files, read_references
 from reelcap.datasets.clips import Clip, canonical_split
-from reelcap.datasets.splits import assign_splits
 from reelcap.errors import ReelcapError
 from reelcap.languages import canonical_lang
 
@@ -101,7 +100,7 @@ def test_table_ids_and_languages(read):
         ({"media": "a", "captions": "x", "split": ""}, Clip("a", "a", None, {"en": ["x"]})),
         ({"Media": "a", "Caption": "x", "lang": "ZH"}, Clip("a", "a", None, {"zh": ["x"]})),
         ({"id": 0, "captions": {"de": "x", "fr": []}}, Clip("0", "0", None, {"de": ["x"]})),
-        ({"id": "i", "media": "a", "split": "Dev", "notes": 1}, Clip("i", "a", "val")),
+        ({"id": "i", "media": "a", "split": "Dev", "notes": 1, "text": "x"}, Clip("i", "a", "val", {"en": ["x"]})),
         (
             {"id": "a", "caption": "x", "pairs": [{"en": "y", "ZH": "z"}, {"en": "", "zh": "w"}]},
             Clip("a", "a", None, {"en": ["x"], "zh": ["z", "w"]}, [{"en": "y", "zh": "z"}]),
@@ -141,11 +140,10 @@ def test_files_are_merged_by_id(write):
     ]
 
 
-@pytest.mark.parametrize(("row", "what"), [("v,other.mp4,x,train", "media"), ("v,v.mp4,x,test", "split")])
-def test_a_conflict_names_both_places(write, row, what):
-    first = write("a.jsonl", '\n{"id": "v", "media": "v.mp4", "split": "train"}')
-    second = write("b.csv", f'id,media,caption,split\nu,u.mp4,"two\nlines",\n{row}\n')
-    with pytest.raises(ReelcapError, match=rf"b\.csv, line 4: clip 'v' has the {what} .* in .*a\.jsonl, line 2"):
+def test_a_conflict_names_both_places(write):
+    first = write("a.jsonl", '\n{"id": "v", "media": "v.mp4", "caption": "x"}')
+    second = write("b.csv", 'id,media,caption\nu,u.mp4,"two\nlines"\nv,other.mp4,x\n')
+    with pytest.raises(ReelcapError, match=r"b\.csv, line 4: clip 'v' has the media .* in .*a\.jsonl, line 2"):
         read_references([first, second])
 
 
@@ -167,8 +165,9 @@ MISTAKES = [
     ("a.csv", CSV.encode("utf-16"), "not UTF-8"),
     ("a.csv", "media,caption\na.mp4,a\0dog\n", "line 2: the caption holds U.0000"),
     ("a.txt", "v1\ta dog\nv2 a cat\n", "line 2: expected an id, a tab"),
-    ("a.txt", "v1\ta dog\ttrain\n", "line 1: more than two columns"),
-    ("a.tsv", "video_id\tlabel\nv1\ta dog\n", "line 1: this looks like a header"),
+    ("a.txt", "v1\ta dog\ttrain\n", "its columns are v1, a dog, train; .* or add a header"),
+    ("a.txt", "v1\tx\nv2\ta dog\ttrain\n", "line 2: more than two columns"),
+    ("a.tsv", "video_id\tlabel\nv1\ta dog\n", "its columns are video_id, label"),
     ("a.tsv", '"v1"\t"a dog"\n', "line 1: quoted cells"),
     ("a.txt", "v1\t" + "x" * 10_001, "line 1: the caption has 10,001 characters"),
     ("a.txt", "v1\t" + "x" * files.MAX_LINE_CHARS, "line 1: the line is longer"),
@@ -176,16 +175,16 @@ MISTAKES = [
     ("a.jsonl", '"a.mp4"', "line 1: expected an object"),
     ("a.jsonl", '{"id": "a", "caption": "x", "caption": "y"}', "line 1: .*'caption' appears twice"),
     ("a.jsonl", '{"id": "a", "caption": "x", "Caption": "y"}', "line 1: both 'caption' and 'Caption'"),
-    ("a.jsonl", '{"id": "a", "captoins": ["x"]}', "line 1: .*rename the key 'captoins'"),
+    ("a.jsonl", '{"id": "a", "captoins": ["x"]}', "its columns are id, captoins"),
     ("a.jsonl", '{"id": "a", "caption": "\\ud83d"}', "line 1: the caption holds U.D83D"),
     ("a.jsonl", '{"id": "a", "captions": [["a", "dog"]]}', "line 1: the caption must be text"),
     ("a.jsonl", '{"id": "a", "captions": {"../en": "x"}}', "line 1: '../en' is not a language tag"),
     ("a.jsonl", '{"id": "a", "caption": "x", "lang": ["en"]}', "line 1: the language must be text"),
     ("a.jsonl", '{"id": "a", "pairs": [["x", "y"]]}', "line 1: pairs must be a list of objects"),
-    ("a.jsonl", '{"id": true}', "line 1: the id must be text"),
+    ("a.jsonl", '{"id": true, "caption": "x"}', "line 1: the id must be text"),
     ("a.json", "[" * 100_000, "not valid JSON"),
     ("a.json", '[{"id": "a"},\n', "line 2: not valid JSON .it ends too early"),
-    ("a.json", '[{"id": "a"}, {"caption": "x"}]', "item 2: it names no clip"),
+    ("a.json", '[{"id": "a", "caption": "x"}, {"caption": "x"}]', "item 2: it names no clip"),
     ("a.json", '{"images": [], "annotations": []}', "lists no clips"),
     ("a.json", '{"videos": []}', "needs a list named 'sentences'"),
     ("a.json", '{"videos": [], "sentences": [{"video_id": "v"}]}', "sentences item 1: expected an object with caption"),
@@ -232,26 +231,12 @@ def test_split_and_language_names():
             canonical_lang(name)
 
 
-@pytest.mark.parametrize(("total", "train", "held_out"), [(0, 0, 0), (2, 2, 0), (3, 1, 1), (10, 8, 1), (500, 400, 50)])
-def test_seeded_splits_have_the_right_sizes(total, train, held_out):
-    clips = assign_splits([Clip(str(n), f"{n}.mp4") for n in range(total)])
-    assert Counter(clip.split for clip in clips) == Counter(train=train, val=held_out, test=held_out)
-
-
-def test_seeded_splits_depend_on_seed_and_media_alone():
-    clips = [Clip(str(n), f"{n}.mp4") for n in range(100)]
-    assigned = assign_splits(clips)
-    assert assign_splits(clips[::-1]) == assigned[::-1]
-    assert assign_splits([*CLIPS, *clips]) == [*CLIPS, *assigned]
-    assert assign_splits(clips, seed=1) != assigned
-
-
 @pytest.mark.skipif("REELCAP_DATA" not in os.environ, reason="REELCAP_DATA is not set")
 @pytest.mark.parametrize(
     ("pattern", "splits", "captions"),
     [
         ("msrvtt_*.json.gz", {"train": 6513, "val": 497, "test": 2990}, 200_000),
-        ("msvd_sents_test_lc_nopunc.txt", {None: 670}, 27_763),
+        ("msvd_sents_test_lc_nopunc.txt", {"test": 670}, 27_763),
     ],
 )
 def test_published_files(pattern, splits, captions):

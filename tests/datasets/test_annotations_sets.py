@@ -39,7 +39,11 @@ MSVD_EXTRAS = {
     "train_list.txt": f"{FIRST}\n",
     "test_list.txt": f"{SECOND}\n",
 }
-MSVD_CLIPS = [Clip("vid1", FIRST, "train", both(DOG)), Clip("vid2", SECOND, "test", both(CAT))]
+SOURCES = [{"source": "youtube:-aaaa_bbbb_"}, {"source": "youtube:ccccccccccc"}]
+MSVD_CLIPS = [
+    Clip("vid1", FIRST, "train", both(DOG), **SOURCES[0]),
+    Clip("vid2", SECOND, "test", both(CAT), **SOURCES[1]),
+]
 TEN = [{"en": f"dog {n}", "zh": f"狗{n}"} for n in range(10)]
 COCO = {"images": [{"id": 9, "file_name": "9.jpg"}], "annotations": [{"id": 1, "image_id": 9, "caption": "a dog\n"}]}
 KARPATHY = {"filename": "9.jpg", "imgid": 0, "split": "restval", "sentences": [{"raw": "A dog.", "tokens": ["a"]}]}
@@ -85,7 +89,10 @@ SETS = {
     ),
     "msvd corpus alone": (
         {"corpus.csv": CORPUS},
-        [Clip(FIRST, FIRST, None, {"en": ["a dog"]}), Clip(SECOND, SECOND, None, {"en": ["a cat"]})],
+        [
+            Clip(FIRST, FIRST, None, {"en": ["a dog"]}, **SOURCES[0]),
+            Clip(SECOND, SECOND, None, {"en": ["a cat"]}, **SOURCES[1]),
+        ],
     ),
     "msvd corpus": ({"corpus.csv": CORPUS} | MSVD_EXTRAS, MSVD_CLIPS),
     "msvd descriptions": ({"all.txt": f"# notes\n#\n\n{FIRST} a dog\n{SECOND} a cat\n"} | MSVD_EXTRAS, MSVD_CLIPS),
@@ -151,10 +158,13 @@ MISTAKES = [
     ({"g.txt": ZHG, "m.txt": "a.jpg#zhm#4 狗\n"}, r"m\.txt, line 1: .*g\.txt, line 2; pass one Chinese set"),
     (TOKENS | {"lemma.txt": "a.jpg#1\ta cat\n"}, r"lemma\.txt, line 1: caption 1 of a\.jpg was already given"),
     ({"a.txt": "a.jpg#0\ta dog\nthat runs\n"}, r"a\.txt, line 2: expected IMAGE"),
-    (TOKENS | LISTS | {"test.txt": "a.jpg\n"}, r"test\.txt, line 1: .* has the split 'test' here, but 'train'"),
+    (
+        {"a.csv": "media,caption,split\na.jpg,x,train\n", "test.txt": "a.jpg\n"},
+        r"test\.txt, line 1: .* has the split 'test' here, but 'train'",
+    ),
     (TOKENS | {"train_val.txt": "a.jpg\n"}, r"train_val\.txt: .*its name must say"),
     (TOKENS | {"train.txt": '"a.jpg"\n'}, r"train\.txt, line 1: .*without quotes"),
-    (TOKENS | {"train.txt": "a\n"}, r"token\.txt: none of its clips"),
+    (TOKENS | {"train.txt": "z\n"}, r"token\.txt: none of its clips"),
     (TOKENS | {"train.txt": "a.jpg\nb.JPG\n"}, r"train\.txt, line 2: 'b.JPG' differs in letter case"),
     ({"a.txt": "a.jpg#0\ta dog\tnotes\n"}, r"a\.txt, line 1: more than two columns"),
     (LISTS, "trainImages.txt: it only lists clips"),
@@ -166,15 +176,14 @@ MISTAKES = [
     ({"a.csv": CORPUS.replace("-aaaa_bbbb_", "#NAME?")}, r"a\.csv, line 2: '#NAME\?_5_15' is not a YouTube id"),
     ({"a.csv": CORPUS.replace("a cat", "a cat, asleep")}, r"a\.csv, line 6: the cells do not line up"),
     ({"a.csv": CORPUS.replace("English", "")}, r"a\.csv, line 2: the Language cell is empty"),
-    ({"a.csv": "id,video_id,sentence\n1,vid1,狗\n2,v,猫\n"}, r"a\.csv, line 3: .*name the columns media and caption"),
     ({"a.txt": f"{FIRST} a dog\nthat runs\n"}, r"a\.txt, line 2: expected YOUTUBEID"),
     ({"cn.csv": MSVD_EXTRAS["cn.csv"], "train_list.txt": FIRST}, r"cn\.csv: none of its clips.*id map"),
     ({"a.csv": CORPUS, "map.txt": f"{FIRST} vid1\n{SECOND} vid1\n"}, r"map\.txt, line 2: vid1 is mapped twice"),
-    ({"a.json": [{"videoID": "v"}]}, "item 1: expected a list of captions"),
+    ({"a.json": [{"videoID": "v", "enCap": "a"}]}, "item 1: expected a list of captions"),
     ({"a.json": [{"videoID": "v", "enCap": ["a", "b"], "chCap": ["狗"]}]}, "item 1: 2 captions in enCap cannot"),
     ({"a.json": COCO | {"images": []}}, "annotations item 1: no image has the id '9'"),
     ({"a.json": COCO | {"annotations": [{"image_id": 9, "bbox": []}]}}, "item 1: expected an object with caption"),
-    ({"a.json": {"images": [KARPATHY | {"sentences": ["a dog"]}]}}, "sentences item 1: expected an object with raw"),
+    ({"a.json": {"images": [KARPATHY | {"sentences": ["a dog"]}]}}, "images item 1: expected an object with raw"),
 ]
 
 

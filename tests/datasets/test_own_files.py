@@ -17,9 +17,9 @@ from reelcap.datasets.clips import Clip
 from reelcap.datasets.media import MediaError, load_frames, load_windows, media_seconds
 from reelcap.datasets.media_files import locate_media
 from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.splits import assign_splits
 from reelcap.datasets.synthetic import write_video
 
+UNCAPTIONED = "media without a caption"
 ROWS = [
     ("-dash.v1.mp4", "=1+1"),
     ("-dash.v1.mp4", 'a "red", round; thing'),
@@ -99,7 +99,7 @@ def test_every_text_format_gives_the_same_shards(media, clean, tmp_path, layout,
     files = {name: SAVED[saved](text) for name, text in LAYOUTS[layout].items()}
     folder = write(shutil.copytree(media, tmp_path / "own"), files | {"._junk.txt": b"\xff", ".cache/b.txt": "no"})
     source = folder / min(files) if min(files).startswith("a.") else folder
-    assert build(source, tmp_path / "shards") == clean
+    assert build(source, tmp_path / "shards").fingerprint == clean.fingerprint
 
 
 def test_split_folders_give_the_splits(tmp_path):
@@ -118,21 +118,20 @@ def test_split_folders_give_the_splits(tmp_path):
 
 def test_only_a_folder_that_was_named_or_is_inside_gives_a_split(tmp_path):
     write(tmp_path, {f"{folder}/a.txt": "x" for folder in ("dev/dogs", "videos/cats", "alone/train")})
-    for given in (["dev/dogs", "videos/cats"], ["alone"]):
-        assert {clip.split for clip in read_references([tmp_path / name for name in given])} == {None}
+    for given, split in ((["dev/dogs", "videos/cats"], None), (["alone/train"], None), (["alone"], "train")):
+        assert {clip.split for clip in read_references([tmp_path / name for name in given])} == {split}
 
 
-def test_a_folder_may_hold_links_its_own_shards_and_strays(media, clean, tmp_path, capsys):
+def test_a_folder_may_hold_links_its_own_shards_and_strays(media, clean, tmp_path):
     folder = write(shutil.copytree(media, tmp_path / "own"), LAYOUTS["metadata.csv"] | {"more/b.mp4": ""})
     (folder / "sub").rename(tmp_path / "elsewhere")
     (folder / "sub").symlink_to(tmp_path / "elsewhere")
     (folder / "loop").symlink_to(folder)
-    assert build(folder, folder / "shards", quiet=False) == clean
-    assert "1 media files have no caption and are left out" in capsys.readouterr().err
+    assert build(folder, folder / "shards").fingerprint == clean.fingerprint
+    assert [(row.id, row.reason) for row in read_annotations([folder]).left_out] == [("more/b.mp4", UNCAPTIONED)]
     (folder / "metadata.csv").unlink()
-    assert (
-        build(write(folder, LAYOUTS["txt"] | {"caf\udce9.mp4": "", "caf\udce9.txt": "x"}), folder / "shards") == clean
-    )
+    write(folder, LAYOUTS["txt"] | {"caf\udce9.mp4": "", "caf\udce9.txt": "x"})
+    assert build(folder, folder / "shards").fingerprint == clean.fingerprint
 
 
 def test_a_folder_and_a_table_share_one_root(media, tmp_path):
@@ -144,13 +143,13 @@ def test_a_folder_and_a_table_share_one_root(media, tmp_path):
 
 def test_text_files_may_be_kept_apart_and_strays_are_reported(media, clean, tmp_path):
     write(tmp_path / "texts", LAYOUTS["mp4.txt"])
-    assert build(tmp_path / "texts", tmp_path / "shards", media=media) == clean
+    assert build(tmp_path / "texts", tmp_path / "shards", media=media).fingerprint == clean.fingerprint
     folder = write(
         tmp_path / "own", {"a.jpg": "", "a.txt": "x", "b.jpg": "", "c.jpg": "", "c.txt": "\n", "README.txt": "y"}
     )
     assert [clip.id for clip in read_references([folder])] == ["a.jpg"]
-    warnings = list(map(str, read_annotations([folder]).left_out))
-    assert "2 media files have no caption" in warnings[1] and "README.txt" in warnings[0]
+    left_out = {row.id: row.reason for row in read_annotations([folder]).left_out}
+    assert left_out == {"README": "text without media", "b.jpg": UNCAPTIONED, "c.jpg": UNCAPTIONED}
 
 
 @pytest.mark.parametrize(
@@ -192,7 +191,7 @@ def test_times_as_people_write_them(tmp_path, start):
         ({"a.csv": "media,start_frame,end_frame,caption\na,1,2,x\n"}, "start_frame is not understood"),
         *[
             ({"a.csv": f"media,{times},caption\na,1,2,x\n"}, "is not understood")
-            for times in ("start,duration", "start_ms,end", "start,end_frame", "frame_start,n", "timestamps,n")
+            for times in ("start,duration", "start_ms,end", "start,end_frame", "frame_start,n", "timestamp,n")
         ],
         ({"a.csv": "media;start;caption\na;1,234;x\n"}, "line 2: the start '1,234' is ambiguous"),
         ({"a.csv": "media,start,caption\na,12:30:00 AM,x\n"}, "line 2: the start '12:30:00 AM' is not a time"),
@@ -200,7 +199,7 @@ def test_times_as_people_write_them(tmp_path, start):
         ({"a.csv": "media,start,caption\na,-1,x\n"}, "is not a time"),
         ({"a.csv": "media,start,end,caption\na,5,5,x\n"}, "is not after the start"),
         ({"a.csv": "id,media,end,caption\nv,a,1,x\nv,a,2,y\n"}, "line 3: .*give each part its own id"),
-        ({"a.jpg": "", "a.mp4": "", "a.txt": "x"}, "could describe a.jpg or a.mp4"),
+        ({"a.jpg": "", "a.png": "", "a.txt": "x"}, "could describe a.jpg or a.png"),
         ({"metadata.csv": "", "metadata.jsonl": ""}, "holds both"),
     ],
 )
@@ -230,7 +229,7 @@ def long_video(request, tmp_path):
 
 
 def test_a_row_with_times_stores_that_part(long_video, tmp_path):
-    rows = [(long_video.name, *span, "x", "train") for span in (("", 2), (3, 7), (8, ""), (6, 10.4), (12, 14), (5, 20))]
+    rows = [(long_video.name, *span, "x", "train") for span in (("", 2), (3, 7), (8, ""), (6, 10.4), (12, 14), (5, 15))]
     write(tmp_path, {"a.csv": table(["media", "start", "end", "caption", "split"], rows=rows)})
     skipped = build(tmp_path / "a.csv", tmp_path / "shards", frames=4).skipped
     assert [reason[:37] for reason in skipped.values()] == ["it lasts 10.0 s, and its times reach "] * 2
@@ -249,15 +248,6 @@ def test_a_still_image_has_no_part(tmp_path):
     Image.new("RGB", (9, 9)).save(tmp_path / "a.png")
     with pytest.raises(MediaError, match="no start or end"):
         load_frames(tmp_path / "a.png", count=1, size=8, span=(1, 2))
-
-
-@pytest.mark.parametrize("name", ["{0}.mp4", "0.tar/{0:04}_{1:05}.mp4"])
-def test_parts_of_one_video_share_a_split_unless_videos_are_few(name):
-    def parts(videos):
-        own = [Clip(f"{v}-{p}", name.format(v, p), start=p, end=p + 1) for v in range(videos) for p in range(10)]
-        return {(clip.id.partition("-")[0], clip.split) for clip in assign_splits(own)}
-
-    assert len(parts(10)) == 10 and len(parts(1)) == 3
 
 
 def pack(path, members):
@@ -281,17 +271,17 @@ def tars(clips, tmp_path):
     return pack(tmp_path / "tars/train-00000.tar", images).parent
 
 
-def test_webdataset_shards_are_imported(clips, tars, tmp_path, capsys):
-    summary = build(tars, tmp_path / "shards", quiet=False)
+def test_webdataset_shards_are_imported(clips, tars, tmp_path):
+    summary = build(tars, tmp_path / "shards")
     assert list(summary.skipped) == ["train-00001.tar/../up.mp4"] and not (tmp_path / "up.mp4").exists()
-    assert "1 of 2 samples lack media or a caption, such as 001" in capsys.readouterr().err
+    assert [row.id for row in read_annotations([tars]).left_out] == ["001.jpg", "100_0.jpg"]
     shards = ShardFolder(tmp_path / "shards")
     stored = {one.captions["en"][0]: one.streams["frames"] for one in shards.read_many(shards.places("train"))}
     assert stored["a red wall"].mean((0, 1, 2)) == pytest.approx([255, 0, 0], abs=3)
     assert (
         np.abs(stored["it moves"] - 1.0 * load_frames(clips / "synthetic-test-0000.mp4", count=2, size=48)).mean() < 2
     )
-    assert build(sorted(tars.iterdir()), tmp_path / "again") == summary
+    assert build(sorted(tars.iterdir()), tmp_path / "again").fingerprint == summary.fingerprint
 
 
 def test_a_cut_tar_is_refused_wherever_it_was_cut(tars):

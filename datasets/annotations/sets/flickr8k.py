@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from reelcap.datasets.annotations.entries import Entry
 from reelcap.datasets.annotations.files import TextFile
+from reelcap.datasets.annotations.rows import BadRow, Entry, Row, attempt
 from reelcap.errors import ReelcapError
 
 # One image of the original is named `….jpg.1`.
@@ -24,21 +24,24 @@ class CaptionReader:
         self._captions: dict[tuple[str, str, int], tuple[str, str]] = {}  # (image, language, N): (caption, place)
         self._chinese_sets: dict[str, tuple[str, str]] = {}  # image: (set, place)
 
-    def read(self, file: TextFile) -> Iterator[Entry]:
+    def read(self, file: TextFile) -> Iterator[Row]:
         for place, text in file.rows():
-            found = _LINE.fullmatch(text)
-            if not found:
-                raise ReelcapError(f"{place}: expected IMAGE.jpg#N or IMAGE.jpg#zhg#N (or zhb, zhc, zhm) and a caption")
-            image, caption_set, number, caption = found[1], (found[2] or "enc").lower(), int(found[3]), found[4] or ""
-            if "\t" in caption:
-                raise ReelcapError(f"{place}: more than two columns; keep only the key and the caption")
-            lang = caption_set[:2]
-            if lang == "zh":
-                self._refuse_second_set(image, caption_set, place)
-            if earlier := self._captions.get((image, lang, number)):
-                raise ReelcapError(f"{place}: caption {number} of {image} was already given in {earlier[1]}")
-            self._captions[image, lang, number] = caption, place
-            yield Entry(place, image, captions=((lang, caption),), pairs=self._pairs(image, number))
+            yield from attempt(self._read_line, place, text)
+
+    def _read_line(self, place: str, text: str) -> Iterator[Entry]:
+        if not (found := _LINE.fullmatch(text)):
+            detail = "expected IMAGE.jpg#N or IMAGE.jpg#zhg#N (or zhb, zhc, zhm) and a caption"
+            raise BadRow("no clip and caption", detail)
+        image, caption_set, number, caption = found[1], (found[2] or "enc").lower(), int(found[3]), found[4] or ""
+        if "\t" in caption:
+            raise BadRow("too many cells", "more than two columns; keep only the key and the caption")
+        lang = caption_set[:2]
+        if lang == "zh":
+            self._refuse_second_set(image, caption_set, place)
+        if earlier := self._captions.get((image, lang, number)):
+            raise BadRow("caption given twice", f"caption {number} of {image} was already given in {earlier[1]}")
+        self._captions[image, lang, number] = caption, place
+        yield Entry(place, image, captions=[(lang, caption)], pairs=self._pairs(image, number))
 
     def _refuse_second_set(self, image: str, caption_set: str, place: str) -> None:
         first_set, first_place = self._chinese_sets.setdefault(image, (caption_set, place))

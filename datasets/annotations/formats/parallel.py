@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from reelcap.datasets.annotations.entries import Entry
 from reelcap.datasets.annotations.files import TextFile, plain_name
-from reelcap.datasets.annotations.splits import split_in_name
+from reelcap.datasets.annotations.rows import Entry
 from reelcap.errors import ReelcapError
 
 _LANGUAGE_SUFFIX = re.compile(r"\.(?!(?:txt|csv|tsv|tab|dat|lst|ids?)$)[a-z]{2,3}(?:[_-][a-z]{2,4})?")
@@ -27,6 +26,7 @@ def group_by_list(sentence_files: Sequence[TextFile], name_lists: Sequence[TextF
     for file in sentence_files:
         stem = _stem(file.path)
         lists = [names.path for names in name_lists if _stem(names.path) == stem]
+        lists = [path for path in lists if path.parent == file.path.parent] or lists
         if len(lists) > 1:
             raise ReelcapError(f"{file.path}: both {lists[0]} and {lists[1]} could name its clips; pass one")
         if not lists:
@@ -39,7 +39,7 @@ def group_by_list(sentence_files: Sequence[TextFile], name_lists: Sequence[TextF
 
 
 def read_parallel(name_list: TextFile, sentence_files: Sequence[TextFile]) -> Iterator[Entry]:
-    names, split = _lines(name_list), split_in_name(name_list.path)
+    names = _lines(name_list)
     columns: list[tuple[str, list[str]]] = []
     translations: dict[str, list[str]] = {}
     for file in sentence_files:
@@ -58,7 +58,7 @@ def read_parallel(name_list: TextFile, sentence_files: Sequence[TextFile]) -> It
         captions = [(lang, sentences[row]) for lang, sentences in columns if sentences[row]]
         if clip or captions:
             pair = {lang: sentences[row] for lang, sentences in translations.items()}
-            yield Entry(f"{where}, line {row + 1}", _ROW_TAG.sub("", clip), None, split, captions, [pair])
+            yield Entry(f"{where}, line {row + 1}", _ROW_TAG.sub("", clip), captions=captions, pairs=[pair])
 
 
 def _stem(path: Path) -> str:

@@ -1,0 +1,163 @@
+"""Giving each file and folder of one call to its reader, and joining the files that belong together."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from pathlib import Path, PurePath
+
+from reelcap.datasets.annotations import folders
+from reelcap.datasets.annotations.files import plain_name
+from reelcap.datasets.annotations.formats import json_files, parquet, tars, workbook
+from reelcap.datasets.annotations.formats.subtitles import SUBTITLE_EXTENSIONS
+from reelcap.datasets.annotations.formats.text_files import TextFiles
+from reelcap.datasets.annotations.options import ReadOptions, find_media
+from reelcap.datasets.annotations.rows import NO_CAPTION, Entry, LeftOut, Row
+from reelcap.datasets.annotations.sets import msvd
+from reelcap.datasets.annotations.split_lists import apply_split_lists, read_split_list
+from reelcap.datasets.annotations.split_names import split_by_media_folder, split_in_path
+from reelcap.datasets.clips import canonical_path
+from reelcap.datasets.media_files import files_under
+from reelcap.errors import ReelcapError
+from reelcap.storage.folders import SHARDS, TRANSLATED_SHARDS
+
+# By suffix. Any other file is text: see `TextFiles`.
+READERS: dict[str, Callable[[Path, ReadOptions], Iterable[Row]]] = {
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), json_files.read_json),
+    ".parquet": parquet.read_parquet,
+    **dict.fromkeys((".xlsx", ".xlsm"), workbook.read_workbook),
+    **dict.fromkeys(SUBTITLE_EXTENSIONS, folders.read_subtitle_file),
+    ".tar": tars.read_tar,
+}
+_GZIP_TOO = (".json", ".jsonl", ".ndjson")
+_NOT_READ = (".xls", ".ods", ".numbers", ".zip", ".tgz")
+
+
+def media_root(paths: Sequence[Path]) -> Path:
+    """The deepest folder that holds all of `paths`. The media in folders and tars are named from there."""
+    return Path(os.path.commonpath([path.resolve() if path.is_dir() else path.parent.resolve() for path in paths]))
+
+
+def collect_rows(paths: Sequence[Path], options: ReadOptions) -> tuple[dict[Path, list[Row]], list[LeftOut]]:
+    """Return the rows of each file or folder, and the clips that are named or found but have no row."""
+    collector = _Collector(paths, options)
+    for path in paths:
+        if path.is_dir():
+            collector.add_folder(path)
+        elif path.exists():
+            collector.add_file(path, collector.location(path))
+        else:
+            raise ReelcapError(f"{path}: file not found")
+    collector.join()
+    return collector.files, collector.rowless
+
+
+class _Collector:
+    def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
+        self.root, self.options, self.text_files = media_root(paths), options, TextFiles(options)
+        self.files: dict[Path, list[Row]] = {}
+        self.rowless: list[LeftOut] = []
+        self._seen: set[Path] = set()
+        # A folder above those that were given, such as `dev/`, counts only beside another split's.
+        above = {media_root([path]).relative_to(self.root).parent for path in paths}
+        is_meant = len({split_in_path(folder.parts) for folder in above} - {None}) > 1
+        self._unmeant = [] if is_meant else sorted((folder.parts for folder in above), key=len, reverse=True)
+
+    def location(self, path: Path) -> Path:
+        """A path that was given, relative to the root."""
+        return (path.resolve() if path.is_dir() else path.parent.resolve() / path.name).relative_to(self.root)
+
+    def split_at(self, location: PurePath) -> str | None:
+        """The split that the names in a path from the root give."""
+        parts = location.parts
+        skipped = next((len(above) for above in self._unmeant if parts[: len(above)] == above), 0)
+        return None if location.is_absolute() else split_in_path(parts[skipped:])
+
+    def add_folder(self, folder: Path) -> None:
+        if SHARDS.recognises(folder) or TRANSLATED_SHARDS.recognises(folder):
+            raise ReelcapError(f"{folder} already is a shard folder: give it to `reelcap train` as --data")
+        files, location = files_under(folder), self.location(folder)
+        found = folders.metadata_files(files) or [file for file in files if file.suffix.lower() == ".tar"]
+        tables = folders.split_tables(folder, files)
+        if not found and (folders.has_media(files) or not tables):
+            lists = folders.split_lists(folder, files)
+            rows = folders.read_sidecar_folder(folder, [file for file in files if file not in lists], self.options)
+            if any(isinstance(row, Entry) or (row.malformed and not tables) for row in rows):
+                self._keep_with_media(folder, rows, location)
+                for file in lists:
+                    self.add_file(file, location / file.name)
+                return
+        if not (found := found or tables):
+            raise ReelcapError(
+                f"{folder} has no captions: it needs a metadata.csv or metadata.jsonl, a .txt beside each clip, or "
+                "WebDataset tars; or pass the file of captions, and the folder as --media"
+            )
+        for file in found:
+            self.add_file(file, location / file.relative_to(folder))
+        read = chain.from_iterable(self.files.get(file, ()) for file in found)
+        if self.options.media is None or self.options.media.resolve() == self.root:
+            self.rowless += folders.unlisted_media(files, folder, location, read)
+
+    def add_file(self, path: Path, location: Path) -> None:
+        if location in self._seen:
+            return
+        self._seen.add(location)
+        suffix = plain_name(path).suffix
+        if suffix in _NOT_READ or (path.suffix.lower() == ".gz" and suffix in READERS and suffix not in _GZIP_TOO):
+            raise ReelcapError(f"{path}: this kind of file is not read; save a table as .xlsx or CSV, or unpack it")
+        found = READERS[suffix](path, self.options) if suffix in READERS else self.text_files.read(path)
+        if found is None:
+            return
+        rows = list(found)
+        if suffix in SUBTITLE_EXTENSIONS:  # its name is the video's
+            self._keep_with_media(path, rows, location.parent)
+        elif suffix == ".tar" or folders.is_metadata(path) or self._lies_with_media(rows, location.parent):
+            self._keep_with_media(path, rows, location.parent, self.split_at(location))
+        else:
+            self._keep(path, rows, location)
+
+    def join(self) -> None:
+        """Read the text files that waited, and apply id maps and split lists."""
+        parallel, lists = self.text_files.join()
+        for path, rows in parallel.items():
+            self._keep(path, list(rows), self.location(path))
+        listed = [line for file in lists for line in read_split_list(file, self.split_at(self.location(file.path)))]
+        if not self.files:
+            raise ReelcapError(
+                f"{(lists + self.text_files.id_maps)[0].path}: it only lists clips; also pass the captions"
+            )
+        if self.text_files.id_maps:
+            msvd.apply_id_maps(self.text_files.id_maps, [*listed, *_entries(chain(*self.files.values()))])
+        if listed:
+            self.rowless += apply_split_lists(self.files, listed)
+        entries = _entries(chain(*self.files.values()))
+        captioned = {entry.key for entry in entries if entry.is_row}
+        bare = [entry for entry in entries if not entry.is_row and entry.key not in captioned]
+        self.rowless += [LeftOut(entry.place, entry.key, NO_CAPTION) for entry in bare]
+
+    def _lies_with_media(self, rows: Sequence[Row], folder: Path) -> bool:
+        """Whether a table in a subfolder, such as `train/captions.csv`, names its media from there."""
+        if folder == Path() or self.options.media is None:
+            return False
+        names = [str(entry.media or entry.key) for entry in _entries(rows[:50])]
+        is_found = (any(find_media(self.options.media / base, name) for name in names) for base in (folder, Path()))
+        return next(is_found) and not next(is_found)
+
+    def _keep(self, path: Path, rows: list[Row], location: Path) -> None:
+        self.files[path], entries = rows, _entries(rows)
+        if split := self.split_at(location):
+            for entry in entries:
+                entry.named_split = entry.named_split or split
+        elif any("/" in str(entry.media or entry.id) or "\\" in str(entry.media) for entry in entries):
+            split_by_media_folder([entry for entry in entries if entry.media] or entries)
+
+    def _keep_with_media(self, path: Path, rows: list[Row], folder: Path, split: str | None = None) -> None:
+        """Keep rows that name their media from `folder`. `split` is the one that their file's path gives."""
+        self.files[path], entries = rows, _entries(rows)
+        folders.move_to_root(entries, folder)
+        for entry in entries:
+            by_folder = self.split_at(PurePath(canonical_path(str(entry.media))).parent)
+            entry.named_split = by_folder or entry.named_split or split
+
+
+def _entries(rows: Iterable[Row]) -> list[Entry]:
+    return [row for row in rows if isinstance(row, Entry)]

@@ -1,0 +1,141 @@
+"""Captions in a file beside each clip, in a folder or in a tar: `a.txt` or `a.mp4.txt` describes `a.mp4`."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from reelcap.datasets.annotations.cells import as_list, join_lines
+from reelcap.datasets.annotations.columns import find_columns
+from reelcap.datasets.annotations.files import parse_json_row
+from reelcap.datasets.annotations.formats.subtitles import SUBTITLE_EXTENSIONS, read_cues
+from reelcap.datasets.annotations.options import ReadOptions
+from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, Row, attempt
+from reelcap.datasets.annotations.source_videos import youtube_source
+from reelcap.datasets.media_files import MEDIA_EXTENSIONS, VIDEO_EXTENSIONS
+from reelcap.languages import known_language
+
+UNCAPTIONED = "media without a caption"
+KINDS = (".txt", ".caption", ".json", *SUBTITLE_EXTENSIONS)  # the first that has text captions a clip
+
+_HEADING = re.compile(r"#{1,6} .*|(?:(?:[-*]|\d+\.) )?\*\*[^*]+\*\*.*|.*[:：]")
+_LABEL = re.compile(r"(?:[-*] )?([^\W\d][\w ]{0,30})(?:: |：)")
+_TWO_SENTENCES = re.compile(r"[a-z]{3}[.!?] +[A-Z]|[。！？]\w")
+
+
+class Container(Protocol):
+    """A folder or a tar."""
+
+    names: Sequence[str]  # of its files, with `/` between folders
+    lines_are_captions: bool  # in a tar, a text is one caption
+
+    def place(self, name: str) -> str: ...
+
+    def text(self, name: str) -> str:
+        """The file's text, with LF between lines. Raises BadRow."""
+
+
+def read_sidecars(container: Container, options: ReadOptions, *, needs_media: bool = True) -> Iterator[Row]:
+    """Yield the rows of every media file and every text. Unless `needs_media`, a text may name a file elsewhere."""
+    media: dict[str, list[str]] = defaultdict(list)  # by the names that a sidecar can call it
+    for name in container.names:
+        if _extension(name) in MEDIA_EXTENSIONS:
+            media[name].append(name)
+            media[posixpath.splitext(name)[0]].append(name)
+    sidecars: dict[str, list[tuple[str, str]]] = {names[0]: [] for key, names in media.items() if key in names}
+    for name in container.names:
+        if (kind := _extension(name)) not in KINDS:
+            continue
+        stem, lang = posixpath.splitext(name)[0], options.lang
+        if stem not in media and kind in SUBTITLE_EXTENSIONS:
+            stem, lang = _less_language(stem, lang)
+        own = media.get(stem) or ([] if needs_media or kind == ".json" else [stem])
+        own = [one for one in own if _extension(one) in VIDEO_EXTENSIONS] or own  # a picture is then its thumbnail
+        if len(own) > 1:
+            first, second = map(posixpath.basename, own[:2])
+            detail = f"it could describe {first} or {second}; name it {first}{kind}"
+            yield BadRow("text for two files", detail).at(container.place(name), stem)
+        elif own:
+            sidecars.setdefault(own[0], []).append((name, lang))
+        elif kind != ".json":
+            yield LeftOut(container.place(name), stem, "text without media")
+    for name, own_sidecars in sidecars.items():
+        if name != name.encode(errors="replace").decode():
+            yield LeftOut(container.place(name), name, "name is not UTF-8", "its name is not UTF-8; rename it")
+        else:
+            yield from _sample(container, name, own_sidecars, options) or [
+                LeftOut(container.place(name), name, UNCAPTIONED)
+            ]
+
+
+def _sample(container: Container, media: str, sidecars: Sequence[tuple[str, str]], options: ReadOptions) -> list[Row]:
+    """The rows of one clip's sidecars. Its JSON may give the source, whichever file gives the captions."""
+    rows: list[Row] = []
+    used, source = None, None
+    for name, lang in sorted(sidecars, key=lambda sidecar: KINDS.index(_extension(sidecar[0]))):
+        kind, place = _extension(name), container.place(name)
+        if used not in (None, kind) and kind != ".json":
+            rows.append(LeftOut(place, media, "captioned by another file", f"{media} is captioned by its {used} file"))
+            continue
+        found = attempt(_read_sidecar, place, container, name, media, lang, options)
+        entries = [row for row in found if isinstance(row, Entry)]
+        source = next((entry.source for entry in entries if entry.source), source)
+        if used in (None, kind):
+            rows += [row for row in found if isinstance(row, LeftOut) or row.captions]
+            used = kind if any(entry.captions for entry in entries) else used
+    for row in rows:
+        if isinstance(row, Entry):
+            row.source, row.is_exact = source, True
+    return rows
+
+
+def _read_sidecar(
+    place: str, container: Container, name: str, media: str, lang: str, options: ReadOptions
+) -> Iterator[Row]:
+    text, kind = container.text(name), _extension(name)
+    if kind in SUBTITLE_EXTENSIONS:
+        yield from read_cues(place, text, kind, media, lang)
+    elif kind == ".json":
+        yield _json_entry(place, parse_json_row(text), media, options)
+    elif container.lines_are_captions and not is_one_description(text) and as_list(text) is None:
+        for number, line in enumerate(text.split("\n"), 1):
+            if line.strip():
+                yield Entry(f"{place}, line {number}", None, media, captions=[(lang, line)])
+    elif text.strip():
+        yield Entry(place, None, media, captions=[(lang, join_lines(text))])
+
+
+def _json_entry(place: str, record: object, media: str, options: ReadOptions) -> Entry:
+    """Its times are those of the source, since tools write it beside a file that is already cut."""
+    fields = record if isinstance(record, dict) else {}
+    columns = find_columns(fields, options.columns)
+    options.seen_columns |= dict.fromkeys(columns.plain)
+    # A downloader's `description` or `text` is no caption unless --columns says so.
+    names = [options.columns.get("caption", ""), "caption", "captions"]
+    value: object = next(
+        filter(None, (fields[columns.plain[name]] for name in names if name and name in columns.plain)), []
+    )
+    captions = [(options.lang, text) for text in (value if isinstance(value, list) else [value])]
+    url = fields.get("url")
+    source = youtube_source(url) or (url[:1000] if isinstance(url, str) and "://" in url else None)
+    return Entry(place, None, media, captions=captions, source=fields.get(columns.single.get("source")) or source)
+
+
+def is_one_description(text: str) -> bool:
+    """Whether lines are sections or paragraphs of one text, as a language model writes, and not a caption each."""
+    lines = list(filter(None, map(str.strip, text.split("\n"))))
+    labels = {found[1] for line in lines if (found := _LABEL.match(line))}
+    paragraphs = re.split(r"\n\s*\n", text.strip())
+    is_prose = len(paragraphs) > 1 and any(map(_TWO_SENTENCES.search, lines))
+    return len(lines) > 1 and (any(map(_HEADING.fullmatch, lines)) or len(labels) > 1 or is_prose)
+
+
+def _less_language(stem: str, default: str) -> tuple[str, str]:
+    """Part `film.de` into the name and the language."""
+    found = re.fullmatch(r"(.+)\.([A-Za-z]{2,3}(?:[-_]\w{2,4})?)", stem)
+    return (found[1], lang) if found and (lang := known_language(found[2])) else (stem, default)
+
+
+def _extension(name: str) -> str:
+    return posixpath.splitext(name)[1].lower()

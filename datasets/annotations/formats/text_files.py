@@ -1,0 +1,61 @@
+"""Text files, which their first lines tell apart. Some mean something only beside others."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from reelcap.datasets.annotations.columns import columns_hint
+from reelcap.datasets.annotations.files import TextFile, plain_name
+from reelcap.datasets.annotations.formats import parallel, tabbed, table
+from reelcap.datasets.annotations.options import ReadOptions
+from reelcap.datasets.annotations.rows import Entry, Row
+from reelcap.datasets.annotations.sets import flickr8k, msvd
+from reelcap.datasets.annotations.split_lists import is_name_list
+from reelcap.errors import ReelcapError
+
+
+class TextFiles:
+    """The text files of one call."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
+        self.id_maps: list[TextFile] = []
+        self._sentence_files: list[TextFile] = []
+        self._name_lists: list[TextFile] = []
+        # The first whose test passes reads a file without a header, or sets it aside for `join`.
+        self._headerless: list[tuple[Callable[[TextFile], bool], Callable[[TextFile], Iterable[Row] | None]]] = [
+            (flickr8k.is_flickr8k, flickr8k.CaptionReader().read),
+            (msvd.is_id_map, self.id_maps.append),
+            (msvd.is_descriptions, msvd.read_descriptions),
+            (parallel.is_sentences, self._sentence_files.append),
+            (is_name_list, self._name_lists.append),
+            (tabbed.is_tabbed, lambda file: tabbed.read_tabbed(file, options.lang)),
+        ]
+
+    def read(self, path: Path) -> Iterable[Row] | None:
+        """Return a file's rows, or None if it waits for others. Raises ReelcapError, with its columns, if unknown."""
+        file = TextFile.read(path)
+        if not file.first_rows():
+            return []
+        if (rows := table.read_table(file, self.options)) is not None:
+            return rows
+        for matches, read in self._headerless if plain_name(path).suffix != ".csv" else []:
+            if matches(file):
+                return read(file)
+        if len(found := table.columns_found(file)) > 1:
+            raise ReelcapError(
+                f"{path}: no header row with the columns media and caption: {columns_hint(found)}, or add a header"
+            )
+        raise ReelcapError(
+            f"{path}: expected a table with a header row, lines of an id, a tab and a caption, or a split list with "
+            "one name a line; JSON needs a name that ends in .json or .jsonl"
+        )
+
+    def join(self) -> tuple[dict[Path, Iterable[Entry]], list[TextFile]]:
+        """Return the rows of line-parallel files under their list's path, and the other lists, which give splits."""
+        groups = parallel.group_by_list(self._sentence_files, self._name_lists)
+        rows: dict[Path, Iterable[Entry]] = {
+            names.path: parallel.read_parallel(names, groups[names.path])
+            for names in self._name_lists
+            if names.path in groups
+        }
+        return rows, [names for names in self._name_lists if names.path not in groups]

@@ -1,0 +1,142 @@
+"""A row with named columns, from a table or JSON, as entries."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from reelcap.datasets.annotations.cells import as_list
+from reelcap.datasets.annotations.columns import NO_TIMES, Columns, columns_hint, find_columns, unread_time
+from reelcap.datasets.annotations.options import ReadOptions
+from reelcap.datasets.annotations.rows import BadRow, Entry
+from reelcap.datasets.annotations.source_videos import youtube_source
+from reelcap.datasets.annotations.times import as_spans, is_time
+from reelcap.datasets.media_files import IMAGE_EXTENSIONS
+from reelcap.errors import ReelcapError
+
+# These names also serve for dates and labels, so they count only where the value is a span, or a time.
+_SPAN_IN_SECONDS = re.compile(r"segments?|time_?stamps?|time_?(?:range|span)s?")
+_LIKE_SPAN = re.compile(
+    r"(?:.*_)?(?:time|time_?stamp|timecode|t|segment|span|window|interval|range|moment|cut|clip|frame|sec|second)s?"
+    r"(?:_.*)?"
+)
+_LIKE_MOMENT = re.compile(r"(?:time|time_?stamps?|timecode|offset)(?:_(?:s|secs?|seconds|ms))?")
+_LIKE_CAPTION = re.compile("cap|text|sent|desc")
+
+
+@dataclass(slots=True)
+class Record:
+    place: str
+    fields: Mapping[str, Any]  # by the names that the file gave them
+    columns: Columns
+
+    @classmethod
+    def of(cls, place: str, fields: Mapping[str, Any], options: ReadOptions) -> "Record":
+        return cls(place, fields, find_columns(fields, options.columns))
+
+    def __getitem__(self, name: str) -> Any:
+        """The value in the column with this plain name, or None."""
+        return self.fields.get(self.columns.plain.get(name, "\0"))
+
+    def meaning(self, meaning: str) -> Any:
+        return self.fields.get(self.columns.single.get(meaning, "\0"))
+
+    def changed(self, options: ReadOptions, *dropped: str, **added: object) -> "Record":
+        """The same row without some columns, and with others."""
+        gone = {self.columns.plain.get(name) for name in (*dropped, *added)}
+        return Record.of(self.place, {key: self.fields[key] for key in self.fields if key not in gone} | added, options)
+
+
+def record_entries(record: Record, options: ReadOptions) -> Iterator[Entry]:
+    """Yield the entry of a row or, if it has a list of times, one for each part.
+
+    Raises BadRow for a mistake in the row, and ReelcapError for columns that are ambiguous or not understood.
+    """
+    if record.columns.problem:
+        raise ReelcapError(f"{record.place}: {record.columns.problem}")
+    pairs = as_list(record.meaning("pairs") or [])
+    if pairs is None or not all(isinstance(pair, dict) for pair in pairs):
+        raise BadRow(
+            "pairs are not objects", 'pairs must be a list of objects such as {"en": "a dog", "de": "ein Hund"}'
+        )
+    entry = Entry(
+        record.place,
+        id=record.meaning("id"),
+        media=record.meaning("media"),
+        split=record.meaning("split"),
+        pairs=pairs,  # type: ignore[arg-type]
+        start=record.meaning("start"),
+        end=record.meaning("end"),
+        prompt=record.meaning("prompt"),
+        source=record.meaning("source") or youtube_source(record["url"]),
+    )
+    if not record.columns.have_text and any(map(_LIKE_CAPTION.search, record.columns.unknown)):
+        entry.hint = f"it has no captions: {columns_hint(record.fields)}"
+    texts, spans = _texts(record, options), _spans(record, entry, options)
+    if len(spans) > 1:
+        yield from _parts(entry, texts, spans)
+        return
+    entry.captions = [(lang, text) for lang, value in texts for text in _members(value)]
+    entry.start, entry.end = spans[0] if spans else (entry.start, entry.end)
+    yield entry
+
+
+def _texts(record: Record, options: ReadOptions) -> list[tuple[object, object]]:
+    """Each column's language, with its sentence or list of sentences."""
+    stated = record.meaning("lang")
+    lang = (stated.strip() if isinstance(stated, str) else stated) or options.lang
+    texts: list[tuple[object, object]] = []
+    for column, own in record.columns.captions.items():
+        value = record.fields.get(column)
+        texts += value.items() if isinstance(value, dict) else [(own or lang, value)]
+    return texts
+
+
+def _members(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def _spans(record: Record, entry: Entry, options: ReadOptions) -> list[tuple[object, object]]:
+    """The times that one column holds. Raises ReelcapError if a column has times in units that its name leaves open."""
+    if "times" in record.columns.single:
+        value = record.meaning("times")
+        if (spans := as_spans(value)) is None and value not in (None, "", []):
+            raise BadRow("not a time", f"the times {value!r:.60} are not a start and an end, as in [0, 4.5]")
+        return spans or []
+    if options.columns.get("times") == NO_TIMES or entry.start not in (None, "") or entry.end not in (None, ""):
+        return []
+    if not record.columns.unknown or str(entry.media or entry.id).lower().endswith(IMAGE_EXTENSIONS):
+        return []
+    unread = None
+    for name, column in record.columns.unknown.items():
+        value = record.fields.get(column)
+        if _SPAN_IN_SECONDS.fullmatch(name):
+            if spans := as_spans(value):
+                return spans
+            if as_list(value) or (str(value).lstrip().startswith("[") and value not in ([], "[]")):
+                raise BadRow("not a time", f"{column} holds {value!r:.60}, not a start and an end as in [0, 4.5]")
+        is_span = (isinstance(value, dict) or _LIKE_SPAN.fullmatch(name)) and any(
+            is_time(start) and is_time(end) for start, end in as_spans(value) or ()
+        )
+        if (is_span and "size" not in name) or (_LIKE_MOMENT.fullmatch(name) and is_time(value)):
+            unread = column
+    if unread:
+        raise ReelcapError(f"{record.place}: {unread_time(unread)}")
+    return []
+
+
+def _parts(entry: Entry, texts: Sequence[tuple[object, object]], spans: Sequence[tuple[object, object]]) -> list[Entry]:
+    lists = [(lang, as_list(value) or [value]) for lang, value in texts if value]
+    if uneven := [len(sentences) for _, sentences in lists if len(sentences) != len(spans)]:
+        raise BadRow("times and captions differ in number", f"it has {len(spans)} times, but {uneven[0]} captions")
+    return [
+        replace(
+            entry,
+            place=f"{entry.place}, part {at + 1}",
+            id=None if entry.media else entry.id,
+            captions=[(lang, text) for lang, sentences in lists for text in _members(sentences[at])],
+            start=start,
+            end=end,
+        )
+        for at, (start, end) in enumerate(spans)
+    ]

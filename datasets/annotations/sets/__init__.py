@@ -1,0 +1,1 @@
+"""The shapes in which public data sets are distributed."""

@@ -1,0 +1,25 @@
+"""An object from each clip's name to its record, as in ActivityNet Captions, or to its captions alone."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from reelcap.datasets.annotations.layouts import read_records
+from reelcap.datasets.annotations.options import ReadOptions
+from reelcap.datasets.annotations.records import Record
+from reelcap.datasets.annotations.rows import Row
+from reelcap.datasets.media_files import MEDIA_EXTENSIONS
+
+
+def is_keyed(document: dict[str, Any]) -> bool:
+    keyed = [isinstance(value, dict) or name.lower().endswith(MEDIA_EXTENSIONS) for name, value in document.items()]
+    return 2 * sum(keyed) > len(keyed)
+
+
+def read_keyed(path: Path, document: dict[str, Any], options: ReadOptions) -> Iterator[Row]:
+    return read_records(path, (_record(path, name, value, options) for name, value in document.items()), options)
+
+
+def _record(path: Path, name: str, value: object, options: ReadOptions) -> Record:
+    record = Record.of(f"{path}, {name[:200]}", value if isinstance(value, dict) else {"captions": value}, options)
+    return record.changed(options, "video_id", "image_id", id=name)

@@ -1,0 +1,27 @@
+"""Karpathy's splits, such as `dataset_coco.json`: a list of images, each with its split and sentences."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from reelcap.datasets.annotations.files import json_items, with_keys
+from reelcap.datasets.annotations.options import ReadOptions
+from reelcap.datasets.annotations.rows import Entry, Row, attempt
+
+
+def is_karpathy(document: dict[str, Any]) -> bool:
+    return "images" in document
+
+
+def read_karpathy(path: Path, document: dict[str, Any], options: ReadOptions) -> Iterator[Row]:
+    for place, item in json_items(path, document, "images"):
+        yield from attempt(_read_image, place, item, options)
+
+
+def _read_image(place: str, item: object, options: ReadOptions) -> Iterator[Entry]:
+    """Ids are those of the original sets: COCO's number, or Flickr's file name."""
+    image = with_keys(item, "filename", "sentences", "split")
+    sentences = image["sentences"] if isinstance(image["sentences"], list) else [image["sentences"]]
+    captions = [(options.lang, with_keys(sentence, "raw")["raw"]) for sentence in sentences]
+    media = options.in_subfolder(image.get("filepath"), image["filename"])
+    yield Entry(place, image.get("cocoid", image["filename"]), media, image["split"], captions)

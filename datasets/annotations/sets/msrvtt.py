@@ -1,0 +1,36 @@
+"""MSR-VTT's `videodatainfo.json`: a list of videos and a list of sentences.
+
+Its start and end times point into the YouTube source. The distributed clips are already cut, so they are ignored.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from reelcap.datasets.annotations.files import json_items, with_keys
+from reelcap.datasets.annotations.options import ReadOptions
+from reelcap.datasets.annotations.rows import Entry, Row, attempt
+from reelcap.datasets.annotations.source_videos import youtube_source
+
+
+def is_msrvtt(document: dict[str, Any]) -> bool:
+    return "videos" in document
+
+
+def read_msrvtt(path: Path, document: dict[str, Any], options: ReadOptions) -> Iterator[Row]:
+    for place, item in json_items(path, document, "videos"):
+        yield from attempt(_read_video, place, item)
+    for place, item in json_items(path, document, "sentences"):
+        yield from attempt(_read_sentence, place, item, options.lang)
+
+
+def _read_video(place: str, item: object) -> Iterator[Entry]:
+    video = with_keys(item, "video_id")
+    yield Entry(
+        place, video["video_id"], split=video.get("split"), source=youtube_source(video.get("url")), is_row=False
+    )
+
+
+def _read_sentence(place: str, item: object, lang: str) -> Iterator[Entry]:
+    sentence = with_keys(item, "caption", "video_id")
+    yield Entry(place, sentence["video_id"], captions=[(lang, sentence["caption"])])

@@ -1,0 +1,92 @@
+"""Lists of the clips in a split, such as `Flickr_8k.devImages.txt`."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from reelcap.datasets.annotations.files import TextFile
+from reelcap.datasets.annotations.rows import Entry, LeftOut, Row
+from reelcap.datasets.clips import SPLITS, canonical_path, split_spelled
+from reelcap.datasets.media_files import MEDIA_EXTENSIONS
+from reelcap.errors import ReelcapError
+
+
+def is_name_list(file: TextFile) -> bool:
+    rows = file.first_rows()
+    return bool(rows) and all(re.fullmatch(r"[^\s,;|]+", row) for row in rows)
+
+
+def read_split_list(file: TextFile, split: str | None) -> Iterator[Entry]:
+    if split is None:
+        raise ReelcapError(f"{file.path}: it lists clips without captions, so its name must say train, val or test")
+    for place, name in file.rows():
+        if re.search(r'[\t,;"]', name):
+            raise ReelcapError(f"{place}: a split list holds one name a line, without quotes")
+        yield Entry(place, name, split=split)
+
+
+def apply_split_lists(files: Mapping[Path, list[Row]], listed: Sequence[Entry]) -> list[LeftOut]:
+    """Give rows their listed split, and turn those that end up without one into rows left out.
+
+    Returns the lines of the lists that had no effect. Raises ReelcapError if a list contradicts a row, or if the lists
+    name none of a file's clips.
+    """
+    by_name: dict[str, Entry] = {}
+    for line in sorted(listed, key=lambda line: SPLITS.index(str(line.split))):
+        by_name[canonical_path(line.key)] = line  # the most held-out list wins
+    by_stem = {_stem(name): line for name, line in by_name.items()}
+    entries = [row for rows in files.values() for row in rows if isinstance(row, Entry)]
+    used: set[str] = set()
+    for entry in entries:
+        names = [canonical_path(name) for name in (entry.key, str(entry.media or "").strip()) if name]
+        # A list may add or leave out the extension, but `a.jpg` is not `a.png`.
+        found = [*map(by_name.get, [*names, *map(_stem, names)]), *map(by_stem.get, names)]
+        if match := next(filter(None, found), None):
+            _give_split(entry, match)
+            used.add(match.place)
+    listed_splits = {line.split for line in listed}
+    placed = {entry.key for entry in entries if entry.split or entry.named_split not in (None, *listed_splits)}
+    unused = {name.lower(): line for name, line in by_name.items() if line.place not in used}
+    for path, rows in files.items():
+        own = [row for row in rows if isinstance(row, Entry)]
+        for entry in own:
+            if entry.key not in placed and (other := unused.get(entry.key.lower())):
+                raise ReelcapError(
+                    f"{other.place}: {other.key!r} differs in letter case from {entry.key!r} in {entry.place}"
+                )
+        if own and not any(entry.key in placed for entry in own):
+            raise ReelcapError(
+                f"{path}: none of its clips, such as {own[0].key!r}, is in the split lists, which name "
+                f"{listed[0].key!r} and so on; pass the lists of this data set, and its id map if it has one"
+            )
+        rows[:] = _placed_rows(rows, placed)
+    return [idle for line in listed if (idle := _idle(line, by_name[canonical_path(line.key)], used))]
+
+
+def _give_split(entry: Entry, line: Entry) -> None:
+    if (own := split_spelled(str(entry.split))) and own != line.split:
+        raise ReelcapError(
+            f"{line.place}: clip {entry.key!r} has the split {line.split!r} here, but {own!r} in {entry.place}"
+        )
+    entry.split = line.split
+
+
+def _placed_rows(rows: Sequence[Row], placed: set[str]) -> Iterator[Row]:
+    for row in rows:
+        if isinstance(row, LeftOut) or row.key in placed or not row.key:
+            yield row
+        elif row.is_row:
+            yield LeftOut(row.place, row.key, "in no split list")
+
+
+def _idle(line: Entry, winner: Entry, used: set[str]) -> LeftOut | None:
+    if line.split != winner.split:
+        detail = f"{line.key} is in {winner.place} too, so it is held out as {winner.split}"
+        return LeftOut(line.place, line.key, "in two split lists", detail)
+    return None if winner.place in used else LeftOut(line.place, line.key, "listed without a caption")
+
+
+def _stem(name: str) -> str:
+    stem, extension = posixpath.splitext(name)
+    return stem if extension.lower() in MEDIA_EXTENSIONS else name
