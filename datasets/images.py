@@ -4,7 +4,6 @@ import os
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 from itertools import accumulate, islice
 from pathlib import Path
 
@@ -55,6 +54,7 @@ class ImageSampler:
     def __init__(self, path: Path, image: Image.Image, sampling: Sampling) -> None:
         self._image, self._sampling = image, sampling
         self._ends: list[int] = []  # of an animation's frames, in milliseconds
+        self._recent: dict[int, Image.Image] = {}  # windows overlap, and a step back starts from the top
         self._first = int(image.info.get("default_image", 0))  # an APNG may start with a poster that is not played
         try:
             check_pixels(*image.size)
@@ -67,7 +67,6 @@ class ImageSampler:
         except BaseException:
             self.close()
             raise
-        self._square = lru_cache(sampling.window)(self._fit)  # windows overlap, and a step back starts from the top
 
     def close(self) -> None:
         self._image.close()
@@ -80,12 +79,14 @@ class ImageSampler:
         if not self._ends:
             if span != WHOLE:
                 raise UnusableMedia("a still image has no start or end; leave them empty")
-            yield [self._square(0)] * self._sampling.window
+            yield [self._fit(0)] * self._sampling.window
             return
         total = len(self._ends)
         for moment in span_centres(*span_ticks(span, 0, self._ends[-1], 0.001), count):
             centre = min(bisect_right(self._ends, moment), total - 1)
-            yield [self._square(number) for number in window_around(centre, total, self._sampling.window)]
+            window = window_around(centre, total, self._sampling.window)
+            self._recent = {at: self._recent.get(at) or self._fit(at) for at in dict.fromkeys(window)}
+            yield [self._recent[at] for at in window]
 
     def _fit(self, number: int) -> Image.Image:
         if self._ends:

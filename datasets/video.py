@@ -57,6 +57,7 @@ class VideoSampler:
         self._target = self._start
 
     def close(self) -> None:
+        self._frames = iter(())  # it refers back to this object, whose frames would then wait for the collector
         self._file.close()
 
     def seconds(self) -> float:

@@ -50,6 +50,9 @@ class EncoderSpec(Spec):
     grid: int = 0  # if not 0, the stream `regions` holds grid × grid regions of each frame
     library: Literal["timm", "transformers"] = "timm"
     config: dict[str, Any] = {}  # a transformers model's config, or a timm model's options
+    # What stands for a transformers model's sequence of tokens when the model does not pool it. Folders that name
+    # none take the first token, even where that is a patch.
+    pooling: Literal["first", "mean"] = "first"
 
 
 class MotionSpec(Spec):
@@ -112,7 +115,13 @@ class VisualSpec(Spec):
 
     def difference_from(self, wanted: "VisualSpec") -> str:
         """How it was built, for a message that has just described `wanted`."""
-        return "other weights of that encoder" if self.describe() == wanted.describe() else self.describe()
+        if self.describe() != wanted.describe():
+            return self.describe()
+        if self.encoder.pooling == wanted.encoder.pooling:
+            return "other weights of that encoder"
+        if self.encoder.pooling == "first":
+            return "that encoder's first patch alone, as an earlier reelcap took it"
+        return "the mean of that encoder's patches, where an earlier reelcap took the first alone"
 
     def describe(self) -> str:
         if self.is_imported:

@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -54,9 +54,12 @@ class FrameEncoder(nn.Module):
 
 
 def pretrained_encoder(
-    name: str, grid: int = 0, weights: Path | None = None
+    name: str, grid: int = 0, weights: Path | None = None, earlier: EncoderSpec | None = None
 ) -> tuple[FrameEncoder, EncoderSpec, bytes]:
-    """A named model with its preprocessing, and its weights as a safetensors file: the published ones, or `weights`."""
+    """A named model with its preprocessing, and its weights as a safetensors file: the published ones, or `weights`.
+
+    `earlier` is the encoder of the folder being added to. If it differs only in its pooling, that pooling is kept.
+    """
     if not _is_transformers(name):
         backbone, fields = load_timm(name.removeprefix("timm/"), grid, weights)
     elif weights is None:
@@ -72,6 +75,8 @@ def pretrained_encoder(
         streams=_stream_widths(backbone, name, fields["size"]),
         weights_sha256=hashlib.sha256(stored).hexdigest(),
     )
+    if earlier and earlier.pooling != spec.pooling and earlier.model_copy(update={"pooling": spec.pooling}) == spec:
+        spec, cast(TransformersBackbone, backbone).pooling = earlier, earlier.pooling
     return FrameEncoder(spec, backbone), spec, stored
 
 
@@ -90,7 +95,7 @@ def _is_transformers(name: str) -> bool:
 
 def _untrained(spec: EncoderSpec) -> nn.Module:
     if spec.library == "transformers":
-        return TransformersBackbone(spec.config, spec.grid)
+        return TransformersBackbone(spec.config, spec.grid, spec.pooling)
     if spec.name == TINY.name:
         return TinyBackbone()
     return TimmBackbone(spec.name, spec.grid, classes=spec.config.get("num_classes"))
@@ -100,6 +105,7 @@ def _stream_widths(backbone: nn.Module, name: str, size: int) -> dict[str, int]:
     pixels = torch.linspace(-1, 1, 3 * size * size).view(1, 3, size, size)
     with torch.inference_mode(), explained(f"encoder {name} cannot encode a picture", "choose another"):
         streams, again = backbone(pixels), backbone(pixels)
-    if not torch.allclose(streams["appearance"], again["appearance"], atol=1e-4):  # ViT-MAE hides patches at random
+    # ViT-MAE hides patches at random, and shuffles the rest.
+    if not all(torch.allclose(streams[stream], again[stream], atol=1e-4) for stream in streams):
         raise ReelcapError(f"encoder {name} gives other features each time it sees a picture: choose another")
     return {stream: features.shape[-1] for stream, features in streams.items()}

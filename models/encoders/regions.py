@@ -7,6 +7,8 @@ from torch.nn import functional as F
 
 from reelcap.errors import ReelcapError
 
+NO_PATCHES = "this encoder's last layer is not a square of patches: leave out --grid, or choose another"
+
 
 def pool_regions(cells: object, grid: int, *, channels_last: bool = False, extra_tokens: int = 0) -> Tensor:
     """[N, grid * grid, width], row by row, from a square map or from a sequence of tokens.
@@ -19,7 +21,7 @@ def pool_regions(cells: object, grid: int, *, channels_last: bool = False, extra
         if side > 1 and (extra := cells.shape[1] - side**2) <= extra_tokens:
             cells, channels_last = cells[:, extra:].unflatten(1, (side, side)), True
     if not isinstance(cells, Tensor) or cells.ndim != 4:
-        raise ReelcapError("this encoder's last layer is not a square of patches: leave out --grid, or choose another")
+        raise ReelcapError(NO_PATCHES)
     if channels_last or cells.shape[2] != cells.shape[3]:
         cells = cells.permute(0, 3, 1, 2)
     if grid > (side := cells.shape[2]):

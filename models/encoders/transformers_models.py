@@ -1,5 +1,7 @@
 """Frame encoders from Hugging Face transformers, which is imported late. A model's own code is never run."""
 
+import re
+from math import isqrt
 from pathlib import Path
 from typing import Any
 
@@ -8,19 +10,21 @@ from PIL import Image
 from torch import Tensor, nn
 
 from reelcap.errors import ReelcapError
-from reelcap.models.encoders.regions import pool_regions
+from reelcap.models.encoders.regions import NO_PATCHES, pool_regions
 from reelcap.models.encoders.sources import explained
 from reelcap.terminal import quiet_transformers
 
 _NOT_ARCHITECTURE = ("transformers_version", "torch_dtype", "dtype", "label2id", "return_dict", "torchscript")
 _NAMES_CODE = ("_", "auto_map", "attn_implementation", "experts_implementation")  # a kernel may be a hub repository
+_CLASS_TOKEN = re.compile(r"(cls_token|class_embedding|cls_register_token)$")
+_OTHER_PREFIX_TOKENS = re.compile(r"(register_tokens|reg_token|distillation_token|dist_token)$")
 _OTHER_MODEL = "choose an image classifier or backbone, such as facebook/dinov2-small"
 
 
 class TransformersBackbone(nn.Module):
     """A vision model's pooled features and, if it has a classifier, its class probabilities."""
 
-    def __init__(self, config: dict[str, Any], grid: int, model: Any = None) -> None:
+    def __init__(self, config: dict[str, Any], grid: int, pooling: str, model: Any = None) -> None:
         super().__init__()
         if model is None:
             kind, settings = _architecture(config)
@@ -31,23 +35,35 @@ class TransformersBackbone(nn.Module):
         for layer in model.modules():
             if isinstance(layer, nn.MultiheadAttention) and layer.batch_first:
                 layer.register_forward_pre_hook(_patches_first_in_memory)
-        self.model, self.grid = model.eval(), grid
+        self.model, self.grid, self.pooling = model.eval(), grid, pooling
+        self.prefix_tokens = _count_tokens(model, _CLASS_TOKEN) + _count_tokens(model, _OTHER_PREFIX_TOKENS)
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        # A classifier does not return what its trunk made.
-        seen: list[Any] = []
-        with self.model.base_model.register_forward_hook(lambda module, inputs, output: seen.append(output)):
-            logits = self.model(pixel_values=pixels).get("logits")
-        cells, pooled = seen[0].last_hidden_state, seen[0].get("pooler_output")
-        if pooled is None:
-            pooled = cells[:, 0] if cells.ndim == 3 else pool_regions(cells, 1)
+        cells, pooled, logits = self.outputs(pixels)
+        if pooled is None and cells.ndim == 3:
+            pooled = cells[:, 0] if self.pooling == "first" else cells[:, self.prefix_tokens :].mean(1)
+        elif pooled is None:
+            pooled = pool_regions(cells, 1)
         streams = {"appearance": pooled.flatten(1)}
         if logits is not None and logits.shape[1] > 1:
             streams["classes"] = logits.float().softmax(1)
         if self.grid:
-            extra = 2 + getattr(self.model.config, "num_register_tokens", 0)  # class and distillation tokens
+            extra = max(self.prefix_tokens, 2 + getattr(self.model.config, "num_register_tokens", 0))
             streams["regions"] = pool_regions(cells, self.grid, extra_tokens=extra)
         return streams
+
+    def outputs(self, pixels: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """The last layer and, if the model has them, its pooled output and its logits."""
+        seen: list[Any] = []  # a classifier does not return what its trunk made
+        with self.model.base_model.register_forward_hook(lambda module, inputs, output: seen.append(output)):
+            logits = self.model(pixel_values=pixels).get("logits")
+        return seen[0].last_hidden_state, seen[0].get("pooler_output"), logits
+
+
+def _count_tokens(model: nn.Module, names: re.Pattern[str]) -> int:
+    """The learned tokens with such names. An attention pooling head's query is not in the sequence."""
+    found = [weight for name, weight in model.named_parameters() if names.search(name) and "head." not in name]
+    return sum(weight.shape[:-1].numel() for weight in found)
 
 
 def _patches_first_in_memory(layer: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -72,12 +88,23 @@ def load_transformers(name: str, grid: int) -> tuple[nn.Module, dict[str, Any]]:
             raise ReelcapError(f"{name} is a {settings.model_type} model, not an image encoder: {_OTHER_MODEL}")
         preprocessing = _preprocessing(transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False))
         model, report = kind.from_pretrained(name, config=settings, dtype=torch.float32, output_loading_info=True)
-    backbone = TransformersBackbone(config, grid, model)
+    backbone = TransformersBackbone(config, grid, "first", model)
     if missing := set(report["missing_keys"]) & model.state_dict().keys():
         raise ReelcapError(f"the weights of encoder {name} lack {min(missing)}: {_OTHER_MODEL}")
+    size = preprocessing["size"]
+    with torch.inference_mode(), explained(f"encoder {name} cannot encode a picture", "choose another"):
+        cells, pooled, _ = backbone.outputs(torch.zeros(1, 3, size, size))
+    fields = {"library": "transformers", "config": config, **preprocessing}
+    if cells.ndim == 3 and pooled is None and not _count_tokens(model, _CLASS_TOKEN):
+        fields["pooling"] = backbone.pooling = "mean"
+    patch: Any = getattr(settings, "patch_size", ())
+    # YOLOS's tokens can number a square, though a hundred of them are not patches.
+    is_plain_vit = cells.ndim == 3 and backbone.prefix_tokens > 0 and isinstance(patch, int)
+    if grid and is_plain_vit and isqrt(cells.shape[1]) > size // patch:
+        raise ReelcapError(NO_PATCHES)
     # A folder is known by its last name, so that it can move.
     name = Path(name).resolve().name if is_local else name
-    return backbone, {"name": name, "library": "transformers", "config": config, **preprocessing}
+    return backbone, {"name": name, **fields}
 
 
 def architecture_keys(config: dict[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from reelcap import ReelcapError
 from reelcap.datasets.media import load_frames, load_windows
 from reelcap.models.encoders import FrameEncoder, MotionEncoder, pretrained_encoder, pretrained_motion
 from reelcap.models.weights import load_weights
+from reelcap.settings import VisualSpec
 
 LAYERS = {"num_hidden_layers": 1, "num_attention_heads": 2}
 VIT = {"hidden_size": 16, "intermediate_size": 16, "image_size": 32, "patch_size": 8, **LAYERS}
@@ -111,6 +112,62 @@ def test_a_transformers_folder_gives_the_librarys_features(make, tmp_path):
         theirs["classes"] = model(pixels).logits.softmax(1)
     torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0.01)
     assert spec.streams == {name: stream.shape[-1] for name, stream in theirs.items()}
+
+
+NO_CLASS_TOKEN = {
+    "ijepa": lambda: hf.IJepaModel(hf.IJepaConfig(**VIT)),
+    "ijepa-classifier": lambda: hf.IJepaForImageClassification(hf.IJepaConfig(**VIT, num_labels=5)),
+    "headless-siglip": lambda: hf.SiglipVisionModel(hf.SiglipVisionConfig(**VIT, vision_use_head=False)),
+    "headless-aimv2": lambda: hf.Aimv2VisionModel(hf.Aimv2VisionConfig(**VIT, use_head=False)),
+}
+
+
+def features_and_tokens(encoder, model):
+    frames = torch.from_numpy(np.array(smooth_picture(32, 32)))[None]
+    pixels = (frames / 127.5 - 1).permute(0, 3, 1, 2)
+    return encoder(frames), model.base_model(pixel_values=pixels).last_hidden_state
+
+
+@pytest.mark.parametrize("name", NO_CLASS_TOKEN)
+def test_an_encoder_without_a_class_token_is_the_mean_of_its_patches(name, tmp_path):
+    model = NO_CLASS_TOKEN[name]()
+    encoder, spec, weights = pretrained_encoder(save(tmp_path / "a", model, hf.ViTImageProcessor(**SQUASH)))
+    for own in (encoder, rebuilt(FrameEncoder, spec, weights, tmp_path)):
+        ours, tokens = features_and_tokens(own, model)
+        torch.testing.assert_close(ours["appearance"], tokens.mean(1), atol=1e-4, rtol=1e-4)
+
+
+def test_a_folder_that_names_no_pooling_keeps_the_first_patch(tmp_path):
+    folder = save(tmp_path / "a", model := NO_CLASS_TOKEN["ijepa"](), hf.ViTImageProcessor(**SQUASH))
+    _, spec, weights = pretrained_encoder(folder)
+    stored = spec.model_dump_json(exclude={"pooling"})
+    earlier = type(spec).model_validate_json(stored)
+    resumed, kept, _ = pretrained_encoder(folder, earlier=earlier)
+    assert kept.model_dump_json() == stored
+    for encoder in (resumed, rebuilt(FrameEncoder, earlier, weights, tmp_path)):
+        ours, tokens = features_and_tokens(encoder, model)
+        torch.testing.assert_close(ours["appearance"], tokens[:, 0], atol=1e-4, rtol=1e-4)
+    old, new = (VisualSpec(encoder=own, frames=1, store="features") for own in (earlier, spec))
+    assert "first patch" in old.difference_from(new)
+
+
+def test_regions_leave_out_every_class_token(tmp_path):
+    model = hf.PixioModel(hf.PixioConfig(hidden_size=16, image_size=32, patch_size=8, n_cls_tokens=4, **LAYERS))
+    encoder, spec, _ = pretrained_encoder(save(tmp_path / "a", model, hf.ViTImageProcessor(**SQUASH)), grid=4)
+    ours, tokens = features_and_tokens(encoder, model)
+    torch.testing.assert_close(ours["regions"], tokens[:, 4:], atol=1e-4, rtol=1e-4)
+    assert "pooling" not in spec.model_dump()
+
+
+@pytest.mark.parametrize("name", ["yolos", "unmasked-mae"])
+def test_regions_are_refused_where_tokens_are_not_patches_in_order(name, tmp_path):
+    if name == "yolos":  # 1 + 16 + 8 tokens
+        model = hf.YolosModel(hf.YolosConfig(**VIT | {"image_size": [32, 32]}, num_detection_tokens=8))
+    else:
+        model = hf.ViTMAEModel(hf.ViTMAEConfig(**VIT, mask_ratio=0.0))
+    folder = save(tmp_path / "a", model, hf.ViTImageProcessor(**SQUASH))
+    with pytest.raises(ReelcapError, match=r"not a square of patches|other features each time"):
+        pretrained_encoder(folder, grid=2)
 
 
 def test_a_hub_name_without_a_pooler_gives_the_same_weights_each_time():
