@@ -1,12 +1,12 @@
 """The data sets whose rows are known by their columns, in whichever kind of file they come."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from reelcap.datasets.annotations.columns import Columns, columns_hint
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record, record_entries
-from reelcap.datasets.annotations.rows import BadRow, LeftOut, Row
+from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, Row
 from reelcap.datasets.annotations.sets import charades, chat, didemo, msvd, vatex, webvid
 from reelcap.errors import ReelcapError
 
@@ -35,16 +35,17 @@ def check_header(place: str, columns: Columns) -> None:
         raise ReelcapError(f"{place}: {columns.problem}")
 
 
-def read_records(path: Path, records: Iterable[Record | LeftOut], options: ReadOptions) -> Iterator[Row]:
-    """Yield the rows of one file. Raises ReelcapError, with the columns found, if no record has a clip and captions.
+def read_records(path: Path, records: Iterable[Record | LeftOut], options: ReadOptions) -> list[Row]:
+    """Return the rows of one file. Raises ReelcapError, with the columns found, if no record has a clip and captions.
 
     A file that only gives the split or the media of ids passes, since another may caption them.
     """
+    rows: list[Row] = []
     read: RowReader = record_entries
     known, found, is_useful = None, dict[str, None](), False
     for record in records:
         if isinstance(record, LeftOut):
-            yield record
+            rows.append(record)
             continue
         if record.columns is not known:  # rows mostly have the same columns
             known, read = record.columns, _reader(record.columns)
@@ -53,11 +54,21 @@ def read_records(path: Path, records: Iterable[Record | LeftOut], options: ReadO
             describes = known.name_clips and ("split" in known.single or {"id", "media"} <= known.single.keys())
             is_useful = is_useful or describes or is_readable(known)
         try:
-            yield from list(read(record, options))
+            rows += list(read(record, options))
         except BadRow as error:
-            yield error.at(record.place, str(record.meaning("id") or record.meaning("media") or ""))
+            rows.append(error.at(record.place, str(record.meaning("id") or record.meaning("media") or "")))
     if known and not is_useful:
         raise ReelcapError(f"{path}: no row has both a clip and a caption: {columns_hint(found)}")
+    if any(isinstance(row, Entry) and (row.start or row.end) for row in rows):
+        return list(map(_with_times_or_left_out, rows))
+    return rows
+
+
+def _with_times_or_left_out(row: Row) -> Row:
+    """Among rows with times, a label in their place is a mistake, and does not mean the whole video."""
+    if isinstance(row, Entry) and row.no_span and not (row.start or row.end):
+        return BadRow("not a time", row.no_span).at(row.place, row.key)
+    return row
 
 
 def _reader(columns: Columns) -> RowReader:

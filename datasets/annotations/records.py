@@ -1,7 +1,7 @@
 """A row with named columns, from a table or JSON, as entries."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -81,6 +81,17 @@ def record_entries(record: Record, options: ReadOptions) -> Iterator[Entry]:
     yield entry
 
 
+def refuse_times(place: str, item: Mapping[str, Any], known: Set[str], options: ReadOptions) -> None:
+    """Raise ReelcapError if the keys that a data set of whole clips does not have give times."""
+    if not item.keys() <= known:
+        record = Record.of(place, {key: item[key] for key in item if key not in known}, options)
+        if any(entry.start or entry.end for entry in record_entries(record, options)):
+            raise ReelcapError(
+                f"{place}: this format has no times; write the parts as JSON Lines with media, start, end and caption, "
+                f"or pass --columns times={NO_TIMES} for whole files"
+            )
+
+
 def _texts(record: Record, options: ReadOptions) -> list[tuple[object, object]]:
     """Each column's language, with its sentence or list of sentences."""
     stated = record.meaning("lang")
@@ -113,8 +124,10 @@ def _spans(record: Record, entry: Entry, options: ReadOptions) -> list[tuple[obj
         if _SPAN_IN_SECONDS.fullmatch(name):
             if spans := as_spans(value):
                 return spans
-            if as_list(value) or (str(value).lstrip().startswith("[") and value not in ([], "[]")):
-                raise BadRow("not a time", f"{column} holds {value!r:.60}, not a start and an end as in [0, 4.5]")
+            if value not in (None, "", [], "[]"):
+                entry.no_span = f"{column} holds {value!r:.60}, not a start and an end as in [0, 4.5]"
+                if str(value).lstrip().startswith("["):
+                    raise BadRow("not a time", entry.no_span)
         is_span = (isinstance(value, dict) or _LIKE_SPAN.fullmatch(name)) and any(
             is_time(start) and is_time(end) for start, end in as_spans(value) or ()
         )

@@ -28,6 +28,7 @@ class Entry:
     is_row: bool = True  # False in a list of media that other rows caption, such as COCO's images
     is_exact: bool = False  # the media's name was found in a folder or a tar, so it keeps its spelling
     hint: str = ""  # why it has no captions, if they may be under a key that is not known
+    no_span: str = ""  # what it has where other rows may have their times, such as "segment holds 'n/a'"
 
     @property
     def key(self) -> str:

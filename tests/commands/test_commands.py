@@ -67,7 +67,7 @@ def test_without_java_meteor_is_null_with_one_line(clips, tmp_path):
         ("shards inspect {features} --sheet {clips}/synthetic-val-0000.mp4", "would be lost"),
         ("shards build {clips} --out {tmp}/s", "has no captions: it needs"),
         ("shards build {features} --out {tmp}/s", "already is a shard folder"),
-        ("shards build {tmp}/captions.xlsx --out {tmp}/s", "save a table as CSV"),
+        ("shards build {tmp}/captions.xlsx --out {tmp}/s", "captions.xlsx: file not found"),
         ("shards build {clips}/captions.jsonl --features {tmp}/none --out {tmp}/s", "does not exist"),
         ("shards build {clips}/captions.jsonl --features {clips} --out {tmp}/s", "has features for none"),
         ("shards build {clips}/captions.jsonl --features {clips} --encoder tiny --out {tmp}/s", "leave out"),

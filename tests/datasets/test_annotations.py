@@ -190,6 +190,7 @@ MISTAKES = [
     ("a.json", '{"videos": [], "sentences": [{"video_id": "v"}]}', "sentences item 1: expected an object with caption"),
     ("a.csv.gz", gzip.compress(CSV.encode())[:-12], "cut short"),
     ("a.csv.gz", CSV, "not a gzip file"),
+    *[(name, "x", "not read; save a table as .xlsx or CSV") for name in ("a.xls", "a.zip", "a.tar.gz")],
     *[(name, "", "lists no clips") for name in ("a.csv", "a.txt", "a.json", "a.jsonl", "a.jsonl.gz")],
 ]
 

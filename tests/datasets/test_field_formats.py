@@ -146,6 +146,18 @@ def test_times_in_unknown_units_are_refused_until_columns_says_what_they_are(rea
         assert parts(read(files, columns=chosen)) == [("v", 1, 4, [RED])]
 
 
+def test_times_are_not_dropped_from_one_row_or_from_a_format_without_them(read):
+    found = read({"a.csv": f"video,segment,text\nv,n/a,x\nv,0-4,{RED}\nv,6-10,{BLUE}\n"})
+    assert parts(found) == PARTS and reasons(found) == ["not a time"]
+    for document in (
+        {"images": [{"id": "v"}], "annotations": [{"image_id": "v", "caption": RED, "segment": [0, 4]}]},
+        {"videos": [], "sentences": [{"video_id": "v", "caption": RED, "start": 1, "end": 4}]},
+    ):
+        with pytest.raises(ReelcapError, match="item 1: this format has no times"):
+            read({"a.json": document})
+        assert captions(read({"a.json": document}, columns={"times": "none"})) == {"v": [RED]}
+
+
 def test_dates_sizes_and_labels_are_no_times(read):
     others = {"timestamp": "2024-05-01 10:00", "time": 1714557600, "segment": "news", "frame_size": [480, 640]}
     assert parts(read({"a.jsonl": lines({"video": "v", "caption": RED} | others)})) == [("v", None, None, [RED])]

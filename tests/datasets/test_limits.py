@@ -64,7 +64,8 @@ def test_each_limit_refuses_within_a_memory_cap(tmp_path):
     expected["tall.h5"] = packed.getvalue(), "more than 100,000,000 values"
     member = tarfile.TarInfo("a.txt")
     member.size = 10_000_384
-    expected["text.tar"] = member.tobuf() + bytes(member.size + 1024), "the limit is 10,000,000"
+    picture_member = tarfile.TarInfo("a.jpg").tobuf()
+    expected["text.tar"] = picture_member + member.tobuf() + bytes(member.size + 1024), "the limit is 10,000,000"
     for name, (content, _) in expected.items():
         (tmp_path / name).write_bytes(content)
     said = subprocess.check_output([sys.executable, "-W", "ignore", "-c", PROGRAM, *expected], cwd=tmp_path, text=True)

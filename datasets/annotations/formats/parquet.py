@@ -15,7 +15,7 @@ from reelcap.errors import ReelcapError
 MAX_GROUP_BYTES = 2_000_000_000  # of a row group, unpacked
 
 
-def read_parquet(path: Path, options: ReadOptions) -> Iterator[Row]:
+def read_parquet(path: Path, options: ReadOptions) -> list[Row]:
     """Raises ReelcapError if the file is damaged, or holds its media as bytes that are in no file."""
     return read_records(path, _records(path, options), options)
 

@@ -26,7 +26,7 @@ class CsvRow:
     cells: list[str]
 
 
-def read_table(file: TextFile, options: ReadOptions) -> Iterator[Row] | None:
+def read_table(file: TextFile, options: ReadOptions) -> list[Row] | None:
     """Return the rows below the header, or None if no row is a header."""
     head, prefix = file.lines[:HEADER_WITHIN_ROWS], f"{file.path}, line"
     headers = {mark: find_header(prefix, [loose_cells(line, mark) for line in head], options) for mark in DELIMITERS}

@@ -1,6 +1,5 @@
 """An object from each clip's name to its record, as in ActivityNet Captions, or to its captions alone."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ def is_keyed(document: dict[str, Any]) -> bool:
     return 2 * sum(keyed) > len(keyed)
 
 
-def read_keyed(path: Path, document: dict[str, Any], options: ReadOptions) -> Iterator[Row]:
+def read_keyed(path: Path, document: dict[str, Any], options: ReadOptions) -> list[Row]:
     return read_records(path, (_record(path, name, value, options) for name, value in document.items()), options)
 
 

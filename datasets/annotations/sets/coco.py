@@ -7,6 +7,7 @@ from typing import Any
 
 from reelcap.datasets.annotations.files import json_items, with_keys
 from reelcap.datasets.annotations.options import ReadOptions
+from reelcap.datasets.annotations.records import refuse_times
 from reelcap.datasets.annotations.rows import BadRow, Entry, Row, attempt
 
 _IMAGE_FOLDER = re.compile(r"(?:train|val|test)201[457]")
@@ -30,6 +31,7 @@ def read_coco(path: Path, document: dict[str, Any], options: ReadOptions) -> Ite
 
     def read_annotation(place: str, item: object) -> Iterator[Entry]:
         annotation = with_keys(item, "caption", "image_id")
+        refuse_times(place, annotation, {"id", "image_id", "caption"}, options)
         entry = Entry(place, annotation["image_id"], captions=[(options.lang, annotation["caption"])])
         if entry.key not in images:
             raise BadRow("unknown image", f"no image has the id {entry.key[:60]!r}")

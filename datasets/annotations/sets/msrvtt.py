@@ -9,6 +9,7 @@ from typing import Any
 
 from reelcap.datasets.annotations.files import json_items, with_keys
 from reelcap.datasets.annotations.options import ReadOptions
+from reelcap.datasets.annotations.records import refuse_times
 from reelcap.datasets.annotations.rows import Entry, Row, attempt
 from reelcap.datasets.annotations.source_videos import youtube_source
 
@@ -21,7 +22,7 @@ def read_msrvtt(path: Path, document: dict[str, Any], options: ReadOptions) -> I
     for place, item in json_items(path, document, "videos"):
         yield from attempt(_read_video, place, item)
     for place, item in json_items(path, document, "sentences"):
-        yield from attempt(_read_sentence, place, item, options.lang)
+        yield from attempt(_read_sentence, place, item, options)
 
 
 def _read_video(place: str, item: object) -> Iterator[Entry]:
@@ -31,6 +32,7 @@ def _read_video(place: str, item: object) -> Iterator[Entry]:
     )
 
 
-def _read_sentence(place: str, item: object, lang: str) -> Iterator[Entry]:
+def _read_sentence(place: str, item: object, options: ReadOptions) -> Iterator[Entry]:
     sentence = with_keys(item, "caption", "video_id")
-    yield Entry(place, sentence["video_id"], captions=[(lang, sentence["caption"])])
+    refuse_times(place, sentence, {"sen_id", "video_id", "caption"}, options)
+    yield Entry(place, sentence["video_id"], captions=[(options.lang, sentence["caption"])])
