@@ -5,9 +5,10 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from reelcap.datasets.build import Receipt, divide, finish_folder, train_tokenizers
+from reelcap.datasets.build import divide, save_tokenizers
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.samples import FRAMES, visual_members
+from reelcap.datasets.vocabularies import train_tokenizers
 from reelcap.datasets.writer import write_shard
 from reelcap.models.encoders import TINY
 from reelcap.settings import VisualSpec
@@ -34,11 +35,8 @@ def write_synthetic_shards(out, train_clips, frames, streams, words):
 
     splits = ["train"] * train_clips + ["val", "test"] * HELD_OUT
     clips = [clip(number, split) for number, split in enumerate(splits)]
-    receipts = {
-        name: Receipt(media_sha256="", shard=write_shard(out, name, stored(members)), skipped=[])
-        for name, members in divide(clips, 128)
-    }
+    shards = [write_shard(out, name, stored(members)) for name, members in divide(clips, 128)]
     encoder = TINY.model_copy(update={"name": "synthetic", "streams": streams})
     visual = VisualSpec(encoder=encoder, frames=frames, store="features")
-    finish_folder(out, out, visual, receipts, train_tokenizers(clips[:HELD_OUT], None))
+    save_tokenizers(out, visual, shards, train_tokenizers(clips[:HELD_OUT], None)).save(out)
     return out

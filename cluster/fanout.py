@@ -1,6 +1,7 @@
 """Dealing independent jobs to actors all over the cluster, each of which loads its model once."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import ray
@@ -42,6 +43,11 @@ def plan_actors(workers: int | None, jobs: int, cpus: int, gpus: int, embedded: 
     return max(1, min(workers or gpus or (DEFAULT_CPU_WORKERS if embedded else cpus), gpus or cpus, jobs))
 
 
+def fan_out_session(workers: int | None) -> AbstractContextManager[None]:
+    """Calls of `fan_out` within it share one cluster, where each would start its own."""
+    return ray_session(max(workers or 1, local_cores()))
+
+
 def fan_out(
     load: Callable[[], Callable[[Job], Result]],
     jobs: Mapping[Key, Job],
@@ -50,7 +56,7 @@ def fan_out(
 ) -> None:
     """Call `finished` with each job's key and result as they arrive. `load` returns the function that does a job."""
     embedded = is_embedded()
-    with ray_session(max(workers or 1, local_cores())):
+    with fan_out_session(workers):
         cpus, gpus = _most("CPU"), _most("GPU")
         if not cpus + gpus:
             raise ReelcapError("the cluster declares no CPU and no GPU: add a node, or give the head --num-cpus")

@@ -1,11 +1,12 @@
 """Features that were extracted elsewhere: a `.npy` or `.npz` for each clip, or one `.npz` or HDF5 file for all."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from math import prod
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.lib import format as npy
@@ -20,6 +21,10 @@ MAX_VALUES = 100_000_000  # of one clip
 # Extraction scripts often keep the video's own extension, as in `clip.avi.npy`.
 _ENDINGS = tuple(media + own for media in ("", ".mp4", ".avi", ".jpg") for own in FEATURE_EXTENSIONS)
 _USUAL_NAMES = ("features", "feats", "feat")
+SAMPLED_CLIPS = 32
+
+FeatureAxes = Literal["frames,width", "width,frames"]
+Result = TypeVar("Result")
 
 
 class FeatureStore:
@@ -27,6 +32,7 @@ class FeatureStore:
 
     def __init__(self, path: Path) -> None:
         self.path, self._is_folder = path, path.is_dir()
+        self.is_transposed = False  # its arrays are [width, frames]
         if not path.exists():
             raise ReelcapError(
                 f"{path} does not exist: --features names a folder of .npy files, or a .npz or HDF5 file"
@@ -37,14 +43,39 @@ class FeatureStore:
                 "or HDF5 file whose keys are the ids"
             )
 
-    def state(self, clip: Clip) -> tuple[int, int] | None:
-        """The size and time of the file that holds the clip's features, if one does."""
+    def state(self, clip: Clip) -> str | None:
+        """Where the clip's features are, if anywhere, with that file's size and times."""
         if (found := self._find(clip)) is None:
             return None
         status = (found if isinstance(found, Path) else self.path).stat()
-        return status.st_size, status.st_mtime_ns
+        return str((str(self.path), str(found), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
     def read(self, clip: Clip) -> np.ndarray:
+        """The clip's features, [rows, width]. Raises MediaError if they are missing or unusable."""
+        rows = self._as_saved(clip)
+        return rows.T if self.is_transposed and len(rows) > 1 else rows
+
+    def settle_axes(self, clips: Sequence[Clip], axes: FeatureAxes | None) -> None:
+        """Take the order of the axes from `axes`, or from the shapes: the width is the same for all clips.
+
+        Raises ReelcapError if all shapes are equal and taller than wide, which either order could give.
+        """
+        self.is_transposed = axes == "width,frames"
+        shapes = [] if axes else [rows.shape for rows in readable_sample(self._as_saved, clips) if len(rows) > 1]
+        if not shapes:
+            return
+        heights, widths = (Counter(lengths) for lengths in zip(*shapes, strict=True))
+        (height, alike_heights), (width, alike_widths) = heights.most_common(1)[0], widths.most_common(1)[0]
+        if alike_heights > alike_widths:
+            # Not so if a few arrays are from a narrower or wider encoder.
+            self.is_transposed = height > width or (2 * alike_widths <= len(shapes) and len(widths) > 2)
+        elif height > width and alike_heights == alike_widths and 2 * alike_heights > len(shapes):
+            raise ReelcapError(
+                f"{self.path} holds arrays of {[height, width]}: pass --feature-axes width,frames if that is {width} "
+                f"frames of width {height}, or --feature-axes frames,width if it is {height} frames"
+            )
+
+    def _as_saved(self, clip: Clip) -> np.ndarray:
         if (found := self._find(clip)) is None:
             part = " for this part; name them by its id" if clip.start or clip.end else ""
             raise MediaError(self.path, f"no features in {self.path.name}{part}")
@@ -83,6 +114,18 @@ class FeatureStore:
             return _open(self.path)
 
 
+def readable_sample(read: Callable[[Clip], Result], clips: Sequence[Clip]) -> list[Result]:
+    """What `read` gives for up to SAMPLED_CLIPS clips from all over the list, less those that it cannot read."""
+    found: list[Result] = []
+    step = max(1, len(clips) // SAMPLED_CLIPS)
+    for clip in (clip for start in range(step) for clip in clips[start::step]):
+        with suppress(MediaError):
+            found.append(read(clip))
+        if len(found) == SAMPLED_CLIPS:
+            break
+    return found
+
+
 def read_feature_file(path: Path) -> np.ndarray:
     """One clip's features, [rows, width]."""
     with _reading(path):
@@ -92,13 +135,15 @@ def read_feature_file(path: Path) -> np.ndarray:
             return _rows(_array(archive, _only_name(archive)))
 
 
-def join_features(parts: Sequence[np.ndarray], frames: int, width: int | None, place: Path) -> np.ndarray:
+def join_features(parts: Sequence[np.ndarray], frames: int, width: int, place: Path) -> np.ndarray:
     """Side by side, with at most `frames` evenly spaced rows. A part with fewer rows than another repeats them."""
+    if len(parts) == 1 and parts[0].shape[1] != width and len(parts[0]) == width > 1:  # saved as [width, frames]
+        parts = [parts[0].T]
     count = min(frames, max(map(len, parts)))
     joined = np.concatenate([part[span_centres(0, len(part), count)] for part in parts], 1)
-    if width is not None and joined.shape[1] != width:
+    if joined.shape[1] != width:
         raise MediaError(place, f"its features are {joined.shape[1]} wide, not {width}; several kinds go side by side")
-    return joined
+    return np.ascontiguousarray(joined)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
+from reelcap.datasets.copies import Signature, sign
 from reelcap.datasets.pictures import span_centres
 
 SIDE, MOST_FRAMES, QUALITY = 112, 8, 75
@@ -40,3 +41,9 @@ def pack_previews(previews: Sequence[bytes]) -> bytes:
 def unpack_previews(packed: bytes) -> list[bytes]:
     with zipfile.ZipFile(io.BytesIO(packed)) as archive:
         return [archive.read(name) for name in archive.namelist()]
+
+
+def sign_preview(preview: bytes) -> Signature:
+    """For finding copies where the files are not at hand."""
+    frames = np.stack([np.asarray(frame) for frame in preview_frames(preview)])
+    return sign(lambda count: frames if len(frames) == 1 else frames[span_centres(0, len(frames), count)])

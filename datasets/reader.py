@@ -37,9 +37,10 @@ _REMEDY = "run the same `reelcap shards build` again to repair it"
 
 
 class ShardFolder:
-    def __init__(self, path: Location) -> None:
+    def __init__(self, path: Location, manifest: Manifest | None = None) -> None:
+        """With a `manifest`, the folder need not be finished."""
         self.path = path
-        self.manifest = Manifest.load(path)
+        self.manifest = manifest or Manifest.load(path)
         self._storage = fsspec.filesystem("file")
         self._index = lru_cache(maxsize=1024)(self._load_index)
         self._previews = lru_cache(maxsize=2)(lambda name, digest: unpack_previews(self._checked_bytes(name, digest)))
@@ -79,8 +80,15 @@ class ShardFolder:
     def clips(self, split: str) -> Iterator[Clip]:
         """The text of every sample of a split, in stored order."""
         for shard in self.shards(split):
-            for line in self._checked_bytes(captions_file(shard.name), shard.captions_sha256).splitlines():
-                yield Clip(split=split, **json.loads(line))
+            yield from self.clips_in(shard)
+
+    def clips_in(self, shard: Shard) -> list[Clip]:
+        lines = self._checked_bytes(captions_file(shard.name), shard.captions_sha256).splitlines()
+        return [Clip(split=shard.split, **json.loads(line)) for line in lines]
+
+    def clip(self, shard: Shard, sample: int) -> Clip:
+        """A sample's text, from the tar itself."""
+        return Clip(split=shard.split, **json.loads(self._stored(shard, sample)["json"]))
 
     def captions(self, split: str, lang: str) -> dict[str, list[str]]:
         """Each clip's captions in one language, in stored order. A clip that has none gives an empty list."""

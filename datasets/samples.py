@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +30,7 @@ class Sample:
     captions: dict[str, list[str]]
     pairs: list[dict[str, str]]
     streams: Streams  # features [F, ..., width] by name, or FRAMES [F, size, size, 3]
+    prompts: dict[str, list[str]] = field(default_factory=dict)  # as in Clip
 
 
 def sample_pixels(path: Path | MediaFile, visual: VisualSpec, span: Span = WHOLE) -> Pixels:
@@ -71,7 +72,7 @@ def decode_streams(members: Mapping[str, bytes]) -> Streams:
 
 def decode_sample(members: Mapping[str, bytes]) -> Sample:
     record = json.loads(members["json"])
-    return Sample(record["id"], record["captions"], record["pairs"], decode_streams(members))
+    return Sample(record["id"], record["captions"], record["pairs"], decode_streams(members), record.get("prompts", {}))
 
 
 def _jpeg(frame: np.ndarray) -> bytes:

@@ -1,23 +1,44 @@
 """Where a build gets what it stores of a clip: from a media file, or from features that exist already."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+import hashlib
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from reelcap.datasets.clips import Clip
-from reelcap.datasets.imported import FeatureStore, join_features
+from reelcap.datasets.clips import Clip, canonical_path
+from reelcap.datasets.copies import FRAME_SIDE, Signature, sign
+from reelcap.datasets.imported import FeatureAxes, FeatureStore, join_features, readable_sample
+from reelcap.datasets.media import DECODER_VERSION, load_thumbnails
 from reelcap.datasets.media_files import MediaError, media_file, media_state
 from reelcap.datasets.samples import APPEARANCE, Pixels, sample_pixels
+from reelcap.datasets.splits import place_of
 from reelcap.errors import ReelcapError
+from reelcap.files import sha256_of
 from reelcap.settings import VisualSpec
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    """What a clip's file holds."""
+
+    sha256: str
+    signature: Signature | None = None  # None for features, and for a file that cannot be decoded
+    readable: bool = True
 
 
 class Source(Protocol):
     path: Path
+    roots: list[str]  # the folders or files that the user named
 
-    def state(self, clip: Clip) -> object:
+    def key(self, clip: Clip) -> Hashable:
+        """What the clip is looked up by."""
+
+    def state(self, clip: Clip) -> str | None:
         """Changes when the clip's files do, and is None if they are not there."""
+
+    def examine(self, clip: Clip) -> Content | None:
+        """Hash the clip's whole file. None if it cannot be opened."""
 
     def load(self, clip: Clip, visual: VisualSpec) -> Pixels:
         """Raises MediaError for a clip that cannot be used."""
@@ -29,9 +50,25 @@ class Source(Protocol):
 class MediaFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
+        self.roots = [str(path.resolve())]
 
-    def state(self, clip: Clip) -> object:
-        return media_state(self.path, clip.media)
+    def key(self, clip: Clip) -> Hashable:
+        return place_of(clip)
+
+    def state(self, clip: Clip) -> str | None:
+        state = media_state(self.path, clip.media)
+        return None if state is None else str((self.roots, clip.media, state, DECODER_VERSION))
+
+    def examine(self, clip: Clip) -> Content | None:
+        try:
+            with media_file(self.path, clip.media) as file:
+                sha256 = sha256_of(file)
+                try:
+                    return Content(sha256, sign(lambda count: load_thumbnails(file, count=count, size=FRAME_SIDE)))
+                except MediaError:
+                    return Content(sha256, readable=False)
+        except (MediaError, OSError):
+            return None
 
     def load(self, clip: Clip, visual: VisualSpec) -> Pixels:
         with media_file(self.path, clip.media) as file:
@@ -48,16 +85,31 @@ class MediaFolder:
 class ImportedFeatures:
     """The features of several stores are joined, as appearance and motion are."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], transposed: Sequence[bool] = ()) -> None:
         self.stores = [FeatureStore(path.absolute()) for path in paths]
-        self.path = self.stores[0].path
+        self.path, self.roots = self.stores[0].path, [str(path.resolve()) for path in paths]
+        for store, is_transposed in zip(self.stores, transposed, strict=False):
+            store.is_transposed = is_transposed
 
     def __reduce__(self) -> tuple[object, ...]:
-        return ImportedFeatures, ([store.path for store in self.stores],)  # an open file does not travel
+        """An open file does not travel."""
+        return ImportedFeatures, ([store.path for store in self.stores], [store.is_transposed for store in self.stores])
 
-    def state(self, clip: Clip) -> object:
-        states = [store.state(clip) for store in self.stores]
-        return states if all(states) else None
+    def key(self, clip: Clip) -> Hashable:
+        return canonical_path(clip.id)
+
+    def state(self, clip: Clip) -> str | None:
+        states = [(store.state(clip), store.is_transposed) for store in self.stores]
+        return str(states) if all(state for state, _ in states) else None
+
+    def examine(self, clip: Clip) -> Content | None:
+        digest = hashlib.sha256()
+        try:
+            for rows in (store.read(clip) for store in self.stores):
+                digest.update(str(rows.shape).encode() + rows.tobytes())
+        except MediaError:
+            return None
+        return Content(digest.hexdigest())
 
     def load(self, clip: Clip, visual: VisualSpec) -> Pixels:
         parts = [store.read(clip) for store in self.stores]
@@ -71,20 +123,13 @@ class ImportedFeatures:
             f"clips, such as {clips[0].id}: name each file or key after its clip's id"
         )
 
-    def width(self, clips: Sequence[Clip]) -> int:
-        """The commonest among the first clips that can be read."""
-        shapes: list[list[tuple[int, ...]]] = []
-        for clip in clips:
-            with suppress(MediaError):
-                shapes.append([store.read(clip).shape for store in self.stores])
-            if len(shapes) == 9:
-                break
-        shapes = shapes or [[store.read(self.first_present(clips)).shape for store in self.stores]]  # says why not
-        for store, own in zip(self.stores, zip(*shapes, strict=True), strict=True):
-            heights, widths = (set(lengths) for lengths in zip(*own, strict=True))
-            if len(heights) == 1 and len(widths) > 1 and min(heights) > max(widths):
-                raise ReelcapError(
-                    f"{store.path} seems to hold [width, frames], such as {list(own[0])}: transpose them"
-                )
-        totals = [sum(width for _, width in own) for own in shapes]
-        return max(totals, key=totals.count)
+    def measure(self, clips: Sequence[Clip], axes: FeatureAxes | None) -> int:
+        """Settle the order of each store's axes, and return the commonest width. Raises if no clip can be read."""
+        for store in self.stores:
+            store.settle_axes(clips, axes)
+
+        def width(clip: Clip) -> int:
+            return sum(store.read(clip).shape[1] for store in self.stores)
+
+        widths = readable_sample(width, clips) or [width(self.first_present(clips))]  # says why not
+        return max(widths, key=widths.count)

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import islice
 
-from reelcap.datasets.build import train_tokenizers
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.manifest import Manifest, Shard, tokenizer_file
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.tokenizer import normalise
+from reelcap.datasets.vocabularies import train_tokenizers
 from reelcap.datasets.writer import write_shard
 from reelcap.errors import ReelcapError
 from reelcap.files import has_sha256, sha256_of, write_file
@@ -29,15 +29,22 @@ def source_sentences(source: ShardFolder, lang: str) -> list[str]:
 
 
 def translated_clip(clip: Clip, translations: Mapping[str, str], source_lang: str, lang: str) -> Clip:
-    """All that the clip had in `lang` is replaced. A translation without words is left out."""
-    sources = [text for text in clip.captions.get(source_lang, ()) if normalise(translations[text])]
+    """All that the clip had in `lang` is replaced. A translation without words is left out.
+
+    A translation keeps its source's prompt, untranslated.
+    """
+    kept = {at: text for at, text in enumerate(clip.captions.get(source_lang, ())) if normalise(translations[text])}
+    sources = list(kept.values())
+    prompts = {tag: texts for tag, texts in clip.prompts.items() if tag != lang}
+    if source_lang in clip.prompts and any(asked := [clip.prompts[source_lang][at] for at in kept]):
+        prompts[lang] = asked
     captions = {tag: texts for tag, texts in clip.captions.items() if tag != lang}
     if sources:
         captions[lang] = [translations[text] for text in sources]
     others = ({tag: text for tag, text in pair.items() if tag != lang} for pair in clip.pairs)
     pairs = [pair for pair in others if len(pair) > 1]
     pairs += [{source_lang: text, lang: translations[text]} for text in sources]
-    return replace(clip, captions=captions, pairs=pairs)
+    return replace(clip, captions=captions, pairs=pairs, prompts=prompts)
 
 
 def write_translated(
@@ -75,7 +82,8 @@ def write_translated(
                 splits[split].append(shard)
             advance(shard.count)
     tokenizers = dict(sorted((kept | {lang: sha256_of(out / tokenizer_file(lang))}).items()))
-    manifest = source.manifest.model_copy(update={"splits": splits, "tokenizers": tokenizers})
+    # The rows were counted when the source was built, and are listed there.
+    manifest = source.manifest.model_copy(update={"splits": splits, "tokenizers": tokenizers, "rows": None})
     manifest.save(out)
     return manifest
 

@@ -5,22 +5,37 @@ import json
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
+import numpy as np
 from webdataset.writer import TarWriter
 
 from reelcap.datasets.clips import Clip
+from reelcap.datasets.holdings import Item
 from reelcap.datasets.manifest import Shard, ShardIndex, Skipped, captions_file, index_file, previews_file, tar_file
 from reelcap.datasets.media_files import MediaError
 from reelcap.datasets.prefetch import prefetch
 from reelcap.datasets.previews import make_preview, pack_previews
+from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.samples import FRAMES, Extractors, Pixels, visual_members
 from reelcap.datasets.sources import Source
+from reelcap.errors import ReelcapError
 from reelcap.files import staged_file, write_file
 from reelcap.settings import VisualSpec
 from reelcap.storage import Location
 
 DECODE_THREADS = min(8, os.cpu_count() or 1)
+_NO_PICTURE = np.zeros((1, 1, 1, 3), np.uint8)
+
+
+@dataclass(frozen=True)
+class _Copied:
+    """A stored sample's visuals."""
+
+    members: dict[str, bytes]
+    preview: bytes = b""
 
 
 def clips_ahead(visual: VisualSpec) -> int:
@@ -59,52 +74,78 @@ def write_shard(out: Location, name: str, samples: Iterable[tuple[Clip, dict[str
 
 
 class ShardWriter:
+    """Writes shards into `target`. Visuals that the shard folder `folder` holds already are copied from it."""
+
     def __init__(
-        self, source: Source, out: Location, visual: VisualSpec, extractors: Extractors, batch_frames: int = 16
+        self, source: Source, folder: ShardFolder, target: Location, extractors: Extractors, batch_frames: int = 16
     ) -> None:
-        self.source, self.out, self.visual = source, out, visual
+        self.source, self.folder, self.target, self.visual = source, folder, target, folder.manifest.visual
         self.extractors, self.batch_frames = extractors, batch_frames
 
-    def write(self, name: str, clips: Sequence[Clip], advance: Callable[[int], None]) -> tuple[Shard, list[Skipped]]:
+    def write(self, name: str, items: Sequence[Item], advance: Callable[[int], None]) -> tuple[Shard, list[Skipped]]:
         """Write the clips that can be read. The same input gives the same bytes."""
         skipped: list[Skipped] = []
         previews: list[bytes] = []
-        shard = write_shard(self.out, name, self._samples(clips, skipped, previews, advance))
+        shard = write_shard(self.target, name, self._samples(items, skipped, previews, advance))
         if previews:
-            write_file(self.out / previews_file(name), packed := pack_previews(previews))
+            write_file(self.target / previews_file(name), packed := pack_previews(previews))
             shard.previews_sha256 = hashlib.sha256(packed).hexdigest()
         return shard, skipped
 
     def _samples(
-        self, clips: Sequence[Clip], skipped: list[Skipped], previews: list[bytes], advance: Callable[[int], None]
+        self, items: Sequence[Item], skipped: list[Skipped], previews: list[bytes], advance: Callable[[int], None]
     ) -> Iterator[tuple[Clip, dict[str, bytes]]]:
-        for batch in self._batches(clips, skipped, advance):
-            stored = visual_members([pixels for _, pixels in batch], self.extractors)
-            if self.extractors:
-                previews += [make_preview(pixels[FRAMES]) for _, pixels in batch]
-            yield from zip((clip for clip, _ in batch), stored, strict=True)
+        for batch in self._batches(items, skipped, advance):
+            decoded = [visuals for _, visuals in batch if not isinstance(visuals, _Copied)]
+            encoded = iter(visual_members(decoded, self.extractors) if decoded else ())
+            for clip, visuals in batch:
+                if self.extractors:
+                    previews.append(visuals.preview if isinstance(visuals, _Copied) else make_preview(visuals[FRAMES]))
+                yield clip, visuals.members if isinstance(visuals, _Copied) else next(encoded)
             advance(len(batch))
 
     def _batches(
-        self, clips: Sequence[Clip], skipped: list[Skipped], advance: Callable[[int], None]
-    ) -> Iterator[list[tuple[Clip, Pixels]]]:
-        """Decoded clips, in groups of about `batch_frames` frames. Clips that fail are added to `skipped`."""
-        batch: list[tuple[Clip, Pixels]] = []
-        decoded = prefetch(self._decode, clips, threads=DECODE_THREADS, ahead=clips_ahead(self.visual))
-        for clip, pixels in zip(clips, decoded, strict=True):
-            if isinstance(pixels, MediaError):
-                skipped.append(Skipped(id=clip.id, media=clip.media, split=str(clip.split), reason=pixels.reason))
+        self, items: Sequence[Item], skipped: list[Skipped], advance: Callable[[int], None]
+    ) -> Iterator[list[tuple[Clip, Pixels | _Copied]]]:
+        """Clips in groups with about `batch_frames` frames to encode. Clips that fail are added to `skipped`."""
+        batch: list[tuple[Clip, Pixels | _Copied]] = []
+        frames = 0
+        loaded = prefetch(self._decode, items, threads=DECODE_THREADS, ahead=clips_ahead(self.visual))
+        for clip, visuals in zip((item.clip for item in items), loaded, strict=True):
+            if isinstance(visuals, MediaError):
+                skipped.append(Skipped(id=clip.id, media=clip.media, split=str(clip.split), reason=visuals.reason))
                 advance(1)
                 continue
-            batch.append((clip, pixels))
-            if not self.extractors or sum(len(pixels[FRAMES]) for _, pixels in batch) >= self.batch_frames:
+            batch.append((clip, visuals))
+            if self.extractors and not isinstance(visuals, _Copied):
+                frames += len(visuals[FRAMES])
+            if not 0 < frames < self.batch_frames:
                 yield batch
-                batch = []
+                batch, frames = [], 0
         if batch:
             yield batch
 
-    def _decode(self, clip: Clip) -> Pixels | MediaError:
+    def _decode(self, item: Item) -> Pixels | _Copied | MediaError:
+        copied = self._copy(item)
+        if copied and item.held and item.held.content and (copied.preview or not self.extractors):
+            return copied
         try:
-            return self.source.load(clip, self.visual)
+            pixels = self.source.load(item.clip, self.visual)
         except MediaError as error:
+            if copied and item.is_last_copy:
+                return copied if copied.preview else replace(copied, preview=make_preview(_NO_PICTURE))
             return error
+        # The sample does not say which file it was made from, so it is kept only if the file still looks the same.
+        if copied and self.extractors and copied.preview == make_preview(pixels[FRAMES]):
+            return copied
+        return pixels
+
+    def _copy(self, item: Item) -> _Copied | None:
+        """None if the folder holds no such sample, or a damaged one."""
+        copied = None
+        if held := item.held:
+            with suppress(ReelcapError):
+                copied = _Copied(self.folder.members(held.shard, held.sample))
+                if self.extractors:
+                    copied = replace(copied, preview=self.folder.preview(held.shard, held.sample) or b"")
+        return copied

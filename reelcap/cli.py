@@ -36,6 +36,7 @@ Samples = Annotated[
 Ensemble = Annotated[list[str] | None, Option(help="Another model folder that writes with the first. Repeat for more.")]
 Meteor = Annotated[bool, Option(help="Compute METEOR, which needs Java and takes some seconds.")]
 Lang = Annotated[str, Option(help="The language of captions that name none.")]
+Columns = Annotated[str | None, Option(help="Which column or key holds what, as in media=videoid,caption=name.")]
 Split = Annotated[str, Option(help="train, val or test.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Such as xe.steps=100.")]
 References = Annotated[list[Path] | None, Option(help="Score against this annotation file, not the shards' captions.")]
@@ -68,11 +69,16 @@ def demo(out: Annotated[Path, Option(help="Where to put the clips, shards and ru
 @shards.command()
 def build(
     annotations: Annotated[
-        list[Path], Argument(help="CSV, TSV or JSON files; or a folder with metadata, .txt files or tars.")
+        list[Path], Argument(help="Tables, JSON or subtitle files; or a folder with metadata, .txt files or tars.")
     ],
     out: Annotated[str, Option(help="The shard folder to write.")],
     media: Annotated[Path | None, Option(help="The folder of the clips. Default: that of the annotations.")] = None,
     features: Annotated[list[Path] | None, Option(help="Import these .npy, .npz or HDF5 features instead.")] = None,
+    feature_axes: Annotated[
+        Literal["frames,width", "width,frames"] | None,
+        Option(help="Of imported arrays. Default: told from their shapes."),
+    ] = None,
+    columns: Columns = None,
     encoder: Annotated[str | None, Option(help="A timm or transformers model, or tiny. Default: resnet50.")] = None,
     frames: Annotated[int | None, Option(help="Frames of each video. Default: 8, or all imported rows.")] = None,
     store: Annotated[Literal["features", "frames"] | None, Option(help="Default: features; frames for tiny.")] = None,
@@ -86,12 +92,14 @@ def build(
     workers: Annotated[int | None, Option(help="Ray actors to write shards. In a submitted job, all that fit.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Decode annotated videos and images into shards. The same command again resumes."""
+    """Decode annotated videos and images into shards. Run it again to resume, or after changing the inputs."""
     with _notes_aside():
         summary = reelcap.build_shards(
             annotations,
             media=media,
             features=features,
+            feature_axes=feature_axes,
+            columns=columns,
             out=out,
             encoder=encoder,
             frames=frames,
@@ -254,7 +262,9 @@ def evaluate(
 
 @app.command()
 def score(
-    predictions: Annotated[Path, Argument(help="COCO results, or id<TAB>caption lines.")],
+    predictions: Annotated[
+        Path, Argument(help="What `caption` or `evaluate` wrote, COCO results, or a table of id and caption.")
+    ],
     references: Annotated[list[Path], Argument(help="Annotation files, in any format that `shards build` reads.")],
     lang: Annotated[str, Option(help="The language to score.")] = "en",
     subset: Annotated[bool, Option("--subset", help="Score only the clips that have a prediction.")] = False,
@@ -270,7 +280,7 @@ def caption(
     model: Model,
     media: Annotated[list[str], Argument(help="Videos, images, or folders of them.")],
     window: Annotated[float | None, Option(help="Caption every so many seconds of a video. For subtitles, 5.")] = None,
-    output_format: Annotated[str | None, Option("--format", help="text, json, jsonl, csv, srt or vtt.")] = None,
+    output_format: Annotated[str | None, Option("--format", help="text, json, jsonl, csv, tsv, srt or vtt.")] = None,
     out: Annotated[Path | None, Option(help="Write a new file, in the format of its extension.")] = None,
     beam: Beam = None,
     precision: Precision = None,
@@ -342,6 +352,12 @@ def _print_summary(summary: "reelcap.ShardSummary", folder: str, as_json: bool) 
         print(f"  skipped {clip}: {reason}")
     if len(summary.skipped) > SKIPPED_SHOWN:
         print(f"  {folder.rstrip('/')}/manifest.json lists them all")
+    if rows := summary.rows:
+        print(f"{rows.read} rows read: {rows.kept} kept, {rows.left_out} left out")
+        for reason, count in rows.reasons.items():
+            print(f"  {count}: {reason}")
+        if rows.file:
+            print(f"  {folder.rstrip('/')}/{rows.file} lists them")
 
 
 def _print_scores(scores: "reelcap.Scores", as_json: bool) -> None:

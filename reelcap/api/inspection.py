@@ -1,17 +1,18 @@
 """A look at a shard folder before training on it. This does not import PyTorch."""
 
 import hashlib
-from collections import defaultdict
 from dataclasses import dataclass
-from itertools import combinations
-from math import inf
 
 import numpy as np
 
 from reelcap.api.contact_sheet import is_contact_sheet, write_contact_sheet
 from reelcap.datasets.clips import Clip
+from reelcap.datasets.copies import find_copies
+from reelcap.datasets.manifest import Overlap
+from reelcap.datasets.previews import sign_preview
 from reelcap.datasets.reader import ShardFolder
-from reelcap.eval.tokenize import is_scored_by_character, tokenize
+from reelcap.datasets.splits import find_overlaps
+from reelcap.eval.tokenize import is_scored_by_character, scored_language, tokenize
 from reelcap.files import output_file
 from reelcap.storage import Address, locate
 
@@ -31,14 +32,6 @@ class CaptionCounts:
     median: float
     percentile_95: float
     longest: int
-
-
-@dataclass(frozen=True)
-class Overlap:
-    """Clips in different splits that show the same thing, which makes the held-out scores too good."""
-
-    cause: str
-    ids: dict[str, list[str]]  # by split
 
 
 @dataclass(frozen=True)
@@ -62,9 +55,7 @@ class Inspection:
         lines += ["", f"Skipped: {len(self.skipped)}"]
         lines += [f"  {clip}: {reason}" for clip, reason in list(self.skipped.items())[:SHOWN]]
         lines += [f"In two splits: {len(self.overlaps)}"]
-        for overlap in self.overlaps[:SHOWN]:
-            places = (f"{', '.join(ids[:3])}{', ...' * (len(ids) > 3)} ({split})" for split, ids in overlap.ids.items())
-            lines += [f"  {' and '.join(places)}: {overlap.cause}"]
+        lines += [f"  {overlap}" for overlap in self.overlaps[:SHOWN]]
         if max(len(self.skipped), len(self.overlaps)) > SHOWN:
             lines += ["--json lists them all"]
         return "\n".join(lines + [f"The contact sheet is {self.sheet}"] * bool(self.sheet))
@@ -94,34 +85,23 @@ def inspect_shards(folder: Address, *, sheet: Address | None = None) -> Inspecti
 
 
 def _count(clips: list[Clip], split: str, lang: str) -> CaptionCounts:
-    lengths = [len(tokenize(text, lang).split()) for clip in clips for text in clip.captions.get(lang, ())]
-    unit, captioned = "character" if is_scored_by_character(lang) else "word", sum(lang in c.captions for c in clips)
+    texts = [text for clip in clips for text in clip.captions.get(lang, ())]
+    scored = scored_language(lang, texts)
+    lengths = [len(tokenize(text, scored).split()) for text in texts]
+    unit, captioned = "character" if is_scored_by_character(scored) else "word", sum(lang in c.captions for c in clips)
     median, high = np.percentile(lengths, [50, 95], method="inverted_cdf").tolist()
     return CaptionCounts(split, lang, captioned, len(lengths), unit, min(lengths), median, high, max(lengths))
 
 
 def _overlaps(shards: ShardFolder, clips: dict[str, list[Clip]]) -> list[Overlap]:
-    by_file: dict[str, list[Clip]] = defaultdict(list)
-    by_content: dict[bytes, list[Clip]] = defaultdict(list)
+    """Those that the build found. Format version 1 records none, so its stored pictures or features are compared."""
+    if shards.manifest.overlaps is not None:
+        return shards.manifest.overlaps
+    signatures, copies = {}, {}
     for split, own in clips.items():
-        for clip, (shard, sample) in zip(own, shards.places(split), strict=True):
-            # Features can differ in their last bit with the batch that they were in; previews cannot.
-            stored = (
-                [shards.preview(shard, sample)] if shard.previews_sha256 else shards.members(shard, sample).values()
-            )
-            by_content[hashlib.sha256(b"".join(filter(None, stored))).digest()].append(clip)
-            by_file[clip.media].append(clip)
-    groups = [("the same pictures", own) for own in by_content.values() if len({clip.media for clip in own}) > 1]
-    for own in by_file.values():
-        if len({clip.split for clip in own}) > 1:
-            shared = any(a.split != b.split and _meet(a, b) for a, b in combinations(own, 2))
-            groups.append(("the same file" if shared else "other parts of the same file", own))
-    return [
-        Overlap(cause, {split: [clip.id for clip in own if clip.split == split] for split in splits})
-        for cause, own in groups
-        if len(splits := dict.fromkeys(str(clip.split) for clip in own)) > 1
-    ]
-
-
-def _meet(first: Clip, second: Clip) -> bool:
-    return max(first.start or 0, second.start or 0) < min(first.end or inf, second.end or inf)
+        for clip, place in zip(own, shards.places(split), strict=True):
+            if preview := shards.preview(*place):
+                signatures[clip.id] = sign_preview(preview)
+            else:
+                copies[clip.id] = hashlib.sha256(b"".join(shards.members(*place).values())).hexdigest()
+    return find_overlaps([clip for own in clips.values() for clip in own], copies | find_copies(signatures))

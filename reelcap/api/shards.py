@@ -1,41 +1,32 @@
 """Building and checking shard folders."""
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import get_args
 
-from reelcap.api.media_reader import Encoders, as_extractors, load_extractors
+from reelcap.api.build_warnings import build_warnings
+from reelcap.api.build_workers import build_workers
+from reelcap.api.media_reader import Encoders
 from reelcap.api.paths import Paths, as_paths
-from reelcap.datasets.annotations import media_root, read_annotations
-from reelcap.datasets.build import (
-    BuildPlan,
-    Receipt,
-    claim_folder,
-    divide,
-    ensure_shard,
-    finish_folder,
-    train_tokenizers,
-)
+from reelcap.datasets.annotations import media_root, parse_columns, read_annotations
+from reelcap.datasets.build import Build, BuildPlan, claim_folder
 from reelcap.datasets.clips import Clip
-from reelcap.datasets.manifest import Manifest
+from reelcap.datasets.imported import FeatureAxes
+from reelcap.datasets.manifest import Manifest, Overlap, RowCounts
 from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.samples import Extractors
 from reelcap.datasets.sources import ImportedFeatures, MediaFolder, Source
-from reelcap.datasets.splits import assign_splits
-from reelcap.datasets.writer import ShardWriter
+from reelcap.datasets.survey import Survey
 from reelcap.errors import ReelcapError
 from reelcap.eval.tokenize import is_mostly_cjk
 from reelcap.files import exclusive, write_file
 from reelcap.languages import canonical_lang
 from reelcap.models.encoders import TINY, pretrained_encoder, pretrained_motion
-from reelcap.models.precision import best_device
 from reelcap.settings import ENCODER_WEIGHTS, MOTION_WEIGHTS, Store, VisualSpec
-from reelcap.storage import Address, Location, locate
-from reelcap.terminal import ProgressBar, make_console
+from reelcap.storage import Address, locate
+from reelcap.storage.folders import SHARDS
+from reelcap.terminal import make_console
 
 DEFAULT_ENCODER, DEFAULT_FRAMES = "resnet50", 8
 MAX_FRAMES, MAX_GRID, MAX_VOCABULARY = 512, 64, 1_000_000
@@ -47,6 +38,8 @@ class ShardSummary:
     skipped: dict[str, str]  # the reason for each clip id that was left out
     languages: list[str]  # those with training captions
     fingerprint: str
+    rows: RowCounts | None  # None for translated shards, and those of format version 1
+    overlaps: list[Overlap]  # sources in two splits
 
 
 def build_shards(
@@ -55,6 +48,8 @@ def build_shards(
     media: str | PathLike[str] | None = None,
     out: Address,
     features: Paths | None = None,
+    feature_axes: FeatureAxes | None = None,
+    columns: Mapping[str, str] | str | None = None,
     encoder: str | None = None,
     frames: int | None = None,
     store: Store | None = None,
@@ -68,9 +63,10 @@ def build_shards(
     workers: int | None = None,
     quiet: bool = False,
 ) -> ShardSummary:
-    """Decode annotated media into WebDataset shards. Calling it again resumes, or repairs the folder.
+    """Decode annotated media into WebDataset shards. Calling it again resumes, repairs or updates the folder.
 
     `media` defaults to the annotations' folder. `features` are imported in place of it, with all their rows by default.
+    `feature_axes` gives the order of their axes. `columns` names a table's columns, as in `{"media": "videoid"}`.
     `encoder` is `tiny`, a timm model, or a transformers model's hub name or folder. `grid` adds the stream `regions`,
     and `motion`, a torchvision video model, the stream `motion`. The two files of weights replace the published ones.
     `store` defaults to features for a pretrained encoder, and to frames for `tiny`. `lang` is the language of captions
@@ -85,74 +81,54 @@ def build_shards(
     _check_options(encoder, frames, store, clips_per_shard, vocab_size)
     encoder_file, motion_file = (None if file is None else Path(file) for file in (encoder_weights, motion_weights))
     _check_streams(encoder, store, grid, motion, encoder_file, motion_file)
-
-    def warn(text: str) -> None:
-        console.print(f"warning: {text}")
-
-    read = read_annotations(
-        paths, lang=canonical_lang(lang), media=None if features else Path(media or media_root(paths))
-    )
-    for row in read.left_out[:5]:
-        warn(str(row))
-    clips = assign_splits(read.clips)
-    _check_language(clips)
-    if bare := [clip.id for clip in clips if not clip.captions]:
-        warn(f"{len(bare)} of {len(clips)} clips have no caption, such as {bare[0]}")
-    if (repeats := len(clips) - len({(clip.media, clip.start, clip.end) for clip in clips})) > 0:
-        warn(f"{repeats} clips repeat another's file under a new id; without ids, a file's captions make one clip")
     if workers is not None and workers < 1:
         raise ReelcapError(f"--workers is at least 1, not {workers}")
-    source = ImportedFeatures(as_paths(features)) if features else MediaFolder(Path(media or media_root(paths)))
-    present = source.first_present(clips)
-    tokenizers = train_tokenizers(clips, vocab_size)
+    if feature_axes not in (None, *get_args(FeatureAxes)) or (feature_axes and not features):
+        raise ReelcapError("--feature-axes is frames,width or width,frames, and goes with --features")
+
+    media_folder = Path(media or media_root(paths))
+    columns = parse_columns(columns) if isinstance(columns, str) else columns
+    read = read_annotations(paths, lang=canonical_lang(lang), columns=columns, media=None if features else media_folder)
+    _check_captions(read.clips, paths)
+    SHARDS.check_output(out)
+    source = ImportedFeatures(as_paths(features)) if features else MediaFolder(media_folder)
+    earlier = BuildPlan.load(out) if SHARDS.recognises(out) else None
+    present = _first_present(source, read.clips, earlier)
     visual = VisualSpec(encoder=TINY, frames=frames, store=store)
     encoders: Encoders = {}
     weights: dict[str, bytes] = {}
     if isinstance(source, ImportedFeatures):
-        visual = VisualSpec.imported(source.width(clips), frames)
+        visual = VisualSpec.imported(source.measure(read.clips, feature_axes), frames)
     elif encoder != TINY.name:
-        encoders[ENCODER_WEIGHTS], spec, weights[ENCODER_WEIGHTS] = pretrained_encoder(encoder, grid, encoder_file)
+        encoders[ENCODER_WEIGHTS], spec, weights[ENCODER_WEIGHTS] = pretrained_encoder(
+            encoder, grid, encoder_file, earlier.visual.encoder if earlier else None
+        )
         visual = visual.model_copy(update={"encoder": spec})
     if motion is not None:
         encoders[MOTION_WEIGHTS], motion_spec, weights[MOTION_WEIGHTS] = pretrained_motion(motion, motion_file)
         visual = visual.model_copy(update={"motion": motion_spec})
-    with exclusive(out):
-        visual = claim_folder(out, clips, visual, clips_per_shard, vocab_size)
+    with exclusive(out), build_workers(source, out, present, workers, console) as pool:
+        before = claim_folder(out, visual, vocab_size, source)
         for file, content in weights.items():
             write_file(out / file, content)
-        shards, receipts = dict(divide(clips, clips_per_shard)), dict[str, Receipt]()
-        with ProgressBar(console, "clips", len(clips)) as bar:
-
-            def finished(name: str, receipt: Receipt) -> None:
-                receipts[name] = receipt
-                bar.advance(len(shards[name]))
-
-            if workers or os.environ.get("RAY_ADDRESS", "local") not in ("", "local"):
-                from reelcap.cluster.fanout import fan_out
-
-                load = partial(_shard_builder, source, out.absolute(), present)
-                fan_out(load, {name: (name, members) for name, members in shards.items()}, workers, finished)
-            else:
-                writer = _writer(
-                    source, out, visual, as_extractors(encoders, best_device()) if store == "features" else {}
-                )
-                receipts |= {name: ensure_shard(writer, name, members, bar.advance) for name, members in shards.items()}
-        return summarise(finish_folder(out, source.path, visual, {name: receipts[name] for name in shards}, tokenizers))
+        survey = Survey(source, read.clips, out)
+        pool.examine(survey)
+        build = Build(out, before, source, read, survey)
+        build.begin(clips_per_shard, vocab_size)
+        manifest, left_out = build.finish(pool.write(build, encoders if store == "features" else {}))
+    for warning in build_warnings(build, manifest, left_out):
+        console.print(f"warning: {warning}")
+    return summarise(manifest)
 
 
-def _writer(source: Source, out: Location, visual: VisualSpec, extractors: Extractors) -> ShardWriter:
-    return ShardWriter(source, out, visual, extractors, batch_frames=256 if best_device().type == "cuda" else 8)
-
-
-def _shard_builder(source: Source, out: Location, present: Clip) -> Callable[[tuple[str, list[Clip]]], Receipt]:
-    """On a node that does not see the media, every clip would pass for a missing one."""
+def _first_present(source: Source, clips: Sequence[Clip], earlier: BuildPlan | None) -> Clip | None:
+    """None if all the files have gone since the folder was built from them, which leaves captions to correct."""
     try:
-        source.first_present([present])
-        visual = BuildPlan.load(out).visual
+        return source.first_present(clips)
     except ReelcapError:
-        raise ReelcapError(f"{source.path} or {out} is not there: every node must see both under one path") from None
-    writer = _writer(source, out, visual, load_extractors(visual, out, best_device()))
-    return lambda shard: ensure_shard(writer, *shard, advance=lambda _: None)
+        if earlier and earlier.roots in (None, source.roots):
+            return None
+        raise
 
 
 def verify_shards(folder: Address) -> ShardSummary:
@@ -188,12 +164,16 @@ def _check_streams(
         raise ReelcapError(f"--motion-weights needs --motion, to name the model that {motion_file} is for")
 
 
-def _check_language(clips: Sequence[Clip]) -> None:
-    """Split at spaces, Chinese would score a CIDEr of 0 in validation and in the reward."""
+def _check_captions(clips: Sequence[Clip], paths: Sequence[Path]) -> None:
+    """Refuse clips with no captions at all, or in the wrong language."""
+    if not any(clip.captions for clip in clips):
+        raise ReelcapError(f"{paths[0]}: no row has a caption; name its column or key, as in --columns caption=NAME")
+    # Split at spaces, Chinese would score a CIDEr of 0 in validation and in the reward.
     if is_mostly_cjk(" ".join(caption for clip in clips for caption in clip.captions.get("en", ())[:1])):
         raise ReelcapError("the captions that count as English look Chinese or Japanese: pass --lang zh or --lang ja")
 
 
 def summarise(manifest: Manifest) -> ShardSummary:
     skipped = {clip.id: clip.reason for clip in manifest.skipped}
-    return ShardSummary(manifest.counts(), skipped, list(manifest.tokenizers), manifest.fingerprint())
+    languages, overlaps = list(manifest.tokenizers), manifest.overlaps or []
+    return ShardSummary(manifest.counts(), skipped, languages, manifest.fingerprint(), manifest.rows, overlaps)

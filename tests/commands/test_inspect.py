@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,6 +43,10 @@ def test_it_reports_what_was_stored(cli, clips, timm_encoder, tmp_path, monkeypa
         "the same file": {"train": ["b1"], "val": ["b2"]},
         "other parts of the same file": {"train": ["c1"], "test": ["c2"]},
     }
+    manifest = json.loads(Path("shards/manifest.json").read_text())
+    del manifest["overlaps"]  # as in format version 1
+    Path("shards/manifest.json").write_text(json.dumps(manifest))
+    assert json.loads(cli("shards", "inspect", "shards", "--json")[1].out)["overlaps"] == found["overlaps"]
     status, printed = cli("shards", "inspect", "shards")  # its own sheet may be replaced
     assert status == 0 and "a (train) and copy (test): the same pictures" in printed.out
     sheet = np.asarray(Image.open("contact-sheet.png")).astype(int)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import reelcap
+from reelcap.datasets.imported import join_features, read_feature_file
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.sources import ImportedFeatures
 from support import train_here
@@ -59,6 +60,20 @@ def test_two_kinds_are_joined_and_rows_are_sampled(tmp_path):
     assert stored["v0.x"].shape == (2, 15)
 
 
+@pytest.mark.parametrize("lengths", [range(2, 22), range(20, 40), [5] * 20])
+def test_features_saved_as_width_by_frames_are_turned_or_asked_about(tmp_path, lengths):
+    rng = np.random.default_rng(0)
+    right = {name: rng.normal(size=(n, 12)).astype(np.float16) for name, n in zip(FEATURES, lengths, strict=True)}
+    path, options = save(".npy", tmp_path / "f", {name: rows.T for name, rows in right.items()}), {}
+    if len(set(lengths)) == 1:
+        with pytest.raises(reelcap.ReelcapError, match=r"\[12, 5\]: pass --feature-axes width,frames"):
+            build(tmp_path, path)
+        options = {"feature_axes": "width,frames"}
+    np.testing.assert_equal(build(tmp_path, path, **options)[1], right)
+    saved = read_feature_file(path / "v0.x.npy")  # as `caption` reads it
+    np.testing.assert_equal(join_features([saved], 512, 12, path), right["v0.x"])
+
+
 class Trap:
     def __init__(self, path):
         self.path = path
@@ -88,8 +103,7 @@ def test_features_that_cannot_be_told_apart_are_refused(tmp_path):
     np.save(tmp_path / "all.npy", np.ones((20, 12)))
     with pytest.raises(reelcap.ReelcapError, match="does not say which features are whose"):
         build(tmp_path, tmp_path / "all.npy")
-    with pytest.raises(reelcap.ReelcapError, match="transpose"):
-        build(tmp_path, save(".npy", tmp_path / "f", {name: rows.T for name, rows in FEATURES.items()}))
+    save(".npy", tmp_path / "f")
     (tmp_path / "b.csv").write_text("id,media,caption\nv1.x,v2.x.mp4,a dog\n")
     with pytest.raises(reelcap.ReelcapError, match=r"could be .*v1\.x\.npy or .*v2\.x\.npy"):
         reelcap.build_shards(tmp_path / "b.csv", features=tmp_path / "f", out=tmp_path / "shards")

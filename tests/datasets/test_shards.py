@@ -7,9 +7,13 @@ import webdataset
 
 import reelcap
 from reelcap import ReelcapError
+from reelcap.datasets.clips import Clip
+from reelcap.datasets.holdings import unfinished_folder
 from reelcap.datasets.media import load_frames
 from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.writer import ShardWriter
+from reelcap.datasets.translated import translated_clip
+from reelcap.datasets.writer import ShardWriter, write_shard
+from reelcap.settings import VisualSpec
 
 
 def build(clips, out, annotations=None, **options):
@@ -120,7 +124,7 @@ def test_the_tokenizer_never_sees_held_out_captions(clips, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"format_version": 2}, "upgrade reelcap"), ({"splits": 3}, "damaged")]
+    ("change", "message"), [({"format_version": 3}, "upgrade reelcap"), ({"splits": 3}, "damaged")]
 )
 def test_a_newer_or_damaged_manifest_is_refused(frame_shards, tmp_path, change, message):
     manifest = json.loads((frame_shards / "manifest.json").read_text())
@@ -147,5 +151,17 @@ def test_chinese_that_is_filed_as_english_is_refused(clips, tmp_path):
 def test_rows_that_name_one_file_share_a_split(clips, tmp_path):
     rows = [f"{row},synthetic-train-{row % 20:04d}.mp4,a shape" for row in range(100)]
     (tmp_path / "a.csv").write_text("\n".join(["id,media,caption", *rows]))
-    assert build(clips, tmp_path / "out", tmp_path / "a.csv").clips == {"train": 80, "val": 10, "test": 10}
-    assert len({int(sample.id) % 20 for sample in read_all(tmp_path / "out", "test")}) == 2
+    counts = build(clips, tmp_path / "out", tmp_path / "a.csv").clips
+    files = [{int(sample.id) % 20 for sample in read_all(tmp_path / "out", split)} for split in counts]
+    assert len(files) == 3 and sum(map(len, files)) == 20
+
+
+def test_prompts_are_stored_and_follow_their_captions_into_a_translation(tmp_path):
+    clip = Clip("a", "a.mp4", "val", {"en": ["...", "a dog"]}, prompts={"en": ["Why?", "What is it?"]})
+    shard = write_shard(
+        tmp_path, "val-00000", [(translated_clip(clip, {"...": "", "a dog": "ein Hund"}, "en", "de"), {})]
+    )
+    folder = unfinished_folder(tmp_path, VisualSpec.imported(1, 1))
+    (stored,) = folder.clips_in(shard)
+    assert (stored.split, stored.captions["de"]) == ("val", ["ein Hund"])
+    assert stored.prompts == folder.read(shard, 0).prompts == clip.prompts | {"de": ["What is it?"]}

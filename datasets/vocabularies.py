@@ -1,0 +1,40 @@
+"""The tokenizers of a shard folder: one for each language, from the training split alone."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from reelcap.datasets.clips import Clip
+from reelcap.datasets.manifest import tokenizer_file
+from reelcap.datasets.tokenizer import Tokenizer
+from reelcap.files import has_sha256
+from reelcap.storage import Location
+
+
+def training_captions(clips: Iterable[Clip]) -> dict[str, list[str]]:
+    captions: dict[str, list[str]] = defaultdict(list)
+    for clip in clips:
+        if clip.split == "train":
+            for lang, sentences in clip.captions.items():
+                captions[lang] += sentences
+    return {lang: captions[lang] for lang in sorted(captions) if captions[lang]}
+
+
+def train_tokenizers(clips: Iterable[Clip], vocab_size: int | None) -> dict[str, Tokenizer]:
+    return {lang: Tokenizer.train(texts, size=vocab_size) for lang, texts in training_captions(clips).items()}
+
+
+def renew_tokenizers(
+    clips: Iterable[Clip], vocab_size: int | None, folder: Location, hashes: dict[str, str], before: Iterable[Clip]
+) -> dict[str, Tokenizer]:
+    """Like `train_tokenizers`, but keep each of `folder`'s whose captions are the same as in the clips `before`.
+
+    Training again could give other bytes, and so another fingerprint, under which no run would resume.
+    """
+    old, tokenizers = training_captions(before), {}
+    for lang, texts in training_captions(clips).items():
+        file = folder / tokenizer_file(lang)
+        if lang in hashes and sorted(old.get(lang, ())) == sorted(texts) and has_sha256(file, hashes[lang]):
+            tokenizers[lang] = Tokenizer(file.read_bytes())
+        else:
+            tokenizers[lang] = Tokenizer.train(texts, size=vocab_size)
+    return tokenizers
