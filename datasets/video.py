@@ -144,7 +144,7 @@ class VideoSampler:
         for packet in chain([first], packets, [None]):  # None drains the decoder
             try:
                 frames = decoder.decode(packet)
-            except av.InvalidDataError:
+            except (av.InvalidDataError, av.error.PermissionError):  # older decoders return -1, which is EPERM
                 stamp = None if packet is None else self._file.stamp(packet)
                 self._lost.add(clock if stamp is None else stamp)
                 continue

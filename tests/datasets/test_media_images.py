@@ -185,7 +185,7 @@ def box(kind, *parts):
 def write_heic(path, picture, *properties):
     """One HEVC frame in the boxes of HEIF, which neither PyAV nor Pillow writes."""
     with av.open(path, "w", "mp4") as container:
-        options = {"x265-params": "log-level=none:pools=none", "color_range": "pc"}
+        options = {"x265-params": "log-level=none:pools=none:bframes=0", "color_range": "pc"}
         stream = container.add_stream(
             "libx265", 25, options, width=picture.width, height=picture.height, pix_fmt="yuv444p"
         )
