@@ -148,7 +148,7 @@ class _Collector:
             for entry in entries:
                 entry.named_split = entry.named_split or split
         elif any("/" in str(entry.media or entry.id) or "\\" in str(entry.media) for entry in entries):
-            split_by_media_folder([entry for entry in entries if entry.media] or entries)
+            split_by_media_folder([entry for entry in entries if entry.media] or entries, self.options.media)
 
     def _keep_with_media(self, path: Path, rows: list[Row], folder: Path, split: str | None = None) -> None:
         """Keep rows that name their media from `folder`. `split` is the one that their file's path gives."""

@@ -2,9 +2,10 @@
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from reelcap.datasets.annotations.rows import Entry
 from reelcap.datasets.clips import canonical_path, split_spelled
@@ -28,11 +29,21 @@ def split_in_path(parts: tuple[str, ...]) -> str | None:
     return next(filter(None, [*plain, *map(split_in_name, reversed(parts))]), None)
 
 
-def split_by_media_folder(entries: Sequence[Entry]) -> None:
-    """Give the rows of one file the split that their media's folder names. Folders above all of them do not count."""
-    folders = [
-        PurePosixPath(posixpath.dirname(canonical_path(str(entry.media or entry.key)))).parts for entry in entries
-    ]
-    shared = len(posixpath.commonprefix(folders))
-    for entry, parts in zip(entries, folders, strict=True):
-        entry.named_split = entry.named_split or split_in_path(parts[shared:])
+def split_by_media_folder(entries: Sequence[Entry], media: Path | None) -> None:
+    """Give the rows of one file the split that their media's folder names.
+
+    Folders above all of the media do not count, nor do the folder `media` and those above it.
+    """
+    roots = [media.absolute(), media.resolve()] if media else []
+    groups: dict[str, list[tuple[Entry, tuple[str, ...]]]] = defaultdict(list)
+    for entry in entries:
+        folder = PurePosixPath(posixpath.dirname(canonical_path(str(entry.media or entry.key))))
+        if folder.is_absolute():
+            folder = next((folder.relative_to(root) for root in roots if folder.is_relative_to(root)), folder)
+        # Relative paths share no folder with absolute ones, nor with those of another drive or of a web address.
+        anchor = folder.parts[0] if folder.is_absolute() or ":" in "".join(folder.parts[:1]) else ""
+        groups[anchor].append((entry, folder.parts))
+    for group in groups.values():
+        shared = len(posixpath.commonprefix([parts for _, parts in group]))
+        for entry, parts in group:
+            entry.named_split = entry.named_split or split_in_path(parts[shared:])

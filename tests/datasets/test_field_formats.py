@@ -409,6 +409,13 @@ def test_the_folders_and_names_of_media_give_splits_where_they_differ(read, tmp_
     assert splits(read({}, "set/test/more/c.csv", "set/train/more/c.csv", media=tmp_path / "set")) == expected
 
 
+def test_folders_above_the_media_give_no_split_when_paths_are_mixed(read, tmp_path):
+    media = tmp_path / "dev"
+    rows = table(["media", "caption"], *([name, "x"] for name in ("a.jpg", media / "b.jpg", media / "test/c.jpg")))
+    for folder in (media, None):
+        assert list(splits(read({"a.csv": rows}, media=folder)).values()) == [None, None, "test"]
+
+
 def test_a_file_that_is_written_into_two_splits_stays_in_both(read):
     found = read({"train.csv": "media,caption\n./a.png,x\n", "test.csv": "media,caption\na.png,y\n"})
     assert [(clip.id, clip.media, clip.split, *clip.captions["en"]) for clip in found.clips] == [
