@@ -207,8 +207,8 @@ def _follow_former(
         loose = {key for clip in group.clips for key in loose_keys(clip)}
         known = [r for key in exact for r in records.get(key, ())] or [r for key in loose for r in records.get(key, ())]
         # What may have been trained on stays in training.
-        record = min(known, key=lambda record: (SPLITS.index(record.split), record.id), default=None)
-        if record and (split := _settled_split(max(group.clips, key=lambda clip: bool(clip.split)), record, written)):
+        first = min(known, key=lambda record: (SPLITS.index(record.split), record.id), default=None)
+        if first and (split := _settled_split(max(group.clips, key=lambda clip: bool(clip.split)), first, written)):
             group.settled, group.is_training = {split}, False
 
 

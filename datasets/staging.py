@@ -1,13 +1,12 @@
 """Replacing files of a shard folder together. Until all the new ones are written aside, the old folder stays whole."""
 
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import ClassVar
 
 from reelcap.datasets.manifest import Manifest
 from reelcap.files import Document, write_file
-from reelcap.storage import Location, S3Path
+from reelcap.storage import Location
 
 
 class Replacement(Document):
@@ -47,10 +46,19 @@ def finish_replacement(out: Location) -> None:
 
 
 def discard_staging(out: Location) -> None:
-    if isinstance(staging := staging_folder(out), S3Path):
-        staging.remove_tree()
-    elif staging.is_dir():
-        shutil.rmtree(staging)
+    """Delete what an abandoned rebuild left. It holds no last copy, as the old shards were never touched."""
+    _remove(staging_folder(out))
+
+
+def _remove(path: Location) -> None:
+    if not path.is_dir() or (isinstance(path, Path) and path.is_symlink()):
+        path.unlink(missing_ok=True)
+        return
+    entries: Iterable[Location] = path.iterdir()
+    for entry in list(entries):
+        _remove(entry)
+    if isinstance(path, Path):
+        path.rmdir()
 
 
 def _move(file: Location, to: Location) -> None:
