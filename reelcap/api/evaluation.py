@@ -13,6 +13,7 @@ from reelcap.errors import ReelcapError
 from reelcap.eval.predictions import is_predictions, write_predictions
 from reelcap.eval.scores import Scores, score_captions
 from reelcap.files import output_file
+from reelcap.languages import canonical_lang, match_language
 from reelcap.models.precision import best_device
 from reelcap.storage import Address, locate
 from reelcap.terminal import ProgressBar, make_console
@@ -88,7 +89,9 @@ def scored_items(
         raise ReelcapError(f"the {split} split of {shards.path} has no {wanted} to score against")
     if source_lang:
         raise ReelcapError("--references are captions of clips; a translation is scored against the shards' pairs")
-    found = {clip.id: clip.captions.get(lang, []) for clip in read_references(references, lang=lang)}
+    clips = read_references(references, lang=(lang := canonical_lang(lang)))
+    held = match_language(lang, {name for clip in clips for name in clip.captions}) or lang
+    found = {clip.id: clip.captions.get(held, []) for clip in clips}
     ids = [clip.id for clip in shards.clips(split)]
     if missing := [clip for clip in ids if not found.get(clip)]:
         raise ReelcapError(

@@ -102,7 +102,7 @@ def test_batches_give_what_transformers_writes_for_one_sentence(
     assert len(set(expected)) > 1
     monkeypatch.setattr(hf_translator, "BATCH_SENTENCES", 2)
     translator = open_translator(tmp_path, "en", lang)
-    assert translator.lang == lang.lower()
+    assert translator.lang == {"zh-TW": "zh-hant", "swh_Latn": "sw"}.get(lang, lang.lower())
     assert translator.translate([*SENTENCES, " "]) == [*expected, ""]
     assert translator.translate([]) == []
 

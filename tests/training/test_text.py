@@ -1,6 +1,7 @@
 """The text that a model trains on is the text that was written, within limits that follow it."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -150,6 +151,24 @@ def test_any_spelling_finds_a_language_in_shards_of_format_1(tmp_path):
     assert reelcap.caption(RELEASED / "models" / "frames", media, translator=translator, lang="zho")[0].startswith(
         "一块"
     )
+
+
+def test_a_model_of_format_1_is_scored_against_references_in_another_spelling(tmp_path):
+    captions = {"synthetic-10": "电池是绿色的", "synthetic-11": "电池是蓝色的"}
+    rows = ({"id": clip, "media": clip, "captions": {"zh-CN": [text]}} for clip, text in captions.items())
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    model, data = RELEASED / "models" / "chinese", RELEASED / "feature-shards"
+    scores = reelcap.evaluate(model, data=data, references=tmp_path / "a.jsonl", meteor=False).scores
+    assert scores.cider == pytest.approx(1000)
+
+
+def test_half_of_a_language_is_not_trained_on_without_the_other(tmp_path):
+    data = shutil.copytree(RELEASED / "feature-shards", tmp_path / "shards")
+    manifest = json.loads((data / "manifest.json").read_bytes())
+    manifest["tokenizers"]["en"] = manifest["tokenizers"]["english"]
+    (data / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(ReelcapError, match="holds english and en as separate languages: run `reelcap shards build`"):
+        plan(data, tmp_path / "run", {}, "nic-small")
 
 
 def test_a_run_of_today_does_not_resume_with_a_limit_that_was_taken_away(tmp_path, process_group):
