@@ -26,12 +26,16 @@ def fifty(timm_encoder, tmp_path_factory):
     return folder / "shards"
 
 
+def clip_counts(shards):
+    return ShardFolder(shards).manifest.counts()
+
+
 def test_it_learns_new_words_from_fifty_clips(model_folder, fifty, tmp_path):
     before = {path.name: path.read_bytes() for path in model_folder.iterdir()}
     short = {"scst.steps": 0, "xe.steps": 100, "xe.validate_every": 50, "xe.batch_clips": 8, "xe.lr": 1e-3}
     train_here(fifty, tmp_path, short | {"start_from": str(model_folder)}, recipe="finetune")
     captions = reelcap.evaluate(tmp_path / "model", data=fifty, meteor=False).captions.values()
-    assert [caption.split()[::2] for caption in captions] == [["über", "zebra"]] * 5
+    assert [caption.split()[::2] for caption in captions] == [["über", "zebra"]] * clip_counts(fifty)["test"]
     assert before == {path.name: path.read_bytes() for path in model_folder.iterdir()}
 
 
@@ -93,6 +97,7 @@ def test_every_recipe_takes_fifty_clips_or_says_why_not(fifty, language_models, 
     narrow = load_recipe(name, overrides)
     with open_run(plan_run(narrow, ShardFolder(fifty), tmp_path), ShardFolder(fifty), make_console()):
         said = capsys.readouterr().err
-    assert "5 validation clips are too few for CIDEr" in said
+    counts = clip_counts(fifty)
+    assert f"{counts['val']} validation clips are too few for CIDEr" in said
     assert "train finetune --from MODEL" in said or name == "vlm-tiny"  # it takes only 120 passes
-    assert ("40 training clips are too few for CIDEr" in said) == bool(recipe.scst.steps)
+    assert (f"{counts['train']} training clips are too few for CIDEr" in said) == bool(recipe.scst.steps)
