@@ -86,7 +86,8 @@ class Build:
     ) -> None:
         """Raises ReelcapError if the annotations are of another data set than the folder."""
         self.out, self.before, self.source, self.annotations, self.survey = out, before, source, annotations, survey
-        self.holdings, clips = Holdings(out, before.visual), annotations.clips
+        self.holdings = Holdings(out, before.visual)
+        clips = self.holdings.as_stored(annotations.clips)
         contents = {clip.id: survey.content(clip) for clip in clips if survey.is_present(clip)}
         present = {clip: content.sha256 if content else None for clip, content in contents.items()}
         items = self.holdings.items(clips, present, source, before.roots)

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -21,6 +22,7 @@ from reelcap.datasets.samples import APPEARANCE, FRAMES
 from reelcap.datasets.sources import ImportedFeatures, MediaFolder, Source
 from reelcap.errors import ReelcapError
 from reelcap.files import DamagedDocument
+from reelcap.languages import language_tag
 from reelcap.settings import VisualSpec
 from reelcap.storage import Location
 from reelcap.storage.s3 import CONNECTIONS
@@ -86,6 +88,24 @@ class Holdings:
         found = filter(None, prefetch(load_receipt, files, threads=CONNECTIONS, ahead=CONNECTIONS))
         self.receipts = {shard.name: Receipt(shard=shard) for shard in listed} | {one.shard.name: one for one in found}
         self.samples = [sample for receipt in self.receipts.values() for sample in self._samples(receipt)]
+
+    def as_stored(self, clips: list[Clip]) -> list[Clip]:
+        """Return the clips, with their languages spelled as the folder spells them if its text is otherwise the same.
+
+        Format version 1 may hold `english` for `en`. Respelling it would change the fingerprint, and stop its runs.
+        """
+        stored = {clip.id: replace(clip, split=None) for clip, _ in self.samples}
+        spellings = {language_tag(lang): lang for lang in {lang for clip in stored.values() for lang in clip.captions}}
+        if all(tag == lang for tag, lang in spellings.items()):
+            return clips
+
+        def respell(texts: dict[str, Any]) -> dict[str, Any]:
+            return dict(sorted((spellings.get(tag, tag), text) for tag, text in texts.items()))
+
+        respelled = [replace(c, captions=respell(c.captions), pairs=list(map(respell, c.pairs))) for c in clips]
+        skipped = {clip.id for receipt in self.receipts.values() for clip in receipt.skipped}
+        given = {clip.id: replace(clip, split=None, source=None) for clip in respelled if clip.id not in skipped}
+        return respelled if given == stored else clips
 
     def items(
         self, clips: Sequence[Clip], present: Mapping[str, str | None], source: Source, roots: list[str] | None

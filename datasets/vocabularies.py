@@ -1,5 +1,6 @@
 """The tokenizers of a shard folder: one for each language, from the training split alone."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -32,9 +33,15 @@ def renew_tokenizers(
     """
     old, tokenizers = training_captions(before), {}
     for lang, texts in training_captions(clips).items():
-        file = folder / tokenizer_file(lang)
-        if lang in hashes and sorted(old.get(lang, ())) == sorted(texts) and has_sha256(file, hashes[lang]):
-            tokenizers[lang] = Tokenizer(file.read_bytes())
-        else:
-            tokenizers[lang] = Tokenizer.train(texts, size=vocab_size)
+        is_unchanged = lang in hashes and sorted(old.get(lang, ())) == sorted(texts)
+        kept = _recover(folder / tokenizer_file(lang), hashes[lang], texts, vocab_size) if is_unchanged else None
+        tokenizers[lang] = Tokenizer.train(texts, size=vocab_size) if kept is None else kept
     return tokenizers
+
+
+def _recover(file: Location, sha256: str, texts: list[str], vocab_size: int | None) -> Tokenizer | None:
+    """The tokenizer with this hash: from its file or, if format version 1 trained it, from its captions."""
+    if has_sha256(file, sha256):
+        return Tokenizer(file.read_bytes())
+    plain = Tokenizer.train(texts, size=vocab_size, style="plain")
+    return plain if hashlib.sha256(plain.model).hexdigest() == sha256 else None

@@ -167,5 +167,13 @@ def test_other_features_leave_none_of_the_old_in_a_folder_of_format_1(tmp_path):
         np.save(new / file.name, np.load(file) + 1)
     summary = reelcap.build_shards(RELEASED / "inputs/features.jsonl", features=new, out=out)
     assert list(summary.skipped) == ["synthetic-00"]
-    assert summary == reelcap.build_shards(RELEASED / "inputs/features.jsonl", features=new, out=tmp_path / "fresh")
-    assert files(out) == files(tmp_path / "fresh")
+    reelcap.build_shards(RELEASED / "inputs/features.jsonl", features=new, out=tmp_path / "fresh")
+    assert stored(out) == stored(tmp_path / "fresh")
+
+
+def test_repairing_a_folder_of_format_1_keeps_its_fingerprint(tmp_path):
+    out = shutil.copytree(RELEASED / "feature-shards", tmp_path / "shards")
+    for name in ("tokenizer.english.model", "val-00000.tar", "captions/train-00000.jsonl"):
+        (out / name).unlink()
+    reelcap.build_shards(RELEASED / "inputs/features.jsonl", features=RELEASED / "inputs/features", out=out)
+    assert reelcap.verify_shards(out).fingerprint == reelcap.verify_shards(RELEASED / "feature-shards").fingerprint
