@@ -1,15 +1,17 @@
 """Scoring a file of predictions. This does not import PyTorch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
+from reelcap.api.caption_formats import SUBTITLES
+from reelcap.api.clip_finder import ClipFinder
 from reelcap.api.paths import as_paths
 from reelcap.datasets.annotations import read_references
 from reelcap.datasets.clips import SPLITS
 from reelcap.datasets.splits import assign_splits
 from reelcap.errors import ReelcapError
-from reelcap.eval.predictions import match_predictions, read_predictions
+from reelcap.eval.predictions import Prediction, match_predictions, read_predictions
 from reelcap.eval.scores import Scores, score_captions
 from reelcap.languages import canonical_lang
 
@@ -19,23 +21,26 @@ def score(
     references: str | PathLike[str] | Sequence[str | PathLike[str]],
     *,
     lang: str = "en",
+    columns: Mapping[str, str] | None = None,
     subset: bool = False,
     meteor: bool = True,
 ) -> Scores:
-    """Score predictions against annotation files.
+    """Score predictions, or a file that `caption` wrote, against annotation files, whose `columns` may be named.
 
     Unless `subset` is set, every clip of each split that has predictions needs one. Predictions for exactly
     one of the splits that `build_shards` would deal count as whole.
     """
     lang, paths = canonical_lang(lang), as_paths(references)
-    predicted = read_predictions(Path(predictions))
-    everything = read_references(paths, lang=lang)
+    predicted, is_subtitles = _read(Path(predictions), lang)
+    everything = read_references(paths, lang=lang, columns=columns)
     clips = [clip for clip in everything if clip.captions.get(lang)]
     if not clips:
         held = ", ".join(sorted({name for clip in everything for name in clip.captions})) or "none"
         raise ReelcapError(f"{', '.join(map(str, paths))}: no captions in {lang}; its languages: {held}")
     try:
-        captions = match_predictions(predicted, [clip.id for clip in clips], subset=True)
+        captions = match_predictions(
+            ClipFinder(clips).by_id(predicted, is_subtitles), [clip.id for clip in clips], subset=True
+        )
         splits = {clip.split for clip in clips if clip.id in captions}
         expected = [clip.id for clip in clips if clip.split in splits]
         dealt = {clip.id: clip.split for clip in assign_splits(everything)}
@@ -44,3 +49,12 @@ def score(
     except ReelcapError as error:
         raise ReelcapError(f"{predictions}: {error}") from None
     return score_captions(captions, {clip.id: clip.captions[lang] for clip in clips}, lang=lang, meteor=meteor)
+
+
+def _read(path: Path, lang: str) -> tuple[list[Prediction], bool]:
+    """Return the predictions, and whether they are the cues of subtitles."""
+    if path.suffix[1:].lower() not in SUBTITLES:
+        return read_predictions(path), False
+    cues = read_references([path], lang=lang)
+    texts = ((cue, text) for cue in cues for own in cue.captions.values() for text in own)
+    return [Prediction(cue.media, text, cue.start or 0, cue.end) for cue, text in texts], True

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from reelcap.errors import ReelcapError
-from reelcap.eval.predictions import match_predictions, read_predictions, write_predictions
+from reelcap.eval.predictions import Prediction, match_predictions, read_predictions, write_predictions
 
 PAIRS = [("v1", '"a" café\u2028sign'), ("v2", "")]
 ROWS = [{"image_id": key, "caption": caption} for key, caption in PAIRS]
@@ -14,6 +14,9 @@ FORMS = {
     "lines": "\n\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS),
     "table": 'v1\t"a" café\u2028sign\n\n\t\nv2\t\n',
     "spreadsheet": 'Image_ID\tCaption\t\n"v1"\t"""a"" café\u2028sign"\t\n v2 \t\t\n',
+    "csv": 'id,caption\nv1,"""a"" café\u2028sign"\n,\nv2,\n',
+    "headerless-csv": 'v1,"""a"" café\u2028sign"\nv2,',
+    "titled-semicolons": 'Run 3;\n\nPrediction; Video ID\n"""a"" café\u2028sign"; v1\nPrediction; Video ID\n;v2',
     "named-columns": 'caption\tscore\tvideo_id\n"a" café\u2028sign\t0.5\tv1\n\t0.1\tv2',
 }
 
@@ -25,14 +28,14 @@ def test_reads_every_form(tmp_path, form, windows, name):
     content = FORMS[form].replace("\n", "\r\n").encode("utf-8-sig") if windows else FORMS[form].encode()
     path = tmp_path / name
     path.write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
-    assert read_predictions(path) == PAIRS
+    assert read_predictions(path) == [Prediction(*pair) for pair in PAIRS]
 
 
 @pytest.mark.parametrize("number", ["7", "7.0"])
 def test_reads_a_lone_row_with_a_numeric_id(tmp_path, number):
     path = tmp_path / "one.jsonl"
     path.write_text(f'{{"image_id": {number}, "caption": "a"}}')
-    assert match_predictions(read_predictions(path), ["v7"]) == {"v7": "a"}
+    assert read_predictions(path) == [Prediction("7", "a")]
 
 
 @pytest.mark.parametrize(
@@ -52,6 +55,11 @@ def test_reads_a_lone_row_with_a_numeric_id(tmp_path, number):
         ("boolean", b'[{"image_id": true, "caption": "a"}]', "integer, not true"),
         ("two-lists", json.dumps({"greedy": ROWS, "beam": ROWS}).encode(), "'greedy', 'beam'"),
         ("commas", b"v1\ta\n\nv2,b", "line 3"),
+        ("unquoted", b"id,caption\nv1,a dog, running", "line 2.*double quotes"),
+        ("unclosed", b'id,caption\nv1,a\nv2,"a dog\nv3,b', "line 3: a quote is unclosed"),
+        ("above", b"v1,a\nid,caption\nv2,b", "line 1: a full row stands above"),
+        ("two-captions", b"id,caption,prediction\nv1,a,b", "two columns give the caption"),
+        ("time", b"media,caption,start,end\nv1,a,soon,5", "line 2: a start or end is a number"),
         ("three-columns", b"v1\t0.9\ta dog", "line 1"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
