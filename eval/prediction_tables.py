@@ -10,7 +10,7 @@ from reelcap.storage.sheets import restored
 
 # Of several, the first names the clip.
 ID_KEYS = ("image_id", "video_id", "clip_id", "id", "media", "video", "image", "file_name", "file", "path")
-SECONDS = re.compile(r"\d+(?:[.,]\d+)?")
+SECONDS = re.compile(r"\d+(?:[.,]\d+)?(?:[eE][+-]?\d\d?)?")
 
 _DELIMITERS = "\t,;"
 _HEADER_WITHIN_LINES = 50
@@ -43,8 +43,8 @@ def _keys(headings: Sequence[str]) -> list[str]:
 
 
 def _rows_below_header(lines: Sequence[str], at: int, delimiter: str, path: Path) -> Iterator[_Row]:
-    # In TSV that people or scripts write, a quote is an ordinary character.
-    is_plain = delimiter == "\t" and not lines[at].startswith('"')
+    # In TSV that scripts write, a quote is an ordinary character. `caption` and spreadsheets quote as in CSV.
+    is_plain = delimiter == "\t" and "media" not in _keys(lines[at].split(delimiter))
     rows = _tabbed_cells(lines, at, path) if is_plain else _csv_cells(lines, at, delimiter, path)
     place, headings = next(rows)
     keys = _keys(headings)

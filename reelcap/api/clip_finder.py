@@ -33,7 +33,9 @@ class ClipFinder:
         last_starts = {one.id: one.start for one in sorted(predictions, key=lambda one: one.start or 0)}
         found = []
         for one in predictions:
-            if one.start is None and one.end is None:
+            # Beside an id, times may be those of the video that the clip was cut from.
+            is_id = one.id in self._ids and windows[one.id] == 1 and not (is_subtitles or _parts(one.id)[1])
+            if is_id or (one.start is None and one.end is None):
                 ids = [self._whole_file(one.id)]
             else:
                 ids = self._window(one, one.start == last_starts[one.id], windows[one.id] == 1, is_subtitles)

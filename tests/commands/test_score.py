@@ -102,6 +102,12 @@ def test_a_path_finds_its_clip(tmp_path, given, clips, meant):
     assert score(written, tmp_path / "r.jsonl", subset=True).rouge_l == pytest.approx(100)
 
 
+def test_times_beside_an_id_change_nothing(tmp_path):
+    (tmp_path / "p.csv").write_text("video_id,start,end,caption\nvideo7,137.5,149,a dog")
+    against = references(tmp_path, [["video7", "a dog"]], header=("id", "caption"))
+    assert score(tmp_path / "p.csv", against).rouge_l == pytest.approx(100)
+
+
 @pytest.mark.parametrize(
     ("name", "described", "rows", "message"),
     [
