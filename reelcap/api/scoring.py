@@ -8,12 +8,12 @@ from reelcap.api.caption_formats import SUBTITLES
 from reelcap.api.clip_finder import ClipFinder
 from reelcap.api.paths import as_paths
 from reelcap.datasets.annotations import read_references
-from reelcap.datasets.clips import SPLITS
+from reelcap.datasets.clips import SPLITS, Clip
 from reelcap.datasets.splits import assign_splits
 from reelcap.errors import ReelcapError
 from reelcap.eval.predictions import Prediction, match_predictions, read_predictions
 from reelcap.eval.scores import Scores, score_captions
-from reelcap.languages import canonical_lang
+from reelcap.languages import canonical_lang, match_language
 
 
 def score(
@@ -28,27 +28,31 @@ def score(
     """Score predictions, or a file that `caption` wrote, against annotation files, whose `columns` may be named.
 
     Unless `subset` is set, every clip of each split that has predictions needs one. Predictions for exactly
-    one of the splits that `build_shards` would deal count as whole.
+    one of the splits that `build_shards` would assign count as whole.
     """
     lang, paths = canonical_lang(lang), as_paths(references)
     predicted, is_subtitles = _read(Path(predictions), lang)
     everything = read_references(paths, lang=lang, columns=columns)
-    clips = [clip for clip in everything if clip.captions.get(lang)]
-    if not clips:
-        held = ", ".join(sorted({name for clip in everything for name in clip.captions})) or "none"
-        raise ReelcapError(f"{', '.join(map(str, paths))}: no captions in {lang}; its languages: {held}")
+    held = sorted({name for clip in everything for name in clip.captions})
+    if (key := match_language(lang, held)) is None:
+        raise ReelcapError(f"{', '.join(map(str, paths))}: no captions in {lang}; its languages: {', '.join(held)}")
+    clips = [clip for clip in everything if clip.captions.get(key)]
     try:
-        captions = match_predictions(
-            ClipFinder(clips).by_id(predicted, is_subtitles), [clip.id for clip in clips], subset=True
-        )
+        by_id = ClipFinder(clips).by_id(predicted, is_subtitles)
+        captions = match_predictions(by_id, [clip.id for clip in clips], subset=True)
         splits = {clip.split for clip in clips if clip.id in captions}
         expected = [clip.id for clip in clips if clip.split in splits]
-        dealt = {clip.id: clip.split for clip in assign_splits(everything)}
-        if captions.keys() not in [{clip.id for clip in clips if dealt[clip.id] == split} for split in SPLITS]:
-            match_predictions(list(captions.items()), expected, subset=subset)
+        if not subset and len(captions) < len(expected) and captions.keys() not in _assigned_splits(everything, key):
+            match_predictions(by_id, expected)
     except ReelcapError as error:
         raise ReelcapError(f"{predictions}: {error}") from None
-    return score_captions(captions, {clip.id: clip.captions[lang] for clip in clips}, lang=lang, meteor=meteor)
+    return score_captions(captions, {clip.id: clip.captions[key] for clip in clips}, lang=lang, meteor=meteor)
+
+
+def _assigned_splits(clips: Sequence[Clip], lang: str) -> list[set[str]]:
+    """The ids that a build would put in each split, of the clips with captions in `lang`."""
+    assigned = [clip for clip in assign_splits(clips) if clip.captions.get(lang)]
+    return [{clip.id for clip in assigned if clip.split == split} for split in SPLITS]
 
 
 def _read(path: Path, lang: str) -> tuple[list[Prediction], bool]:
