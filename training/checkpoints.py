@@ -49,7 +49,7 @@ class Checkpoints:
 
         If none is whole, nothing is removed.
         """
-        broken = sorted(self.folder.glob(f".{_FOLDER}.partial"), key=str)
+        broken = self._find(f".{_FOLDER}.partial")
         for folder, position in self._newest_first():
             if position and all(has_sha256(folder / name, digest) for name, digest in position.sha256.items()):
                 for unusable in broken:
@@ -89,10 +89,12 @@ class Checkpoints:
     def _path(self, position: Position) -> Location:
         return self.folder / f"step-{position.step:09d}"
 
+    def _find(self, pattern: str) -> list[Location]:
+        return sorted(self.folder.glob(pattern), key=str)
+
     def _own(self) -> list[Location]:
         """The checkpoints, whole or not, oldest first."""
-        named = sorted(self.folder.glob(_FOLDER), key=str)
-        return [folder for folder in named if CHECKPOINT.own_paths(folder) and not _is_foreign(folder)]
+        return [folder for folder in self._find(_FOLDER) if CHECKPOINT.own_paths(folder) and not _is_foreign(folder)]
 
     def _newest_first(self) -> Iterator[tuple[Location, Position | None]]:
         for folder in reversed(self._own()):
