@@ -267,12 +267,18 @@ def score(
     ],
     references: Annotated[list[Path], Argument(help="Annotation files, in any format that `shards build` reads.")],
     lang: Annotated[str, Option(help="The language to score.")] = "en",
+    columns: Columns = None,
     subset: Annotated[bool, Option("--subset", help="Score only the clips that have a prediction.")] = False,
     meteor: Meteor = True,
     as_json: Json = False,
 ) -> None:
     """Score a file of predictions against references."""
-    _print_scores(reelcap.score(predictions, references, lang=lang, subset=subset, meteor=meteor), as_json)
+    from reelcap.datasets.annotations import parse_columns
+
+    named = parse_columns(columns) if columns else None
+    _print_scores(
+        reelcap.score(predictions, references, lang=lang, columns=named, subset=subset, meteor=meteor), as_json
+    )
 
 
 @app.command()

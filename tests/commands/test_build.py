@@ -18,3 +18,17 @@ def test_every_row_is_kept_or_listed_with_its_reason(tmp_path, cli):
     assert {"unusable media": 2, "missing media": 1}.items() < counts["reasons"].items()
     listed = [json.loads(line) for line in (out / counts["file"]).read_text().splitlines()]
     assert sorted(row["place"].rpartition(" ")[2] for row in listed) == ["5", "6", "7", "8"]
+
+
+def test_annotations_without_a_caption_build_nothing(tmp_path, cli):
+    Image.new("RGB", (9, 9), "red").save(tmp_path / "a.png")
+    (tmp_path / "a.jsonl").write_text('{"media": "a.png", "words": "a red card"}')
+    status, _ = cli("shards", "build", tmp_path / "a.jsonl", "--out", tmp_path / "out", "--encoder", "tiny")
+    assert "--columns" in str(status) and not (tmp_path / "out").exists()
+
+
+def test_score_takes_the_same_columns(tmp_path, cli):
+    (tmp_path / "a.csv").write_text("which,words\nv0,a red card\nv1,two dogs run\n")
+    (tmp_path / "p.tsv").write_text("v0\ta red card\nv1\ttwo dogs run\n")
+    options = "--columns", "media=which,caption=words", "--no-meteor", "--json"
+    assert json.loads(cli("score", tmp_path / "p.tsv", tmp_path / "a.csv", *options)[1].out)["rouge_l"] == 100

@@ -68,8 +68,8 @@ def random_rows(rng, folder, sources):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_no_source_is_in_two_splits_and_added_rows_move_none(tmp_path_factory, seed):
-    rng, tmp_path = random.Random(seed), tmp_path_factory.mktemp("sources")
+def test_no_source_is_in_two_splits_and_added_rows_move_none(tmp_path, seed):
+    rng = random.Random(seed)
     rows = random_rows(rng, tmp_path, range(20 * seed, 20 * seed + 20))
     rng.shuffle(rows)
     before = {}
@@ -132,6 +132,17 @@ def test_parts_of_two_videos_all_go_to_training_and_the_build_says_why(tmp_path,
     rows = [{"media": f"{video}.mp4", "start": at / 4, "end": at / 4 + 1} for video in range(2) for at in range(4)]
     assert build(tmp_path, rows)[0].clips == {"train": 8}
     assert "there is no validation split" in capsys.readouterr().err
+
+
+def test_the_clips_that_video2dataset_cut_from_one_video_share_a_split(tmp_path):
+    (folder := tmp_path / "data/00000").mkdir(parents=True)
+    for number in range(15):
+        write_video(clip := folder / f"{number // 3:07}_{number % 3:05}.mp4", [picture(number), picture(number + 15)])
+        clip.with_suffix(".txt").write_text("a card")
+    reelcap.build_shards(tmp_path / "data", out=tmp_path / "shards", encoder="tiny", frames=1)
+    splits = stored_splits(tmp_path / "shards")
+    assert len({(clip.partition("_")[0], split) for clip, split in splits.items()}) == 5
+    assert len(splits) == 15 and len(set(splits.values())) == 3
 
 
 def test_validation_is_taken_from_a_written_training_split(tmp_path):
