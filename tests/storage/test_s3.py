@@ -205,3 +205,13 @@ def test_a_worker_that_is_given_up_while_it_writes_finishes_no_folder(folder, tm
         for name in ("a.json", "weights"):
             (scratch / name).write_text("")
     assert not answers and not (target / "a.json").exists()
+
+
+def test_a_rebuild_on_s3_leaves_what_a_new_folder_would_hold(clips, folder, tmp_path):
+    rows, options = (clips / "captions.jsonl").read_text().splitlines(), {"encoder": "tiny", "frames": 1}
+    for kept, out in ((rows[20:], folder), (rows[18:22], folder), (rows[18:22], tmp_path / "fresh")):
+        (tmp_path / "a.jsonl").write_text("\n".join(kept))
+        reelcap.build_shards(tmp_path / "a.jsonl", media=clips, out=out, **options)
+    assert reelcap.verify_shards(folder) == reelcap.verify_shards(tmp_path / "fresh")
+    assert [tar.name for tar in folder.glob("*.tar")] == ["train-00000.tar"]
+    assert not (folder / "receipts/next").exists()
