@@ -43,7 +43,7 @@ def open_image(path: Path) -> Image.Image | None:
                 return None
     except Image.DecompressionBombError:
         raise UnusableMedia(TOO_MANY_PIXELS) from None
-    from pi_heif import HeifImageFile  # type: ignore[import-untyped]
+    from pillow_heif import HeifImageFile
 
     return HeifImageFile(path)  # FFmpeg would take one of its tiles for the picture
 
