@@ -118,7 +118,7 @@ def test_score_takes_predictions_for_a_split_that_was_dealt(clips, tmp_path):
     rows = [f"synthetic-train-{number:04d}.mp4,shape {number} moves on" for number in range(20)]
     (tmp_path / "a.csv").write_text("\n".join(["media,caption", *rows]))
     reelcap.build_shards(tmp_path / "a.csv", media=clips, out=tmp_path / "shards", encoder="tiny", frames=1)
-    lines = [f"{clip}\t{own[0]}" for clip, own in ShardFolder(tmp_path / "shards").captions("test", "en").items()]
+    lines = [f"{clip}\t{own[0]}" for clip, own in ShardFolder(tmp_path / "shards").captions("train", "en").items()]
     (tmp_path / "p.tsv").write_text("\n".join(lines))
     assert reelcap.score(tmp_path / "p.tsv", tmp_path / "a.csv", meteor=False).rouge_l == pytest.approx(100)
     (tmp_path / "p.tsv").write_text(lines[0])
