@@ -1,4 +1,4 @@
-"""Finding media files, in a folder or inside a tar. Nothing is decoded here."""
+"""Finding media files, in a folder or inside a tar or a Parquet file. Nothing is decoded here."""
 
 import os
 import re
@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+from reelcap.datasets.parquet_files import KEY_DIGITS, UNPACKED, no_room
 from reelcap.errors import ReelcapError
 from reelcap.storage.folders import reelcap_names
 
@@ -26,6 +27,7 @@ IMAGE_EXTENSIONS = (
 MEDIA_EXTENSIONS = (*VIDEO_EXTENSIONS, *IMAGE_EXTENSIONS)
 
 _IN_TAR = re.compile(r"(.+?\.tar)/(.+)", re.IGNORECASE)
+_IN_PARQUET = re.compile(rf"(.+?\.parquet)/([0-9a-f]{{{KEY_DIGITS}}})(?:/.+)?", re.IGNORECASE)
 
 
 class MediaError(ReelcapError):
@@ -72,9 +74,10 @@ def locate_media(folder: Path, media: str, endings: tuple[str, ...] = ("", *MEDI
 
 
 def media_state(folder: Path, media: str) -> tuple[int, int, int] | None:
-    """The size and times of the file, or of the tar that holds it. None if there is no such file."""
+    """The size and times of the file, or of the tar or Parquet file that holds it. None if there is no such file."""
+    found = _inside(_IN_TAR, folder, media) or _inside(_IN_PARQUET, folder, media)
     try:
-        status = (found[0] if (found := _in_tar(folder, media)) else locate_media(folder, media)).stat()
+        status = (found[0] if found else locate_media(folder, media)).stat()
     except MediaError:
         return None
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns  # `cp -p` keeps the first time, but not the second
@@ -83,7 +86,17 @@ def media_state(folder: Path, media: str) -> tuple[int, int, int] | None:
 @contextmanager
 def media_file(folder: Path, media: str) -> Iterator[Path]:
     """The file to decode. `shard.tar/clip.mp4` names a member, which is copied out for the block."""
-    if not (found := _in_tar(folder, media)):
+    if found := _inside(_IN_PARQUET, folder, media):
+        if (data := UNPACKED.read(found[0], media_state(folder, media), found[1])) is None:
+            raise MediaError(folder / media, "file not found")
+        with NamedTemporaryFile(prefix="reelcap-") as copy:
+            try:
+                Path(copy.name).write_bytes(data)
+            except OSError as error:
+                raise no_room(found[0], error) from None
+            yield Path(copy.name)
+        return
+    if not (found := _inside(_IN_TAR, folder, media)):
         yield locate_media(folder, media)
         return
     tar, name = found
@@ -118,6 +131,6 @@ def _tar_members(tar: Path, size: int, _time: int) -> dict[str, tarfile.TarInfo]
     return named
 
 
-def _in_tar(folder: Path, media: str) -> tuple[Path, str] | None:
-    found = _IN_TAR.fullmatch(media)
+def _inside(kind: re.Pattern[str], folder: Path, media: str) -> tuple[Path, str] | None:
+    found = kind.fullmatch(media)
     return (folder / found[1], found[2]) if found and os.path.isfile(folder / found[1]) else None  # noqa: PTH113

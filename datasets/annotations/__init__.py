@@ -5,7 +5,10 @@ A reader yields an `Entry` or a `LeftOut` for each row. To add one, write its mo
 JSON document, or `TextFiles` for lines without a header.
 """
 
-from collections.abc import Mapping, Sequence
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 from reelcap.datasets.annotations.collect import collect_rows, media_root
@@ -20,6 +23,19 @@ from reelcap.languages import canonical_lang
 __all__ = ["Annotations", "LeftOut", "media_root", "parse_columns", "read_annotations", "read_references"]
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Rows hold no reference cycles, and searching millions of them for some takes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def read_annotations(
     paths: Sequence[Path], *, lang: str = "en", columns: Mapping[str, str] | None = None, media: Path | None = None
 ) -> Annotations:
@@ -35,18 +51,21 @@ def read_annotations(
     if not paths:
         raise ReelcapError("name at least one file or folder of captions")
     options = ReadOptions(canonical_lang(lang), check_choice(columns or {}), media)
-    files, rowless = collect_rows(paths, options)
+    files, rowless, notes = collect_rows(paths, options)
     for meaning, column in options.columns.items():
         if column not in options.seen_columns and (meaning, column) != ("times", NO_TIMES):
             found = ", ".join(filter(None, options.seen_columns)) or "none"
             raise ReelcapError(f"--columns {meaning}={column}: no file has that column; the columns found: {found}")
-    rows = [row for own in files.values() for row in own]
-    clips, kept, left_out = merge_entries([row for row in rows if isinstance(row, Entry)])
-    order = {row.place: at for at, row in enumerate(rows)}
-    left_out = sorted([*(row for row in rows if isinstance(row, LeftOut)), *left_out], key=lambda row: order[row.place])
-    _refuse_unused_files(files, kept, left_out)
-    rows_read = sum(isinstance(row, LeftOut) or row.is_row for row in rows) + len(rowless)
-    return Annotations(clips, rows_read, kept, [row.printable() for row in left_out + rowless])
+    places = {path: [row.place for row in rows] for path, rows in files.items()}
+    unread = [row for rows in files.values() for row in rows if isinstance(row, LeftOut)]
+    rows_read = len(rowless) + sum(isinstance(row, LeftOut) or row.is_row for row in chain(*files.values()))
+    clips, kept, left_out = merge_entries(_take_entries(files))
+    if left_out := unread + left_out:
+        wanted = {row.place for row in left_out}
+        order = {place: at for at, place in enumerate(chain(*places.values())) if place in wanted}
+        left_out.sort(key=lambda row: order[row.place])
+    _refuse_unused_files(places, kept, left_out)
+    return Annotations(clips, rows_read, kept, [row.printable() for row in left_out + rowless], notes)
 
 
 def read_references(paths: Sequence[Path], *, lang: str = "en", columns: Mapping[str, str] | None = None) -> list[Clip]:
@@ -58,14 +77,24 @@ def read_references(paths: Sequence[Path], *, lang: str = "en", columns: Mapping
     return annotations.clips
 
 
+def _take_entries(files: Mapping[Path, list[Row]]) -> Iterator[Entry]:
+    """Empty the lists while yielding their entries, so that merging can reuse the memory."""
+    for rows in files.values():
+        rows.reverse()
+        while rows:
+            if isinstance(row := rows.pop(), Entry):
+                yield row
+
+
 def _refuse_unused_files(
-    files: Mapping[Path, Sequence[Row]], kept: Mapping[str, Sequence[str]], left_out: Sequence[LeftOut]
+    files: Mapping[Path, Sequence[str]], kept: Mapping[str, Sequence[str]], left_out: Sequence[LeftOut]
 ) -> None:
-    used = {place for places in kept.values() for place in places}
-    for path, rows in files.items():
-        places = {row.place for row in rows}
-        if not used.isdisjoint(places):
+    """`files` has the places of each file's rows."""
+    used = set(chain.from_iterable(kept.values()))
+    for path, in_order in files.items():
+        if not used.isdisjoint(in_order):
             continue
+        places = set(in_order)
         if not (own := [row for row in left_out if row.place in places]):
             raise ReelcapError(f"{path}: the file lists no clips with captions")
         first = next((row for row in own if row.malformed), own[0])

@@ -18,12 +18,14 @@ _LIST_MEMBER = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s,\[\]()'
 
 def clean_name(value: object, what: str) -> str:
     """Return an id, a path or a tag as trimmed text; whole numbers count as their digits. Raises BadRow."""
+    if value is None:
+        return ""
     return _clean_text(str(value) if type(value) is int else value, what, MAX_NAME_CHARS)
 
 
 def clean_caption(value: object, what: str = "caption") -> str:
     """Return a caption or a prompt, trimmed. Raises BadRow."""
-    return _clean_text(value, what, MAX_CAPTION_CHARS)
+    return "" if value is None else _clean_text(value, what, MAX_CAPTION_CHARS)
 
 
 def join_lines(text: str) -> str:
@@ -53,8 +55,6 @@ def as_list(value: object) -> list[object] | None:
 
 
 def _clean_text(value: object, what: str, limit: int) -> str:
-    if value is None:
-        return ""
     if not isinstance(value, str):
         raise BadRow(f"{what} is not text", f"the {what} must be text, not {value!r:.60}")
     if len(value) > limit:

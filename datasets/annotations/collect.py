@@ -11,10 +11,10 @@ from reelcap.datasets.annotations.formats import json_files, parquet, tars, work
 from reelcap.datasets.annotations.formats.subtitles import SUBTITLE_EXTENSIONS
 from reelcap.datasets.annotations.formats.text_files import TextFiles
 from reelcap.datasets.annotations.options import ReadOptions, find_media
-from reelcap.datasets.annotations.rows import NO_CAPTION, Entry, LeftOut, Row
+from reelcap.datasets.annotations.rows import NO_CAPTION, Entry, LeftOut, Names, Row
 from reelcap.datasets.annotations.sets import msvd
 from reelcap.datasets.annotations.split_lists import apply_split_lists, read_split_list
-from reelcap.datasets.annotations.split_names import split_by_media_folder, split_in_path
+from reelcap.datasets.annotations.split_names import give_named_splits, media_folders, split_in_name, split_in_path
 from reelcap.datasets.clips import canonical_path
 from reelcap.datasets.media_files import files_under
 from reelcap.errors import ReelcapError
@@ -37,8 +37,8 @@ def media_root(paths: Sequence[Path]) -> Path:
     return Path(os.path.commonpath([path.resolve() if path.is_dir() else path.parent.resolve() for path in paths]))
 
 
-def collect_rows(paths: Sequence[Path], options: ReadOptions) -> tuple[dict[Path, list[Row]], list[LeftOut]]:
-    """Return the rows of each file or folder, and the clips that are named or found but have no row."""
+def collect_rows(paths: Sequence[Path], options: ReadOptions) -> tuple[dict[Path, list[Row]], list[LeftOut], list[str]]:
+    """Return the rows of each file or folder, the clips that are named or found without a row, and notes on splits."""
     collector = _Collector(paths, options)
     for path in paths:
         if path.is_dir():
@@ -48,7 +48,7 @@ def collect_rows(paths: Sequence[Path], options: ReadOptions) -> tuple[dict[Path
         else:
             raise ReelcapError(f"{path}: file not found")
     collector.join()
-    return collector.files, collector.rowless
+    return collector.files, collector.rowless, collector.notes
 
 
 class _Collector:
@@ -56,6 +56,7 @@ class _Collector:
         self.root, self.options, self.text_files = media_root(paths), options, TextFiles(options)
         self.files: dict[Path, list[Row]] = {}
         self.rowless: list[LeftOut] = []
+        self.notes: list[str] = []
         self._seen: set[Path] = set()
         # A folder above those that were given, such as `dev/`, counts only beside another split's.
         above = {media_root([path]).relative_to(self.root).parent for path in paths}
@@ -66,11 +67,11 @@ class _Collector:
         """A path that was given, relative to the root."""
         return (path.resolve() if path.is_dir() else path.parent.resolve() / path.name).relative_to(self.root)
 
-    def split_at(self, location: PurePath) -> str | None:
-        """The split that the names in a path from the root give."""
+    def names_at(self, location: PurePath) -> tuple[str, ...]:
+        """The names in a path from the root that may give a split."""
         parts = location.parts
         skipped = next((len(above) for above in self._unmeant if parts[: len(above)] == above), 0)
-        return None if location.is_absolute() else split_in_path(parts[skipped:])
+        return () if location.is_absolute() else parts[skipped:]
 
     def add_folder(self, folder: Path) -> None:
         if SHARDS.recognises(folder) or TRANSLATED_SHARDS.recognises(folder):
@@ -110,8 +111,8 @@ class _Collector:
         rows = list(found)
         if suffix in SUBTITLE_EXTENSIONS:  # its name is the video's
             self._keep_with_media(path, rows, location.parent)
-        elif suffix == ".tar" or folders.is_metadata(path) or self._lies_with_media(rows, location.parent):
-            self._keep_with_media(path, rows, location.parent, self.split_at(location))
+        elif _holds_media(path, rows) or folders.is_metadata(path) or self._lies_with_media(rows, location.parent):
+            self._keep_with_media(path, rows, location.parent, self.names_at(location))
         else:
             self._keep(path, rows, location)
 
@@ -120,19 +121,23 @@ class _Collector:
         parallel, lists = self.text_files.join()
         for path, rows in parallel.items():
             self._keep(path, list(rows), self.location(path))
-        listed = [line for file in lists for line in read_split_list(file, self.split_at(self.location(file.path)))]
+        splits = {file.path: split_in_path(self.names_at(self.location(file.path))) for file in lists}
+        listed = [line for file in lists for line in read_split_list(file, splits[file.path])]
         if not self.files:
             raise ReelcapError(
                 f"{(lists + self.text_files.id_maps)[0].path}: it only lists clips; also pass the captions"
             )
+        entries = _entries(chain(*self.files.values()))
         if self.text_files.id_maps:
-            msvd.apply_id_maps(self.text_files.id_maps, [*listed, *_entries(chain(*self.files.values()))])
+            msvd.apply_id_maps(self.text_files.id_maps, [*listed, *entries])
+        self.notes = give_named_splits(entries, {location.name for location in self._seen})
         if listed:
             self.rowless += apply_split_lists(self.files, listed)
-        entries = _entries(chain(*self.files.values()))
-        captioned = {entry.key for entry in entries if entry.is_row}
-        bare = [entry for entry in entries if not entry.is_row and entry.key not in captioned]
-        self.rowless += [LeftOut(entry.place, entry.key, NO_CAPTION) for entry in bare]
+            self.notes += [f"split {split}: the clips listed in {path.name}" for path, split in splits.items()]
+            entries = _entries(chain(*self.files.values()))
+        if described := [entry for entry in entries if not entry.is_row]:
+            captioned = {entry.key for entry in entries if entry.is_row}
+            self.rowless += [LeftOut(one.place, one.key, NO_CAPTION) for one in described if one.key not in captioned]
 
     def _lies_with_media(self, rows: Sequence[Row], folder: Path) -> bool:
         """Whether a table in a subfolder, such as `train/captions.csv`, names its media from there."""
@@ -144,19 +149,29 @@ class _Collector:
 
     def _keep(self, path: Path, rows: list[Row], location: Path) -> None:
         self.files[path], entries = rows, _entries(rows)
-        if split := self.split_at(location):
-            for entry in entries:
-                entry.named_split = entry.named_split or split
-        elif any("/" in str(entry.media or entry.id) or "\\" in str(entry.media) for entry in entries):
-            split_by_media_folder([entry for entry in entries if entry.media] or entries, self.options.media)
+        names: Names = (self.names_at(location),)
+        for entry in entries:
+            entry.names = entry.names + names if entry.names else names
+        if any("/" in (name := str(entry.media or entry.id)) or "\\" in name for entry in entries):
+            entries = [entry for entry in entries if entry.media] or entries
+            for entry, parts in zip(entries, media_folders(entries, self.options.media), strict=True):
+                if any(map(split_in_name, parts)):
+                    entry.names += (parts,)
 
-    def _keep_with_media(self, path: Path, rows: list[Row], folder: Path, split: str | None = None) -> None:
-        """Keep rows that name their media from `folder`. `split` is the one that their file's path gives."""
+    def _keep_with_media(self, path: Path, rows: list[Row], folder: Path, own: tuple[str, ...] = ()) -> None:
+        """Keep rows that name their media from `folder`. `own` are the names in their file's path."""
         self.files[path], entries = rows, _entries(rows)
         folders.move_to_root(entries, folder)
         for entry in entries:
-            by_folder = self.split_at(PurePath(canonical_path(str(entry.media))).parent)
-            entry.named_split = by_folder or entry.named_split or split
+            parts = self.names_at(PurePath(canonical_path(str(entry.media))).parent)
+            entry.names = (tuple(filter(split_in_name, parts)), *entry.names, own)
+
+
+def _holds_media(path: Path, rows: Iterable[Row]) -> bool:
+    suffix, inside = path.suffix.lower(), f"{path.name}/"
+    if suffix == ".parquet":
+        return any(isinstance(row, Entry) and str(row.media).startswith(inside) for row in rows)
+    return suffix == ".tar"
 
 
 def _entries(rows: Iterable[Row]) -> list[Entry]:

@@ -91,9 +91,13 @@ def json_items(path: Path, document: dict[str, Any], name: str) -> Iterator[tupl
 
 def with_keys(item: object, *keys: str) -> dict[str, Any]:
     """Return `item`. Raises BadRow unless it is an object with all the keys."""
-    if not isinstance(item, dict) or not all(key in item for key in keys):
-        raise BadRow("keys missing", f"expected an object with {' and '.join(keys)}")
-    return item
+    if isinstance(item, dict):
+        for key in keys:
+            if key not in item:
+                break
+        else:
+            return item
+    raise BadRow("keys missing", f"expected an object with {' and '.join(keys)}")
 
 
 def _read_pieces(path: Path) -> Iterator[str]:

@@ -9,7 +9,7 @@ from reelcap.datasets.annotations.formats.sidecars import UNCAPTIONED, read_side
 from reelcap.datasets.annotations.options import ReadOptions, find_media
 from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, Row
 from reelcap.datasets.annotations.split_lists import is_name_list
-from reelcap.datasets.annotations.split_names import split_in_name, split_in_path
+from reelcap.datasets.annotations.split_names import are_twins, split_in_name, split_in_path
 from reelcap.datasets.clips import canonical_path
 from reelcap.datasets.media_files import MEDIA_EXTENSIONS
 from reelcap.errors import ReelcapError
@@ -77,14 +77,13 @@ def has_media(files: Sequence[Path]) -> bool:
 def read_sidecar_folder(folder: Path, files: Sequence[Path], options: ReadOptions) -> list[Row]:
     """Read the text beside each clip. A folder without any media names what is elsewhere.
 
-    The clips' own names give splits only if every one does, and not all the same, so `a train.jpg` is just a picture.
+    The clips' own names give splits only if all are like `train_1.jpg` and `test_1.jpg`, so not `crash_test.mp4`.
     """
     rows = list(read_sidecars(Folder(folder, files), options, needs_media=has_media(files)))
     entries = [row for row in rows if isinstance(row, Entry)]
-    splits = [split_in_name(posixpath.basename(entry.key)) for entry in entries]
-    if all(splits) and len(set(splits)) > 1:
-        for entry, split in zip(entries, splits, strict=True):
-            entry.named_split = split
+    if are_twins(posixpath.basename(entry.key) for entry in entries):
+        for entry in entries:
+            entry.names = ((posixpath.basename(entry.key),),)
     return rows
 
 

@@ -28,13 +28,16 @@ class Header:
         return min(map(self.cells.index, self.columns.captions), default=1)
 
     def record(self, place: str, cells: Sequence[object]) -> Record:
-        padded = [*cells, *[None] * (len(self.cells) - len(cells))]
+        missing = len(self.cells) - len(cells)
+        padded = [*cells, *[None] * missing] if missing > 0 else cells
         return Record(place, dict(zip(self.cells, padded, strict=False)), self.columns)
 
     def is_repeated_by(self, cells: Sequence[object]) -> bool:
         """Files that were joined keep their headers."""
+        if len(cells) < 2 or str(cells[0] or "").strip().lower() != self.cells[0].strip().lower():
+            return False
         pairs = zip(cells, self.cells, strict=False)
-        return len(cells) > 1 and all(str(cell or "").strip().lower() == own.strip().lower() for cell, own in pairs)
+        return all(str(cell or "").strip().lower() == own.strip().lower() for cell, own in pairs)
 
 
 def find_header(prefix: str, rows: Sequence[Sequence[str]], options: ReadOptions) -> Header | None:

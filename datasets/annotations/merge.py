@@ -1,12 +1,12 @@
 """Checking entries, and merging those that share an id into clips."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from operator import attrgetter
 
-from reelcap.datasets.annotations.cells import as_list, clean_caption, clean_name
+from reelcap.datasets.annotations.cells import MAX_CAPTION_CHARS, as_list, clean_caption, clean_name
 from reelcap.datasets.annotations.rows import NO_CAPTION, BadRow, Entry, LeftOut
 from reelcap.datasets.annotations.source_videos import source_in_name
 from reelcap.datasets.annotations.times import Span, read_span, span_name
@@ -16,19 +16,23 @@ from reelcap.languages import canonical_lang
 
 MAX_CLIP_CHARS = 10_000_000  # of all its captions
 
+_REST = attrgetter("split", "start", "end", "prompt", "source", "named_split", "is_row", "is_exact")
 _LIKE_LIST = re.compile(r"""\s*\[[\[\s]*['"].*['"][\],\s]*\]\s*""", re.DOTALL)
 
 
 @dataclass(slots=True)
 class _Checked:
+    """A row, with the rows after it that differ only in their captions."""
+
     entry: Entry
+    places: list[str]
     id: str
     whole: str  # the id, less any times
     media: str
     span: Span
     split: str | None
     captions: list[tuple[str, str]]
-    pairs: list[dict[str, str]]
+    pairs: Sequence[dict[str, str]]
     prompt: str
     source: str
 
@@ -37,24 +41,30 @@ class _Checked:
         return bool(self.captions or self.pairs)
 
 
-def merge_entries(entries: Sequence[Entry]) -> tuple[list[Clip], dict[str, list[str]], list[LeftOut]]:
+def merge_entries(entries: Iterable[Entry]) -> tuple[list[Clip], dict[str, list[str]], list[LeftOut]]:
     """Return the clips in order of first appearance, the places of each one's rows, and the rows left out.
 
     Raises ReelcapError for a mistake in an entry that is no row, since the rows that rely on it would lose their split.
     """
     left_out: list[LeftOut] = []
 
-    def leave_out(entry: Entry, error: BadRow) -> None:
+    def leave_out(entry: Entry, places: Iterable[str], error: BadRow) -> None:
         if not entry.is_row:
             raise ReelcapError(f"{entry.place}: {error}") from None
-        left_out.append(error.at(entry.place, entry.key))
+        left_out.extend(error.at(place, entry.key) for place in places)
 
-    checked = []
+    checked: list[_Checked] = []
+    last = None
     for entry in entries:
         try:
-            checked.append(_check(entry))
+            if last and _continues(entry, last.entry) and (captions := _captions(entry, last.prompt)):
+                last.places.append(entry.place)
+                last.captions += captions
+            else:
+                checked.append(row := _check(entry))
+                last = row if row.captions and entry.is_row else None
         except BadRow as error:
-            leave_out(entry, error)
+            leave_out(entry, [entry.place], error)
     _settle_splits(checked)
     captioned = {row.id for row in checked if row.has_text}
     drafts: dict[str, _Draft] = {}
@@ -63,15 +73,27 @@ def merge_entries(entries: Sequence[Entry]) -> tuple[list[Clip], dict[str, list[
             if row.id in captioned:
                 (drafts.get(row.id) or drafts.setdefault(row.id, _Draft(row))).add(row)
             if row.has_text or (row.id in captioned and _only_describes(row)):
-                drafts[row.id].rows += [row.entry.place] if row.entry.is_row else []
+                drafts[row.id].rows += row.places if row.entry.is_row else []
             elif row.entry.is_row:
                 left_out.append(LeftOut(row.entry.place, row.id, NO_CAPTION, row.entry.hint, bool(row.entry.hint)))
         except BadRow as error:
-            leave_out(row.entry, error)
-    kept = [(draft.finish(), draft.rows) for draft in drafts.values()]
+            leave_out(row.entry, row.places, error)
+    del checked, captioned
+    kept = [(draft.finish(), draft.rows) for draft in map(drafts.pop, list(drafts))]
     left_out += [LeftOut(place, clip.id, NO_CAPTION) for clip, rows in kept if not clip.captions for place in rows]
     kept = [(clip, rows) for clip, rows in kept if clip.captions]
     return [clip for clip, _ in kept], {clip.id: rows for clip, rows in kept}, left_out
+
+
+def _continues(entry: Entry, last: Entry) -> bool:
+    """Whether it only adds captions to the row before it, as most rows of a data set do."""
+    return (
+        entry.id == last.id
+        and entry.media == last.media
+        and _REST(entry) == _REST(last)
+        and type(entry.id) is type(last.id)  # 1.0 and True equal 1, but are no ids
+        and not entry.pairs
+    )
 
 
 def _only_describes(row: _Checked) -> bool:
@@ -94,15 +116,24 @@ def _check(entry: Entry) -> _Checked:
     except ReelcapError as error:
         raise BadRow("unknown split", str(error)) from None
     prompt = clean_caption(entry.prompt, "prompt")
-    captions = [
-        (_language(lang), caption)
-        for lang, value in entry.captions
-        for sentence in ([value] if prompt else _sentences(value))  # an answer may well be a list
-        if (caption := clean_caption(sentence))
+    captions = _captions(entry, prompt)
+    pairs = entry.pairs and [
+        {_language(lang): text for lang in pair if (text := clean_caption(pair[lang]))} for pair in entry.pairs
     ]
-    pairs = [{_language(lang): text for lang in pair if (text := clean_caption(pair[lang]))} for pair in entry.pairs]
-    source = clean_name(entry.source, "source")
-    return _Checked(entry, clip_id, whole, media, span, split, captions, list(filter(None, pairs)), prompt, source)
+    pairs, source = tuple(filter(None, pairs)), clean_name(entry.source, "source")
+    return _Checked(entry, [entry.place], clip_id, whole, media, span, split, captions, pairs, prompt, source)
+
+
+def _captions(entry: Entry, prompt: str) -> list[tuple[str, str]]:
+    captions = []
+    for lang, value in entry.captions:
+        if type(value) is str and value[:1].isalnum() and len(value) <= MAX_CAPTION_CHARS and value.isprintable():
+            captions.append((_language(lang), value.rstrip()))  # what the lines below come to, sooner
+            continue
+        for sentence in [value] if prompt else _sentences(value):  # an answer may well be a list
+            if caption := clean_caption(sentence):
+                captions.append((_language(lang), caption))
+    return captions
 
 
 def _sentences(value: object) -> Sequence[object]:
@@ -117,11 +148,12 @@ def _sentences(value: object) -> Sequence[object]:
 
 
 def _language(value: object) -> str:
-    return _language_named(clean_name(value, "language"))
+    return _language_named(value if isinstance(value, str) else clean_name(value, "language"))
 
 
 @lru_cache
-def _language_named(name: str) -> str:
+def _language_named(written: str) -> str:
+    name = clean_name(written, "language")
     try:
         return canonical_lang(name)
     except ReelcapError as error:
@@ -134,24 +166,26 @@ def _settle_splits(rows: Sequence[_Checked]) -> None:
     Rows that put one id in several splits stay as written, in a clip for each. The most held-out clip keeps the id, and
     gets the rows without a split.
     """
-    stated: dict[str, set[str]] = defaultdict(set)
-    named: dict[str, set[str]] = defaultdict(set)
+    stated: dict[str, tuple[str, ...]] = {}
+    named: dict[str, tuple[str, ...]] = {}
     for row in rows:
-        if row.split:
-            stated[row.id].add(row.split)
-        elif row.entry.named_split:
-            named[row.id].add(row.entry.named_split)
+        if own := row.split or row.entry.named_split:
+            found = stated if row.split else named
+            if own not in (splits := found.get(row.id, ())):
+                found[row.id] = (*splits, own)
+    if not stated and not named:
+        return
     files = {row.id: row.media for row in reversed(rows) if row.media}
     for row in rows:
-        splits = stated.get(row.id) or stated.get(row.whole) or named.get(row.id) or set()
+        splits = stated.get(row.id) or stated.get(row.whole) or named.get(row.id) or ()
         own = row.split or row.entry.named_split
-        row.split = max(splits, key=SPLITS.index, default=None)
+        row.split = splits[0] if len(splits) == 1 else max(splits, key=SPLITS.index, default=None)
         if own in splits and own != row.split and row.has_text:
             row.media = row.media or files.get(row.id, row.id)
             row.id, row.split = f"{row.id}@{own}", own
 
 
-@dataclass
+@dataclass(slots=True)
 class _Draft:
     first: _Checked
     rows: list[str] = field(default_factory=list)
@@ -168,20 +202,25 @@ class _Draft:
         if (other := self.with_span) and any(row.span) and row.span != other.span:
             remedy = "; give each part its own id, or leave ids out"
             raise _conflict("times", row.id, span_name(row.span), span_name(other.span), other.entry.place + remedy)
-        if (other := self.with_media) and row.media and canonical_path(row.media) != canonical_path(other.media):
+        other = self.with_media
+        if other and row.media not in ("", other.media) and canonical_path(row.media) != canonical_path(other.media):
             raise _conflict("media", row.id, row.media, other.media, other.entry.place)
         self.with_span = self.with_span or (row if any(row.span) else None)
         self.with_media = self.with_media or (row if row.media else None)
         self.source = self.source or row.source
         for lang, caption in row.captions:
-            self.captions.setdefault(lang, []).append(caption)
-            self.prompts.setdefault(lang, []).append(row.prompt)
+            own = self.captions.get(lang) or self.captions.setdefault(lang, [])
+            if row.prompt:
+                prompts = self.prompts.setdefault(lang, [])
+                prompts += [*[""] * (len(own) - len(prompts)), row.prompt]
+            own.append(caption)
             self.characters += len(caption) + len(row.prompt)
-        self.pairs += row.pairs
-        self.characters += sum(len(text) for pair in row.pairs for text in pair.values())
+        if row.pairs:
+            self.pairs += row.pairs
+            self.characters += sum(len(text) for pair in row.pairs for text in pair.values())
         if self.characters > MAX_CLIP_CHARS:
             raise ReelcapError(
-                f"{row.entry.place}: the captions of clip {row.id!r} have more than {MAX_CLIP_CHARS:,} characters"
+                f"{row.places[-1]}: the captions of clip {row.id!r} have more than {MAX_CLIP_CHARS:,} characters"
             )
 
     def finish(self) -> Clip:
@@ -190,6 +229,8 @@ class _Draft:
             for lang, sentence in pair.items():
                 if lang not in self.captions:
                     paired.setdefault(lang, []).append(sentence)
+        for lang, prompts in self.prompts.items():
+            prompts += [""] * (len(self.captions[lang]) - len(prompts))
         media = self.with_media.media if self.with_media else self.first.id
         start, end = self.with_span.span if self.with_span else (None, None)
         return Clip(
@@ -200,7 +241,7 @@ class _Draft:
             pairs=[dict(sorted(pair.items())) for pair in self.pairs if len(pair) > 1],
             start=start,
             end=end,
-            prompts={lang: prompts for lang, prompts in sorted(self.prompts.items()) if any(prompts)},
+            prompts=dict(sorted(self.prompts.items())),
             source=self.source or source_in_name(media),
         )
 

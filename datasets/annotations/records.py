@@ -1,8 +1,9 @@
 """A row with named columns, from a table or JSON, as entries."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from reelcap.datasets.annotations.cells import as_list
@@ -21,6 +22,7 @@ _LIKE_SPAN = re.compile(
     r"(?:_.*)?"
 )
 _LIKE_MOMENT = re.compile(r"(?:time|time_?stamps?|timecode|offset)(?:_(?:s|secs?|seconds|ms))?")
+_AS_WRITTEN = {"id", "media", "split", "start", "end", "prompt", "source"}  # meanings that are fields of an Entry
 _LIKE_CAPTION = re.compile("cap|text|sent|desc")
 
 
@@ -47,38 +49,32 @@ class Record:
         return Record.of(self.place, {key: self.fields[key] for key in self.fields if key not in gone} | added, options)
 
 
-def record_entries(record: Record, options: ReadOptions) -> Iterator[Entry]:
-    """Yield the entry of a row or, if it has a list of times, one for each part.
+def record_entries(record: Record, options: ReadOptions) -> list[Entry]:
+    """Return the entry of a row or, if it has a list of times, one for each part.
 
     Raises BadRow for a mistake in the row, and ReelcapError for columns that are ambiguous or not understood.
     """
     if record.columns.problem:
         raise ReelcapError(f"{record.place}: {record.columns.problem}")
-    pairs = as_list(record.meaning("pairs") or [])
-    if pairs is None or not all(isinstance(pair, dict) for pair in pairs):
-        raise BadRow(
-            "pairs are not objects", 'pairs must be a list of objects such as {"en": "a dog", "de": "ein Hund"}'
-        )
-    entry = Entry(
-        record.place,
-        id=record.meaning("id"),
-        media=record.meaning("media"),
-        split=record.meaning("split"),
-        pairs=pairs,  # type: ignore[arg-type]
-        start=record.meaning("start"),
-        end=record.meaning("end"),
-        prompt=record.meaning("prompt"),
-        source=record.meaning("source") or youtube_source(record["url"]),
-    )
-    if not record.columns.have_text and any(map(_LIKE_CAPTION.search, record.columns.unknown)):
-        entry.hint = f"it has no captions: {columns_hint(record.fields)}"
-    texts, spans = _texts(record, options), _spans(record, entry, options)
-    if len(spans) > 1:
-        yield from _parts(entry, texts, spans)
-        return
-    entry.captions = [(lang, text) for lang, value in texts for text in _members(value)]
-    entry.start, entry.end = spans[0] if spans else (entry.start, entry.end)
-    yield entry
+    columns, fields = record.columns, record.fields
+    entry = Entry(record.place)
+    for meaning, column in columns.single.items():
+        if meaning in _AS_WRITTEN:
+            setattr(entry, meaning, fields.get(column))
+    if "pairs" in columns.single:
+        entry.pairs = _pairs(record.meaning("pairs"))
+    if "url" in columns.plain:
+        entry.source = entry.source or youtube_source(record["url"])
+    if not columns.captions and not columns.have_text and any(map(_LIKE_CAPTION.search, columns.unknown)):
+        entry.hint = f"it has no captions: {columns_hint(fields)}"
+    texts = _texts(record, options)
+    if (columns.unknown or "times" in columns.single) and (spans := _spans(record, entry, options)):
+        if len(spans) > 1:
+            return _parts(entry, texts, spans)
+        entry.start, entry.end = spans[0]
+    is_one = len(texts) == 1 and not isinstance(texts[0][1], list)
+    entry.captions = tuple(texts) if is_one else [(lang, text) for lang, value in texts for text in _members(value)]
+    return [entry]
 
 
 def refuse_times(place: str, item: Mapping[str, Any], known: Set[str], options: ReadOptions) -> None:
@@ -90,6 +86,15 @@ def refuse_times(place: str, item: Mapping[str, Any], known: Set[str], options: 
                 f"{place}: this format has no times; write the parts as JSON Lines with media, start, end and caption, "
                 f"or pass --columns times={NO_TIMES} for whole files"
             )
+
+
+def _pairs(value: object) -> list[Any]:
+    pairs = as_list(value or [])
+    if pairs is None or not all(isinstance(pair, dict) for pair in pairs):
+        raise BadRow(
+            "pairs are not objects", 'pairs must be a list of objects such as {"en": "a dog", "de": "ein Hund"}'
+        )
+    return pairs
 
 
 def _texts(record: Record, options: ReadOptions) -> list[tuple[object, object]]:
@@ -121,6 +126,8 @@ def _spans(record: Record, entry: Entry, options: ReadOptions) -> list[tuple[obj
     unread = None
     for name, column in record.columns.unknown.items():
         value = record.fields.get(column)
+        if not _may_hold_times(name) and not isinstance(value, dict):
+            continue
         if _SPAN_IN_SECONDS.fullmatch(name):
             if spans := as_spans(value):
                 return spans
@@ -136,6 +143,11 @@ def _spans(record: Record, entry: Entry, options: ReadOptions) -> list[tuple[obj
     if unread:
         raise ReelcapError(f"{record.place}: {unread_time(unread)}")
     return []
+
+
+@lru_cache
+def _may_hold_times(name: str) -> bool:
+    return any(pattern.fullmatch(name) for pattern in (_SPAN_IN_SECONDS, _LIKE_SPAN, _LIKE_MOMENT))
 
 
 def _parts(entry: Entry, texts: Sequence[tuple[object, object]], spans: Sequence[tuple[object, object]]) -> list[Entry]:

@@ -9,6 +9,8 @@ from reelcap.errors import ReelcapError
 
 NO_CAPTION = "no caption"
 
+Names = tuple[tuple[str, ...], ...]  # paths whose parts may name a split; the first that does wins
+
 
 @dataclass(slots=True)
 class Entry:
@@ -24,7 +26,8 @@ class Entry:
     end: object = None
     prompt: object = None
     source: object = None
-    named_split: str | None = None  # from the name of a file or folder; `split` wins over it
+    names: Names = ()
+    named_split: str | None = None  # the split that `names` give; `split` wins over it
     is_row: bool = True  # False in a list of media that other rows caption, such as COCO's images
     is_exact: bool = False  # the media's name was found in a folder or a tar, so it keeps its spelling
     hint: str = ""  # why it has no captions, if they may be under a key that is not known
@@ -33,7 +36,8 @@ class Entry:
     @property
     def key(self) -> str:
         """Its id, or else its media."""
-        return next(filter(None, (str(name).strip() for name in (self.id, self.media) if name is not None)), "")
+        own = "" if self.id is None else str(self.id).strip()
+        return own or ("" if self.media is None else str(self.media).strip())
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +71,7 @@ class Annotations:
     rows_read: int
     rows: dict[str, list[str]]  # by clip id, the place of each of its rows
     left_out: list[LeftOut]
+    notes: Sequence[str] = ()  # which names gave splits
 
 
 class BadRow(ReelcapError):

@@ -19,6 +19,8 @@ def youtube_source(url: object) -> str | None:
 
 def source_in_name(media: str) -> str | None:
     """The source in MSVD's and VATEX's `YOUTUBEID_START_END`, or in the name that a cutting tool gave a part."""
+    if "_" not in media and "-" not in media:
+        return None
     for pattern in _CUT_BY_A_TOOL:
         if found := pattern.fullmatch(media):
             return found[1]

@@ -1,49 +1,138 @@
-"""The splits that names of files and folders give, in the words that Hugging Face's loaders accept."""
+"""The splits that names of files, folders and sheets give, in the words that Hugging Face's loaders accept.
+
+Those are everyday words too, as in `crash_test.csv` or `train/` beside `bus/`, so a name is judged by those around it.
+"""
 
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
-from reelcap.datasets.annotations.rows import Entry
+from reelcap.datasets.annotations.rows import Entry, Names
 from reelcap.datasets.clips import canonical_path, split_spelled
 
+NAMES_SHOWN = 3
+
 _WORD = re.compile(r"([^\W\d_]+?)(?:images|list|set)?(?![^\W\d_])")  # `devImages` is Flickr8k's
+_EXTENSION = re.compile(r"\.(?!(?:train|val|dev|test|eval)$)[a-z][a-z\d]{1,6}(?:\.gz)?$")
+_MAY_HOLD_SPLITS = re.compile(r"train(?:ing)?[ _-]?(?:data\w*|images|videos|clips|set)", re.IGNORECASE)
+# Words that say nothing about what the clips show.
+_NEUTRAL = re.compile(
+    r"(?:annotation|caption|clip|data|dataset|file|frame|id|image|img|label|list|metadata|part|ref|reference|sentence"
+    r"|sent|set|shard|split|text|video)s?|of|v|k|m|lc|nopunc|public|english|results|videodatainfo"
+    r"|activitynet|charades|coco|didemo|flickr|karpathy|mscoco|msr|msrvtt|msvd|panda|vatex|vtt|webvid|youcook"
+)
 
 
+@lru_cache(maxsize=4096)
 def split_in_name(name: str) -> str | None:
     """The split in `train-00000-of-00002.parquet` or `val2014`. None if the name has no such word, or two splits."""
     named = set(filter(None, map(split_spelled, _WORD.findall(name.lower()))))
     return named.pop() if len(named) == 1 else None
 
 
-@lru_cache
-def split_in_path(parts: tuple[str, ...]) -> str | None:
-    """The outermost part that is a split's plain name wins, and else the innermost that holds one.
-
-    So `test/train/` is a class of the test split, and `training_data/captions_test.csv` is a test file.
-    """
-    plain = (split_spelled(part.partition(".")[0]) for part in parts)
-    return next(filter(None, [*plain, *map(split_in_name, reversed(parts))]), None)
+def split_in_path(parts: Sequence[str]) -> str | None:
+    return split_in_name(_deciding_name(parts))
 
 
-def split_by_media_folder(entries: Sequence[Entry], media: Path | None) -> None:
-    """Give the rows of one file the split that their media's folder names.
-
-    Folders above all of the media do not count, nor do the folder `media` and those above it.
-    """
+def media_folders(entries: Sequence[Entry], media: Path | None) -> list[tuple[str, ...]]:
+    """The folders in each row's media path, less those above all the media, and the folder `media` and its parents."""
     roots = [media.absolute(), media.resolve()] if media else []
-    groups: dict[str, list[tuple[Entry, tuple[str, ...]]]] = defaultdict(list)
-    for entry in entries:
-        folder = PurePosixPath(posixpath.dirname(canonical_path(str(entry.media or entry.key))))
+    written = [str(entry.media or entry.key).replace("\\", "/").rpartition("/")[0] for entry in entries]
+    groups: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
+    for name in set(written):
+        folder = PurePosixPath(canonical_path(name))
         if folder.is_absolute():
             folder = next((folder.relative_to(root) for root in roots if folder.is_relative_to(root)), folder)
         # Relative paths share no folder with absolute ones, nor with those of another drive or of a web address.
         anchor = folder.parts[0] if folder.is_absolute() or ":" in "".join(folder.parts[:1]) else ""
-        groups[anchor].append((entry, folder.parts))
+        groups[anchor][name] = folder.parts
+    below = {}
     for group in groups.values():
-        shared = len(posixpath.commonprefix([parts for _, parts in group]))
-        for entry, parts in group:
-            entry.named_split = entry.named_split or split_in_path(parts[shared:])
+        shared = len(posixpath.commonprefix(list(group.values())))
+        below |= {name: parts[shared:] for name, parts in group.items()}
+    return [below[name] for name in written]
+
+
+def give_named_splits(entries: Sequence[Entry], files: Collection[str]) -> list[str]:
+    """Set each entry's `named_split`, and return what the user should be told. `files` are the annotations' names."""
+    paths = {entry.names for entry in entries}
+    if not (names := {name for own in paths for path in own for name in path if split_in_name(name)}):
+        return []
+    meant = _meant(names, paths, files)
+    deciding = {own: _first_name([name for name in path if name in meant] for path in own) for own in paths}
+    splits = {own: split_in_name(name) for own, name in deciding.items()}
+    for entry in entries:
+        entry.named_split = splits[entry.names]
+    written = {entry.key for entry in entries if entry.split}
+    counts = Counter(entry.names for entry in entries if entry.is_row and not (written and entry.key in written))
+    by_split: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for own, count in counts.items():
+        if name := deciding[own] or _first_name(own):
+            by_split[splits[own]][name] += count
+    return [_note(split, rows) for split, rows in by_split.items()]
+
+
+def are_twins(names: Iterable[str]) -> bool:
+    """Whether all name splits, not all the same one, and have no other words or the same, as `a_train` and `a_test`."""
+    splits, subjects = set(), set()
+    for name in names:
+        splits.add(split_in_name(name))
+        subjects.add(_subject(name))
+        if None in splits or len(subjects) > 1:
+            return False
+    return len(splits) > 1
+
+
+def _meant(names: Collection[str], paths: Collection[Names], files: Collection[str]) -> set[str]:
+    """Those of `names` that stand for splits."""
+    plain = {name for name in names if not _subject(name)}
+    by_subject = defaultdict(set)
+    for name in names:
+        by_subject[_subject(name)].add(split_in_name(name))
+    meant = {name for name in names if len(by_subject[_subject(name)]) > 1}
+    loose = {split_in_name(_first_name(own)) for own in paths}  # were every name meant
+    sure = {split_in_name(name) for name in (*plain, *meant, *(name for name in names if name in files))}
+    for name in names:
+        split = split_in_name(name)
+        has_other, is_everyday = bool(sure - {split}), split == "train" or "dev" in name.lower()
+        if name in files:
+            is_meant = name in plain or has_other or (split != "train" and len(loose) > 1)
+        elif name in plain:
+            is_meant = not is_everyday or has_other or loose == {"train"} or (len(loose) > 1 and None not in loose)
+        else:
+            is_meant = has_other and None not in loose
+        if is_meant:
+            meant.add(name)
+    return meant
+
+
+@lru_cache(maxsize=4096)
+def _subject(name: str) -> tuple[str, ...]:
+    """What a name says beside its split: `crash` in `crash_test_captions.csv`, and nothing in `captions_val2014`."""
+    words = _WORD.findall(_EXTENSION.sub("", name.lower()))
+    return tuple(word for word in words if not split_spelled(word) and not _NEUTRAL.fullmatch(word))
+
+
+def _deciding_name(parts: Sequence[str]) -> str:
+    """The outermost part that says only its split, and else the innermost that holds one, or else "".
+
+    So `test/train/` is a class of the test split, and `training_data/cats_test.csv` is a test file.
+    """
+    named = list(filter(split_in_name, parts))
+    surest = (name for name in named if not _subject(name) and not _MAY_HOLD_SPLITS.fullmatch(name))
+    return next(surest, named[-1] if named else "")
+
+
+def _first_name(paths: Iterable[Sequence[str]]) -> str:
+    return next(filter(None, map(_deciding_name, paths)), "")
+
+
+def _note(split: str | None, rows: Counter[str]) -> str:
+    names = ", ".join(sorted(rows)[:NAMES_SHOWN]) + (", ..." if len(rows) > NAMES_SHOWN else "")
+    if split:
+        count = "1 row" if rows.total() == 1 else f"{rows.total():,} rows"
+        return f"split {split}: {count}, from the name {names}"
+    return f"no split is taken from the name {names}; if one is meant, rename it or add a split column"

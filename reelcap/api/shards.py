@@ -1,6 +1,7 @@
 """Building and checking shard folders."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -15,6 +16,7 @@ from reelcap.datasets.build import Build, BuildPlan, claim_folder
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.imported import FeatureAxes
 from reelcap.datasets.manifest import Manifest, Overlap, RowCounts
+from reelcap.datasets.parquet_files import UNPACKED
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.sources import ImportedFeatures, MediaFolder, Source
 from reelcap.datasets.survey import Survey
@@ -90,6 +92,8 @@ def build_shards(
     columns = parse_columns(columns) if isinstance(columns, str) else columns
     read = read_annotations(paths, lang=canonical_lang(lang), columns=columns, media=None if features else media_folder)
     _check_captions(read.clips, paths)
+    for note in read.notes:
+        console.print(note)
     SHARDS.check_output(out)
     source = ImportedFeatures(as_paths(features)) if features else MediaFolder(media_folder)
     earlier = BuildPlan.load(out) if SHARDS.recognises(out) else None
@@ -107,7 +111,7 @@ def build_shards(
     if motion is not None:
         encoders[MOTION_WEIGHTS], motion_spec, weights[MOTION_WEIGHTS] = pretrained_motion(motion, motion_file)
         visual = visual.model_copy(update={"motion": motion_spec})
-    with exclusive(out), build_workers(source, out, present, workers, console) as pool:
+    with exclusive(out), closing(UNPACKED), build_workers(source, out, present, workers, console) as pool:
         before = claim_folder(out, visual, vocab_size, source)
         for file, content in weights.items():
             write_file(out / file, content)

@@ -251,7 +251,7 @@ def test_a_workbook_accounts_for_every_sheet(read):
     assert found.left_out[0].place.endswith("a.xlsx, sheet Train, row 3")
 
 
-def test_damaged_huge_and_embedded_files_are_refused(read, tmp_path, monkeypatch):
+def test_damaged_and_huge_files_are_refused(read, monkeypatch):
     book, rows = (
         xlsx(a=[["media", "caption"], ["a", RED]]),
         parquet({"image": {"bytes": b"x", "path": "a"}, "text": RED}),
@@ -261,8 +261,6 @@ def test_damaged_huge_and_embedded_files_are_refused(read, tmp_path, monkeypatch
     for name, content in (("a.xlsx", book[:-30]), ("a.xlsx", other.getvalue()), ("a.parquet", rows[:-30])):
         with pytest.raises(ReelcapError, match=f"{name}: cut short"):
             read({name: content})
-    with pytest.raises(ReelcapError, match="column image are stored inside it"):
-        read({"a.parquet": rows}, media=tmp_path)
     monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(ReelcapError, match="unpacks to over 1,000 bytes"):
         read({"a.xlsx": book})

@@ -35,6 +35,7 @@ def read_json(path: Path, options: ReadOptions) -> Iterable[Row]:
     if not text.strip() or _TWO_OBJECT_LINES.match(text):
         return read_records(path, _json_lines(path, options), options)
     document = parse_json(text, path)
+    del text
     if isinstance(document, dict) and not _is_record(document, options):
         for matches, read in DOCUMENTS:
             if matches(document):
@@ -49,9 +50,10 @@ def _is_record(document: Document, options: ReadOptions) -> bool:
 
 
 def _json_lines(path: Path, options: ReadOptions) -> Iterator[Record | LeftOut]:
+    prefix = f"{path}, line"
     for number, line in enumerate(read_lines(path), 1):
         if line.strip():
-            place = f"{path}, line {number}"
+            place = f"{prefix} {number}"
             try:
                 yield _record(place, parse_json_row(line), options)
             except BadRow as error:

@@ -1,59 +1,61 @@
-"""Parquet tables."""
+"""Parquet tables. Media that one holds as bytes are called `FILE.parquet/CONTENT_KEY/NAME`, like a tar's members."""
 
 import math
+import posixpath
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from reelcap.datasets.annotations.columns import find_columns, plain_column
 from reelcap.datasets.annotations.layouts import read_records
-from reelcap.datasets.annotations.options import ReadOptions, find_media
+from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record
 from reelcap.datasets.annotations.rows import Row
-from reelcap.errors import ReelcapError
-
-MAX_GROUP_BYTES = 2_000_000_000  # of a row group, unpacked
+from reelcap.datasets.parquet_files import content_key, parquet_rows
 
 
 def read_parquet(path: Path, options: ReadOptions) -> list[Row]:
-    """Raises ReelcapError if the file is damaged, or holds its media as bytes that are in no file."""
+    """Raises ReelcapError if the file is damaged."""
     return read_records(path, _records(path, options), options)
 
 
 def _records(path: Path, options: ReadOptions) -> Iterator[Record]:
-    import pyarrow
-    from pyarrow.parquet import ParquetFile
-
-    try:
-        with ParquetFile(path) as file:
-            if any(file.metadata.row_group(at).total_byte_size > MAX_GROUP_BYTES for at in range(file.num_row_groups)):
-                raise ReelcapError(f"{path}: a row group unpacks to over {MAX_GROUP_BYTES:,} bytes; write smaller ones")
-            rows = (row for batch in file.iter_batches(64) for row in batch.to_pylist(maps_as_pydicts="strict"))
-            for number, row in enumerate(rows, 1):
-                if number == 1:
-                    _refuse_embedded(path, row, options)
-                if any(value is not None for value in row.values()):
-                    yield Record.of(f"{path}, row {number}", {name: _value(row[name]) for name in row}, options)
-    except (pyarrow.ArrowException, OSError, KeyError, UnicodeDecodeError) as error:
-        raise ReelcapError(f"{path}: cut short or not a Parquet file ({str(error)[:200]})") from None
-
-
-def _refuse_embedded(path: Path, row: dict[str, Any], options: ReadOptions) -> None:
-    """Hugging Face keeps an image or a video as its bytes and the name that it once had."""
-    for column, value in row.items():
-        stored = value[0] if isinstance(value, list) and value else value
-        if options.media and isinstance(stored, dict) and stored.get("bytes"):
-            folders = (options.media, path.parent)
-            if not any(find_media(folder, stored.get("path") or "") for folder in folders):
-                raise ReelcapError(
-                    f"{path}: the media in its column {column} are stored inside it; "
-                    "write them to files, and put their names in that column"
-                )
+    prefix = f"{path}, row"
+    for number, row in enumerate(parquet_rows(path), 1):
+        if all(value is None for value in row.values()):
+            continue
+        chosen = options.columns
+        # Stored media win over a column of the names that they once had.
+        if "media" not in chosen and (stored := [name for name in row if _is_stored(row[name])]):
+            own = stored[0] if len(stored) == 1 else find_columns(stored, {}).single.get("media")
+            chosen = {**chosen, "media": plain_column(own)} if own else chosen
+        columns = find_columns(row, chosen)
+        media = columns.single.get("media", "")
+        if isinstance(row.get(media), bytes):  # as img2dataset writes it
+            row[media] = {"bytes": row[media], "path": None}
+        yield Record(f"{prefix} {number}", {name: _value(row[name], path) for name in row}, columns)
 
 
-def _value(value: object) -> object:
-    if isinstance(value, dict) and value.keys() == {"bytes", "path"}:
-        return value["path"]
+def _is_stored(value: Any) -> bool:
+    """Whether it is Hugging Face's Image or Video feature, or a list of one, and has its bytes."""
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    return _is_feature(value) and bool(value["bytes"])
+
+
+def _is_feature(value: object) -> bool:
+    return isinstance(value, dict) and value.keys() == {"bytes", "path"}
+
+
+def _value(value: Any, file: Path) -> object:
+    if _is_feature(value):
+        if not value["bytes"] or not isinstance(value["bytes"], bytes):
+            return value["path"]
+        name = posixpath.basename(str(value["path"] or "").replace("\\", "/"))
+        return f"{file.name}/{content_key(value['bytes'])}" + (f"/{name}" if name.strip(". ") else "")
+    if isinstance(value, list) and any(map(_is_feature, value)):
+        names = [_value(member, file) for member in value]
+        return names[0] if len(names) == 1 else names
     if isinstance(value, timedelta):
         return value.total_seconds()
     if isinstance(value, float):  # pandas writes a missing value as NaN, which makes a column of ids fractional

@@ -48,12 +48,15 @@ def _records(file: TextFile, header: Header, delimiter: str) -> Iterator[Record 
     count, is_spaced = len(header.cells), f"{delimiter} " in file.lines[header.row - 1]
     # Empty cells past the last column are harmless only if every row has them; else a stray delimiter made them.
     width = max(count, min((len(row.cells) for row in rows if isinstance(row, CsvRow)), default=0))
-    for row in rows:
-        if isinstance(row, LeftOut):
+    is_output, may_shift = header.cells == _CAPTION_OUTPUT, not is_spaced and count > header.caption + 1
+    rows.reverse()
+    while rows:  # each is freed once it is read
+        if isinstance(row := rows.pop(), LeftOut):
             yield row
             continue
-        is_shifted = not is_spaced and _is_shifted(row, header, delimiter)
-        if len(row.cells) > width or any(map(str.strip, row.cells[count:])) or is_shifted:
+        is_shifted = may_shift and _is_shifted(row, header, delimiter)
+        is_long = len(row.cells) > count and (len(row.cells) > width or any(map(str.strip, row.cells[count:])))
+        if is_long or is_shifted:
             detail = (
                 f"the cells do not line up with the header's {count} columns; "
                 f"put double quotes around a cell that holds {delimiter!r}"
@@ -63,8 +66,8 @@ def _records(file: TextFile, header: Header, delimiter: str) -> Iterator[Record 
             detail = f"the row ends before its caption; separate cells with {delimiter!r}"
             yield BadRow("too few cells", detail).at(row.place)
         else:
-            cells = map(restored, row.cells) if header.cells == _CAPTION_OUTPUT else row.cells
-            yield header.record(row.place, list(map(join_lines, cells)))
+            cells = map(restored, row.cells) if is_output else row.cells
+            yield header.record(row.place, list(map(join_lines, cells) if "\n" in row.text[:-1] else cells))
 
 
 def read_rows(path: Path, lines: Sequence[str], delimiter: str, skip: int = 0) -> Iterator[CsvRow | LeftOut]:
@@ -72,7 +75,7 @@ def read_rows(path: Path, lines: Sequence[str], delimiter: str, skip: int = 0) -
     # Two stray quotes pair up and hide the rows between them in one cell.
     mark = re.escape(delimiter)
     hidden_row = re.compile(rf"\n[^\s{mark}]+\.[A-Za-z]\w{{2,3}} *{mark}")
-    at = skip
+    at, prefix = skip, f"{path}, line"
     while at < len(lines):
         first = at
         rest = map(lines.__getitem__, range(first, len(lines)))
@@ -83,7 +86,7 @@ def read_rows(path: Path, lines: Sequence[str], delimiter: str, skip: int = 0) -
                 if len(written) > 1 and any(map(hidden_row.search, cells)):
                     raise csv.Error("the cell runs on into the next row")
                 if any(map(str.strip, cells)):
-                    yield CsvRow(f"{path}, line {at + 1}", "".join(written), cells)
+                    yield CsvRow(f"{prefix} {at + 1}", "".join(written), cells)
                 at += len(written)
         except csv.Error as error:
             at += 1
@@ -91,7 +94,7 @@ def read_rows(path: Path, lines: Sequence[str], delimiter: str, skip: int = 0) -
                 f"a quote is unclosed or misplaced, or a cell is far too long ({error}); "
                 'quote the whole cell, and write a quote inside it as ""'
             )
-            yield BadRow("stray quote", detail).at(f"{path}, line {at}")
+            yield BadRow("stray quote", detail).at(f"{prefix} {at}")
 
 
 def _is_shifted(row: CsvRow, header: Header, delimiter: str) -> bool:

@@ -14,7 +14,6 @@ from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS, find_header
 from reelcap.datasets.annotations.layouts import read_records
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.rows import Entry, LeftOut, Row
-from reelcap.datasets.annotations.split_names import split_in_name
 from reelcap.errors import ReelcapError
 
 MAX_UNPACKED_BYTES = 500_000_000
@@ -48,7 +47,7 @@ def read_workbook(path: Path, options: ReadOptions) -> list[Row]:
         below = {at: cells for at, cells in sheet.items() if at > header.row and not header.is_repeated_by(cells)}
         for row in read_records(path, (header.record(f"{prefix} {at}", below[at]) for at in below), options):
             if isinstance(row, Entry):
-                row.named_split = split_in_name(title)
+                row.names = ((title,),)
             rows.append(row)
     if others and len(others) == len(sheets):
         found = max(others.values(), key=len)

@@ -10,8 +10,10 @@ from typing import Any
 from reelcap.datasets.annotations.files import json_items, with_keys
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import refuse_times
-from reelcap.datasets.annotations.rows import Entry, Row, attempt
+from reelcap.datasets.annotations.rows import BadRow, Entry, Row, attempt
 from reelcap.datasets.annotations.source_videos import youtube_source
+
+_SENTENCE_KEYS = {"sen_id", "video_id", "caption"}
 
 
 def is_msrvtt(document: dict[str, Any]) -> bool:
@@ -22,7 +24,12 @@ def read_msrvtt(path: Path, document: dict[str, Any], options: ReadOptions) -> I
     for place, item in json_items(path, document, "videos"):
         yield from attempt(_read_video, place, item)
     for place, item in json_items(path, document, "sentences"):
-        yield from attempt(_read_sentence, place, item, options)
+        try:
+            sentence = with_keys(item, "caption", "video_id")
+            refuse_times(place, sentence, _SENTENCE_KEYS, options)
+            yield Entry(place, sentence["video_id"], None, None, ((options.lang, sentence["caption"]),))
+        except BadRow as error:
+            yield error.at(place)
 
 
 def _read_video(place: str, item: object) -> Iterator[Entry]:
@@ -30,9 +37,3 @@ def _read_video(place: str, item: object) -> Iterator[Entry]:
     yield Entry(
         place, video["video_id"], split=video.get("split"), source=youtube_source(video.get("url")), is_row=False
     )
-
-
-def _read_sentence(place: str, item: object, options: ReadOptions) -> Iterator[Entry]:
-    sentence = with_keys(item, "caption", "video_id")
-    refuse_times(place, sentence, {"sen_id", "video_id", "caption"}, options)
-    yield Entry(place, sentence["video_id"], captions=[(options.lang, sentence["caption"])])

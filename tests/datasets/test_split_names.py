@@ -1,0 +1,79 @@
+"""Names give splits where they are meant to, and everyday words do not."""
+
+import pytest
+from PIL import Image
+
+import reelcap
+from reelcap.datasets.annotations import read_annotations
+
+T, V, H = "train", "val", "test"
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"dog_training.csv": None},
+        {"crash_test_captions.csv": None},
+        {"crash_test_1.csv": None, "crash_test_2.csv": None},
+        {"dog_training.csv": None, "cats.csv": None},
+        {"crash_test/captions.csv": None, "dogs/captions.csv": None},
+        {"train.csv": T},
+        {"captions.test.csv": H},
+        {"captions_val2014.csv": V},
+        {"vatex_public_test_english_v1.1.csv": H},
+        {"test-00000-of-00002.csv": H},
+        {"dogs_train.csv": T, "cats_test.csv": H},
+        {"dogs.csv": None, "dogs_test.csv": H},
+    ],
+    ids="+".join,
+)
+def test_names_of_tables(tmp_path, expected):
+    paths = [write(tmp_path / name, f"media,caption\n{at}.jpg,x\n") for at, name in enumerate(expected)]
+    assert [clip.split for clip in read_annotations(paths).clips] == list(expected.values())
+
+
+@pytest.mark.parametrize("kind", ["table", "folder"])
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"train_station.mp4": None, "crash_test.mp4": None},
+        {"test tubes/a.jpg": None, "flasks/a.jpg": None},
+        {"test tubes/a.jpg": None, "train_station/a.jpg": None},
+        {"test tubes/a.jpg": None, "train/a.jpg": None, "bus/a.jpg": None},
+        {"dev/a.jpg": None, "design/a.jpg": None},
+        {"dev/a.jpg": None, "dev/b.jpg": None},
+        {"train/a.jpg": T, "dev/a.jpg": V},
+        {"photos/a.jpg": None, "test/a.jpg": H},
+        {"cats_train/a.jpg": T, "cats_test/a.jpg": H, "more/a.jpg": None},
+        {"train/a.jpg": T, "test_unseen/a.jpg": H},
+        {"train2017/test tubes/a.jpg": T, "val2017/train_station/a.jpg": V},
+        {"train/dev/a.jpg": T, "test/train/a.jpg": H},
+        {"training_images/test/a.jpg": H, "test_data/train/a.jpg": H},
+        {"train2017/dev/a.jpg": T, "test2017/train/a.jpg": H},
+    ],
+    ids="+".join,
+)
+def test_names_of_media(tmp_path, kind, expected):
+    if kind == "table":
+        given = write(tmp_path / "a.csv", "media,caption\n" + "".join(f"{name},x\n" for name in expected))
+    else:
+        given = tmp_path
+        for name in expected:
+            write(write(tmp_path / name, "").with_suffix(".txt"), "x")
+    assert {clip.media: clip.split for clip in read_annotations([given]).clips} == expected
+
+
+def test_a_build_says_which_names_gave_splits(tmp_path, capsys):
+    for name, colour in (("test", "red"), ("crash_test", "blue")):
+        Image.new("RGB", (16, 16), colour).save(tmp_path / f"{name}.png")
+        table = write(tmp_path / f"{name}.csv", f"media,caption\n{name}.png,a card\n")
+        reelcap.build_shards(table, out=tmp_path / name, encoder="tiny", frames=1)
+    told = capsys.readouterr().err
+    assert "split test: 1 row, from the name test.csv" in told
+    assert "no split is taken from the name crash_test.csv" in told
