@@ -92,6 +92,8 @@ class _Collector:
                 f"{folder} has no captions: it needs a metadata.csv or metadata.jsonl, a .txt beside each clip, or "
                 "WebDataset tars; or pass the file of captions, and the folder as --media"
             )
+        if found is tables and (others := folders.other_tables(files, tables)):
+            self.notes.append(f"not read, as the name gives no split: {', '.join(map(str, others[:3]))}; pass it too")
         for file in found:
             self.add_file(file, location / file.relative_to(folder))
         read = chain.from_iterable(self.files.get(file, ()) for file in found)
@@ -130,7 +132,7 @@ class _Collector:
         entries = _entries(chain(*self.files.values()))
         if self.text_files.id_maps:
             msvd.apply_id_maps(self.text_files.id_maps, [*listed, *entries])
-        self.notes = give_named_splits(entries, {location.name for location in self._seen})
+        self.notes += give_named_splits(entries, {location.name for location in self._seen})
         if listed:
             self.rowless += apply_split_lists(self.files, listed)
             self.notes += [f"split {split}: the clips listed in {path.name}" for path, split in splits.items()]
@@ -152,7 +154,8 @@ class _Collector:
         names: Names = (self.names_at(location),)
         for entry in entries:
             entry.names = entry.names + names if entry.names else names
-        if any("/" in (name := str(entry.media or entry.id)) or "\\" in name for entry in entries):
+        written = "".join([str(entry.media or entry.id) for entry in entries])
+        if "/" in written or "\\" in written:
             entries = [entry for entry in entries if entry.media] or entries
             for entry, parts in zip(entries, media_folders(entries, self.options.media), strict=True):
                 if any(map(split_in_name, parts)):

@@ -61,6 +61,10 @@ def split_tables(folder: Path, files: Sequence[Path]) -> list[Path]:
     ]
 
 
+def other_tables(files: Sequence[Path], read: Sequence[Path]) -> list[Path]:
+    return sorted({file for file in files if plain_name(file).suffix in _TABLES} - set(read))
+
+
 def split_lists(folder: Path, files: Sequence[Path]) -> list[Path]:
     """The lists such as `test.txt` at the top of a folder of media. They describe no clip of their own name."""
     media = [file for file in files if file.suffix.lower() in MEDIA_EXTENSIONS]

@@ -1,7 +1,7 @@
 """Checking entries, and merging those that share an id into clips."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import attrgetter
@@ -117,11 +117,13 @@ def _check(entry: Entry) -> _Checked:
         raise BadRow("unknown split", str(error)) from None
     prompt = clean_caption(entry.prompt, "prompt")
     captions = _captions(entry, prompt)
-    pairs = entry.pairs and [
-        {_language(lang): text for lang in pair if (text := clean_caption(pair[lang]))} for pair in entry.pairs
-    ]
-    pairs, source = tuple(filter(None, pairs)), clean_name(entry.source, "source")
+    pairs = tuple(filter(None, map(_pair, entry.pairs))) if entry.pairs else ()
+    source = clean_name(entry.source, "source")
     return _Checked(entry, [entry.place], clip_id, whole, media, span, split, captions, pairs, prompt, source)
+
+
+def _pair(pair: Mapping[str, object]) -> dict[str, str]:
+    return {_language(lang): text for lang in pair if (text := clean_caption(pair[lang]))}
 
 
 def _captions(entry: Entry, prompt: str) -> list[tuple[str, str]]:

@@ -12,11 +12,13 @@ from pathlib import Path, PurePosixPath
 
 from reelcap.datasets.annotations.rows import Entry, Names
 from reelcap.datasets.clips import canonical_path, split_spelled
+from reelcap.errors import ReelcapError
 
 NAMES_SHOWN = 3
 
 _WORD = re.compile(r"([^\W\d_]+?)(?:images|list|set)?(?![^\W\d_])")  # `devImages` is Flickr8k's
 _EXTENSION = re.compile(r"\.(?!(?:train|val|dev|test|eval)$)[a-z][a-z\d]{1,6}(?:\.gz)?$")
+_EVERYDAY = {"train", "training", "dev", "valid"}  # as likely a class of pictures as a split
 _MAY_HOLD_SPLITS = re.compile(r"train(?:ing)?[ _-]?(?:data\w*|images|videos|clips|set)", re.IGNORECASE)
 # Words that say nothing about what the clips show.
 _NEUTRAL = re.compile(
@@ -49,7 +51,7 @@ def media_folders(entries: Sequence[Entry], media: Path | None) -> list[tuple[st
         # Relative paths share no folder with absolute ones, nor with those of another drive or of a web address.
         anchor = folder.parts[0] if folder.is_absolute() or ":" in "".join(folder.parts[:1]) else ""
         groups[anchor][name] = folder.parts
-    below = {}
+    below: dict[str, tuple[str, ...]] = {}
     for group in groups.values():
         shared = len(posixpath.commonprefix(list(group.values())))
         below |= {name: parts[shared:] for name, parts in group.items()}
@@ -57,7 +59,10 @@ def media_folders(entries: Sequence[Entry], media: Path | None) -> list[tuple[st
 
 
 def give_named_splits(entries: Sequence[Entry], files: Collection[str]) -> list[str]:
-    """Set each entry's `named_split`, and return what the user should be told. `files` are the annotations' names."""
+    """Set each entry's `named_split`, and return what the user should be told. `files` are the annotations' names.
+
+    Raises ReelcapError for a name that may or may not hold out its file.
+    """
     paths = {entry.names for entry in entries}
     if not (names := {name for own in paths for path in own for name in path if split_in_name(name)}):
         return []
@@ -66,12 +71,14 @@ def give_named_splits(entries: Sequence[Entry], files: Collection[str]) -> list[
     splits = {own: split_in_name(name) for own, name in deciding.items()}
     for entry in entries:
         entry.named_split = splits[entry.names]
-    written = {entry.key for entry in entries if entry.split}
-    counts = Counter(entry.names for entry in entries if entry.is_row and not (written and entry.key in written))
+    described = {entry.names for entry in entries if entry.split and not entry.is_row}  # as in MSR-VTT
+    counts = Counter(entry.names for entry in entries if entry.is_row and not entry.split)
     by_split: dict[str | None, Counter[str]] = defaultdict(Counter)
     for own, count in counts.items():
-        if name := deciding[own] or _first_name(own):
+        if own not in described and (name := deciding[own] or _first_name(own)):
             by_split[splits[own]][name] += count
+    if len(given := set(splits.values()) - {None}) == 1:
+        _refuse_ambiguous(by_split.get(given.pop(), ()), files)
     return [_note(split, rows) for split, rows in by_split.items()]
 
 
@@ -97,7 +104,7 @@ def _meant(names: Collection[str], paths: Collection[Names], files: Collection[s
     sure = {split_in_name(name) for name in (*plain, *meant, *(name for name in names if name in files))}
     for name in names:
         split = split_in_name(name)
-        has_other, is_everyday = bool(sure - {split}), split == "train" or "dev" in name.lower()
+        has_other, is_everyday = bool(sure - {split}), not _EVERYDAY.isdisjoint(_WORD.findall(name.lower()))
         if name in files:
             is_meant = name in plain or has_other or (split != "train" and len(loose) > 1)
         elif name in plain:
@@ -107,6 +114,18 @@ def _meant(names: Collection[str], paths: Collection[Names], files: Collection[s
         if is_meant:
             meant.add(name)
     return meant
+
+
+def _refuse_ambiguous(names: Iterable[str], files: Collection[str]) -> None:
+    """`dogs_test.csv` is held out from `dogs.csv`, but `crash_test.csv` may be more of the same."""
+    others = {_subject(file) for file in files if not split_in_name(file)}
+    for name in names:
+        if name in files and _subject(name) and others and others.isdisjoint([(), _subject(name)]):
+            split = split_in_name(name)
+            raise ReelcapError(
+                f"{name}: its name may or may not make it the {split} split; if so, call it {split}{Path(name).suffix} "
+                "or add a split column, and if not, take that word out of its name"
+            )
 
 
 @lru_cache(maxsize=4096)

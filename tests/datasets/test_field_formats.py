@@ -542,3 +542,21 @@ def test_other_formats_list_their_bad_rows_and_a_score_refuses_them(read, tmp_pa
 def test_a_file_without_any_caption_is_refused_even_beside_a_good_one(read, record):
     with pytest.raises(ReelcapError, match=r"b\.jsonl.*no (caption|row has both)"):
         read({"a.csv": "media,caption\na,x\n", "b.jsonl": lines(record)})
+
+
+def test_neighbouring_rows_of_one_clip_keep_their_own_fates(read):
+    rows = [
+        {"id": 1, "media": "a", "caption": "one"},
+        {"id": 1, "media": "a", "caption": "two "},
+        {"id": 1.0, "media": "a", "caption": "a fractional id"},
+        {"id": 1, "media": "a", "caption": " "},
+        {"id": 1, "media": "a", "caption": "three", "prompt": "Count."},
+        {"id": 1, "media": "b", "caption": "other media"},
+        {"id": 1, "media": "b", "caption": "other media again"},
+        {"id": 1, "media": "a", "caption": "four"},
+    ]
+    found = read({"a.jsonl": lines(*rows)})
+    assert captions(found) == {"1": ["one", "two", "three", "four"]}
+    assert found.clips[0].prompts == {"en": ["", "", "Count.", ""]}
+    assert [row.place[-1] for row in found.left_out] == list("3467")
+    assert [place[-1] for place in found.rows["1"]] == list("1258")

@@ -5,6 +5,7 @@ from PIL import Image
 
 import reelcap
 from reelcap.datasets.annotations import read_annotations
+from reelcap.errors import ReelcapError
 
 T, V, H = "train", "val", "test"
 
@@ -38,6 +39,13 @@ def test_names_of_tables(tmp_path, expected):
     assert [clip.split for clip in read_annotations(paths).clips] == list(expected.values())
 
 
+def test_a_name_that_may_or_may_not_hold_out_a_file_is_refused(tmp_path):
+    paths = [write(tmp_path / f"{name}.csv", f"media,caption\n{name}.jpg,x\n") for name in ("dogs", "crash_test")]
+    with pytest.raises(ReelcapError, match=r"crash_test\.csv: its name may or may not make it the test split"):
+        read_annotations(paths)
+    assert f"not read, as the name gives no split: {paths[0]}; pass it too" in read_annotations([tmp_path]).notes
+
+
 @pytest.mark.parametrize("kind", ["table", "folder"])
 @pytest.mark.parametrize(
     "expected",
@@ -47,6 +55,7 @@ def test_names_of_tables(tmp_path, expected):
         {"test tubes/a.jpg": None, "train_station/a.jpg": None},
         {"test tubes/a.jpg": None, "train/a.jpg": None, "bus/a.jpg": None},
         {"dev/a.jpg": None, "design/a.jpg": None},
+        {"valid/a.jpg": None, "invalid/a.jpg": None},
         {"dev/a.jpg": None, "dev/b.jpg": None},
         {"train/a.jpg": T, "dev/a.jpg": V},
         {"photos/a.jpg": None, "test/a.jpg": H},

@@ -1,7 +1,5 @@
 """Charades' CSV: `descriptions` holds the captions, with semicolons between. The actor's `script` is none."""
 
-from collections.abc import Iterator
-
 from reelcap.datasets.annotations.columns import Columns
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record, record_entries
@@ -12,7 +10,7 @@ def is_charades(columns: Columns) -> bool:
     return not columns.have_text and {"id", "script", "descriptions"} <= columns.plain.keys()
 
 
-def read_charades(record: Record, options: ReadOptions) -> Iterator[Entry]:
+def read_charades(record: Record, options: ReadOptions) -> list[Entry]:
     written = record["descriptions"]
     captions = written.split(";") if isinstance(written, str) else written
     return record_entries(record.changed(options, captions=captions), options)

@@ -1,7 +1,6 @@
 """DiDeMo: `times` holds each annotator's first and last chunk of five seconds."""
 
 from collections import Counter
-from collections.abc import Iterator
 
 from reelcap.datasets.annotations.columns import NO_TIMES, Columns
 from reelcap.datasets.annotations.options import ReadOptions
@@ -16,7 +15,7 @@ def is_didemo(columns: Columns) -> bool:
     return {"times", "num_segments"} <= columns.unknown.keys() and "description" in columns.plain
 
 
-def read_didemo(record: Record, options: ReadOptions) -> Iterator[Entry]:
+def read_didemo(record: Record, options: ReadOptions) -> list[Entry]:
     """The part is the one that most annotators chose, and in a tie the first of those."""
     if options.columns.get("times") == NO_TIMES:
         return record_entries(record, options)
