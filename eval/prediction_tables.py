@@ -44,7 +44,9 @@ def _keys(headings: Sequence[str]) -> list[str]:
 
 def _rows_below_header(lines: Sequence[str], at: int, delimiter: str, path: Path) -> Iterator[_Row]:
     # In TSV that scripts write, a quote is an ordinary character. `caption` and spreadsheets quote as in CSV.
+    # Only a quoted cell of several lines gives a line without a tab.
     is_plain = delimiter == "\t" and "media" not in _keys(lines[at].split(delimiter))
+    is_plain = is_plain and all("\t" in line for line in lines[at:] if line.strip())
     rows = _tabbed_cells(lines, at, path) if is_plain else _csv_cells(lines, at, delimiter, path)
     place, headings = next(rows)
     keys = _keys(headings)

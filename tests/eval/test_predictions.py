@@ -1,3 +1,4 @@
+import csv
 import gzip
 import json
 
@@ -117,3 +118,25 @@ def test_refuses_ids(given, reference_ids, message, subset):
 def test_missing_predictions_name_the_first_few_and_the_flag():
     with pytest.raises(ReelcapError, match=r"8 of 9 .*'v1'.*'v5' and 3 more.*--subset"):
         match_predictions([(0, "a")], [f"v{number}" for number in range(9)])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "media,caption,start,end\nv1,a dog,1e-05,1.5E+02",
+        "v1\t1e-05\t1.5e2\ta dog",
+        '{"media": "v1", "caption": "a dog", "start": 0.00001, "end": 150}',
+    ],
+)
+def test_a_time_may_have_an_exponent(tmp_path, text):
+    (tmp_path / "p").write_text(text)
+    assert read_predictions(tmp_path / "p") == [Prediction("v1", "a dog", 0.00001, 150)]
+
+
+@pytest.mark.parametrize(("column", "caption"), [("media", 'a dog\nv3\tsays "woof"'), ("id", 'a dog\n\nsays "woof"')])
+@pytest.mark.parametrize("delimiter", ["\t", ","])
+def test_a_cell_of_several_lines_is_one_caption(tmp_path, column, caption, delimiter):
+    rows = [["v1", caption], ["v2", "a cat"]]
+    with (tmp_path / "p").open("w", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows([[column, "caption"], *rows])
+    assert read_predictions(tmp_path / "p") == [Prediction(*row) for row in rows]
