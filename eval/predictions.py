@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from reelcap.errors import ReelcapError
 from reelcap.eval.prediction_tables import ID_KEYS, SECONDS, table_rows
-from reelcap.files import write_file
+from reelcap.files import write_result
 from reelcap.storage import Location
 
 MAX_FILE_CHARS = 200_000_000
@@ -64,7 +64,7 @@ def write_predictions(path: Location, predictions: Mapping[str, str]) -> None:
     rows = ",\n".join(json.dumps({"image_id": key, "caption": caption}) for key, caption in predictions.items())
     content = f"[\n{rows}\n]\n".encode()
     try:
-        write_file(path, gzip.compress(content, mtime=0) if path.name.lower().endswith(".gz") else content)
+        write_result(path, gzip.compress(content, mtime=0) if path.name.lower().endswith(".gz") else content)
     except OSError as error:
         raise ReelcapError(f"Cannot write {path}: {error.strerror or error}") from error
 

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import ClassVar, Self, TypeVar, cast
@@ -142,7 +143,7 @@ def refuse_disposable(output: Location) -> None:
 
 
 def output_file(file: AnyLocation, is_ours: Callable[[bytes], bool]) -> AnyLocation:
-    """Return the file to write, following any link. Raise if it exists and its first bytes fail `is_ours`."""
+    """Return the file to write, following any link. Raise if its first bytes fail `is_ours`, or it was edited."""
     refuse_disposable(file)
     if isinstance(file, Path) and file.is_symlink():
         file = cast(AnyLocation, file.resolve())
@@ -154,7 +155,31 @@ def output_file(file: AnyLocation, is_ours: Callable[[bytes], bool]) -> AnyLocat
         with io.BytesIO(file.read_bytes(0, 1024)) if isinstance(file, S3Path) else file.open("rb") as stream:
             if not is_ours(stream.read(1024)):
                 raise ReelcapError(f"{file} exists, and would be lost: choose another name, or delete it")
+        if _checksum_file(file).is_file() and not _is_as_written(file):
+            raise ReelcapError(f"{file} has been edited, and would be lost: choose another name, or delete it")
     return file
+
+
+def write_result(file: Location, content: bytes) -> None:
+    """Write a file that a later command may replace, with a hidden checksum by which `output_file` notices edits.
+
+    An old file that is not known to be unedited is first copied to `NAME.~N~`, as `cp --backup` does.
+    """
+    if size_of(file) and not _is_as_written(file) and (old := file.read_bytes()) != content:
+        backups = (file.parent / f"{file.name}.~{number}~" for number in count(1))
+        write_file(next(backup for backup in backups if not backup.exists()), old)
+    _checksum_file(file).unlink(missing_ok=True)  # after a kill, an old one would look like an edit
+    write_file(file, content)
+    write_file(_checksum_file(file), hashlib.sha256(content).hexdigest().encode())
+
+
+def _is_as_written(file: Location) -> bool:
+    checksum = _checksum_file(file)
+    return checksum.is_file() and checksum.read_bytes() == sha256_of(file).encode()
+
+
+def _checksum_file(file: Location) -> Location:
+    return file.parent / f".{file.name}.reelcap-sha256"
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """One picture of some clips of each split, as the encoder saw them, each with a caption."""
 
+import io
 import textwrap
 
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
@@ -8,7 +9,7 @@ from reelcap.datasets.clips import Clip
 from reelcap.datasets.pictures import span_centres
 from reelcap.datasets.previews import SIDE, preview_frames
 from reelcap.datasets.reader import ShardFolder
-from reelcap.files import staged_file
+from reelcap.files import write_result
 from reelcap.storage import Location
 
 CLIPS = {"train": 12, "val": 6, "test": 6}
@@ -41,5 +42,5 @@ def write_contact_sheet(file: Location, shards: ShardFolder, clips: dict[str, li
         draw.multiline_text((left, top + SIDE + 20), "\n".join(lines), "black", font)
     mark = PngImagePlugin.PngInfo()
     mark.add_text("Software", _MARK)
-    with staged_file(file) as scratch:
-        sheet.save(scratch, "PNG", pnginfo=mark)
+    sheet.save(png := io.BytesIO(), "PNG", pnginfo=mark)
+    write_result(file, png.getvalue())

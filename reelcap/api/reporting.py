@@ -18,7 +18,7 @@ from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
 from reelcap.eval.bootstrap import Difference, paired_interval
 from reelcap.eval.scores import Scores, score_captions, score_each
-from reelcap.files import output_file, write_file
+from reelcap.files import output_file, write_result
 from reelcap.models.precision import best_device
 from reelcap.storage import Address, locate
 from reelcap.terminal import ProgressBar, make_console
@@ -94,7 +94,7 @@ def report(
                 f"{folder} and {folders[0]} would be scored on other clips or in other languages: report on each alone"
             )
     entrants = [_enter(*entry, quiet) for entry in loaded]
-    write_file(file, _page(entrants, split, clips).encode(errors="replace"))
+    write_result(file, _page(entrants, split, clips).encode(errors="replace"))
     return {entrant.name: entrant.scores for entrant in entrants}
 
 

@@ -10,7 +10,7 @@ from reelcap import ReelcapError
 from reelcap.datasets.media_files import files_under
 from reelcap.datasets.synthetic import write_synthetic_set
 from reelcap.demo import run_demo
-from reelcap.files import exclusive, staged_folder
+from reelcap.files import exclusive, staged_folder, write_result
 from reelcap.storage.cache import Cache
 from reelcap.training.events import Stepped
 from support import prepare, train_here
@@ -166,3 +166,33 @@ def test_the_cache_evicts_only_its_own_entries(tmp_path):
     put(tmp_path, "en/clip.mp4", "de/" + "a" * 40, text="mine" * 100)
     Cache(tmp_path, 300).get("key", lambda: bytes(100), lambda data: True)
     assert {"en/clip.mp4", "de/" + "a" * 40} < contents(tmp_path).keys()
+
+
+@pytest.mark.parametrize("name", ["p.json", "p.json.gz", "report.html", "sheet.png"])
+def test_a_result_is_replaced_unless_it_was_edited(model_folder, feature_shards, tmp_path, name):
+    def write(split):
+        if name == "sheet.png":
+            reelcap.inspect_shards(feature_shards, sheet=file)
+        elif name == "report.html":
+            reelcap.report(model_folder, data=feature_shards, out=file, split=split, clips=0, quiet=True)
+        else:
+            reelcap.evaluate(model_folder, data=feature_shards, predictions=file, split=split, meteor=False, quiet=True)
+
+    file = tmp_path / name
+    write("val")
+    write("test")
+    assert list(tmp_path.glob("[!.]*")) == [file]
+    file.write_bytes(edited := file.read_bytes() + b"corrected")
+    with pytest.raises(ReelcapError, match="has been edited"):
+        write("test")
+    assert file.read_bytes() == edited
+
+
+def test_a_result_that_may_have_been_edited_is_copied_before_it_is_replaced(tmp_path):
+    put(tmp_path, "p.json", "p.json.~1~", text="without a checksum")
+    write_result(tmp_path / "p.json", b"first")
+    put(tmp_path, "p.json", text="edited while the command ran")
+    for content in (b"second", b"third"):
+        write_result(tmp_path / "p.json", content)
+    found = [path.read_text() for path in sorted(tmp_path.glob("p.json*"))]
+    assert found == ["third", "without a checksum", "without a checksum", "edited while the command ran"]
