@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import sqlite3
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -50,11 +51,17 @@ def _default_database(out: Location) -> Path:
             if has_mlflow_run(database, run_id):
                 return database
     # What lies above a mounted folder, such as a container's volume, may vanish with the container.
-    if not os.path.ismount(folder) and _is_writable(shared) and _is_free_or_current(shared):
+    if not (os.path.ismount(folder) or _is_private(folder)) and _is_writable(shared) and _is_free_or_current(shared):
         return shared
     if not _is_free_or_current(own):
         raise ReelcapError(f"{own} is not a store of this MLflow version: move it away, or set mlflow.uri")
     return own
+
+
+def _is_private(folder: Path) -> bool:
+    """Whether it keeps out people who may enter its parent. A store holds pictures, captions and the model."""
+    others = stat.S_IXGRP | stat.S_IXOTH
+    return os.path.isdir(folder) and bool(folder.parent.stat().st_mode & ~folder.stat().st_mode & others)  # noqa: PTH112
 
 
 def _is_writable(database: Path) -> bool:

@@ -171,3 +171,18 @@ def test_a_deleted_experiment_is_named(log, tmp_path):
     MlflowClient(log(tmp_path / "a").uri).delete_experiment("1")
     with pytest.raises(ReelcapError, match=r"reelcap was deleted .* set mlflow\.experiment"):
         log(tmp_path / "b")
+
+
+def test_a_mount_point_has_its_own_store(template):
+    assert os.path.ismount("/dev/shm")  # nothing is written there
+    if not os.access("/dev", os.W_OK):
+        pytest.skip("the parent cannot be written, so that rule would apply anyway")
+    assert tracking_uri(template.recipe, Path("/dev/shm")) == "sqlite:////dev/shm/mlflow.db"
+
+
+@pytest.mark.parametrize(("mode", "store"), [(0o700, "a/"), (0o750, "a/"), (0o755, "")])
+def test_a_private_folders_pictures_and_model_stay_in_it(template, tmp_path, mode, store):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a").chmod(mode)
+    tmp_path.chmod(0o755)
+    assert tracking_uri(template.recipe, tmp_path / "a") == f"sqlite:///{tmp_path}/{store}mlflow.db"
