@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from reelcap.training.parent_run import ParentRun
 
 MAX_SEEDS = 100
+SCORING_RULES = 2  # raise it when the same captions get other scores, so that saved ones are not mixed with new
 
 
 class _Job(NamedTuple):
@@ -193,6 +194,7 @@ def _score(
     translator = _final_model(runs[job._replace(variant=variant.translator)]) if variant.translator else None
     read = [model / WEIGHTS, *([translator / WEIGHTS] if translator else []), *files]
     question: dict[str, object] = {"split": split, "shuffle": variant.shuffle, "files": list(map(sha256_of, read))}
+    question["rules"] = SCORING_RULES
     question["meteor"] = meteor and can_score(ModelCard.load(translator or model).lang)
     if (folder / _SavedOutcome.FILE).exists() and (saved := _SavedOutcome.load(folder)).question == question:
         return saved.outcome

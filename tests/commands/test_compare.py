@@ -104,6 +104,14 @@ def test_a_meteor_that_failed_is_tried_again(feature_shards, process_group, tmp_
         (row,) = reelcap.compare(chosen, data=feature_shards, out=tmp_path / "out", seeds=1).rows
         assert row.means.get("meteor") == meteor
 
+    # Nor is a score kept that an earlier release found by other rules.
+    saved = json.loads((file := tmp_path / "out/only/seed-0/outcome.json").read_bytes())
+    del saved["question"]["rules"]
+    saved["question"]["meteor"], saved["outcome"]["scores"]["cider"] = False, -1
+    file.write_text(json.dumps(saved))
+    (again,) = reelcap.compare(chosen, data=feature_shards, out=tmp_path / "out", seeds=1, meteor=False).rows
+    assert again.means["cider"] == row.means["cider"]
+
 
 def test_the_serial_route_is_a_row_and_a_translator_is_not(paired_shards, process_group, tmp_path):
     text_only = {"model.frames": "none", "xe.steps": 60, "scst.steps": 0}
