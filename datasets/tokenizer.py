@@ -4,9 +4,10 @@ import io
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain, pairwise
 from typing import Any, Literal, Self
 
+import regex
 import sentencepiece
 
 from reelcap.datasets.normalisation import Style, prepared, restored
@@ -24,6 +25,7 @@ RARE_SHARE = 0.06  # the most text that a vocabulary of words leaves out by defa
 MIN_MERGES = 500
 # The unigram model would spell out even a common word that is part of no other.
 _MODEL_TYPES = {"subword": "bpe", "word": "word", "character": "char"}
+_DIGIT, _FIGURE = regex.compile(r"\p{N}"), regex.compile(r"[\p{N}\p{S}%‰％#§]")
 
 
 def words_to_keep(uses: Iterable[int], min_count: int | None, most: int | None) -> int:
@@ -36,6 +38,18 @@ def words_to_keep(uses: Iterable[int], min_count: int | None, most: int | None) 
     if min_count is None:
         min_count = 1 if len(counts) <= SMALL_VOCABULARY else min(MIN_COUNT, counts[enough - 1])
     return min(most or max(MAX_VOCABULARY, enough), sum(count >= min_count for count in counts))
+
+
+def _count_words(sentences: Iterable[str]) -> Counter[str]:
+    return Counter(chain.from_iterable(map(str.split, sentences)))
+
+
+def figures(sentences: Sequence[str], words: Counter[str]) -> list[str]:
+    """The commonest MAX_VOCABULARY words that hold a digit or a symbol, or that follow a number as a unit does."""
+    found = {word for word in words if _FIGURE.search(word)}
+    for sentence in filter(_DIGIT.search, sentences):
+        found.update(unit for number, unit in pairwise(sentence.split()) if _DIGIT.match(number[-1]))
+    return sorted(found, key=lambda word: (-words[word], word))[:MAX_VOCABULARY]
 
 
 class Tokenizer:
@@ -54,11 +68,14 @@ class Tokenizer:
         most: int | None = None,
         style: Style = "lower",
     ) -> Self:
-        """Without `size`, the vocabulary has room for the words that occur `min_count` times, `most` at most."""
+        """Without `size`, the vocabulary has room for the words that occur `min_count` times, `most` at most.
+
+        Without those limits, a vocabulary of whole words also has the rare `figures`.
+        """
         sentences = [sentence for caption in captions if (sentence := prepared(caption, style))]
         if not sentences:
             raise ReelcapError("the training captions hold no words")
-        words = Counter(word for sentence in sentences for word in sentence.split())
+        words = _count_words(sentences)
         if unit != "word":  # rare words are spelt out, so the usual limits lose nothing
             min_count, most = min_count or MIN_COUNT, most or MAX_VOCABULARY
         frequent = words_to_keep(words.values(), min_count, most)
@@ -86,7 +103,10 @@ class Tokenizer:
             num_threads=1,  # the result depends on the number of threads
             minloglevel=2,
         )
-        return cls(model.getvalue(), style)
+        tokenizer = cls(model.getvalue(), style)
+        if unit == "word" and frequent < len(words) and not (size or min_count or most):
+            return tokenizer._with_pieces(f"\u2581{word}" for word in figures(sentences, words))
+        return tokenizer
 
     @classmethod
     def load(cls, path: Location, style: Style = "lower") -> Self:
@@ -127,7 +147,7 @@ class Tokenizer:
 
     def unspelt_share(self, captions: Iterable[str]) -> float:
         """The share of their words that it cannot write. One unknown token stands for any number of them in a row."""
-        words = Counter(word for caption in captions for word in prepared(caption, self.style).split())
+        words = _count_words(prepared(caption, self.style) for caption in captions)
         return sum(count for word, count in words.items() if UNKNOWN in self._numbered(word)) / max(1, words.total())
 
     def pieces(self) -> list[str]:
@@ -135,14 +155,19 @@ class Tokenizer:
 
     def extended(self, captions: Iterable[str], min_count: int | None = None, most: int | None = None) -> Self:
         """With the captions' new words or, unless it is by word, new characters. Every token keeps its number."""
+        sentences = [prepared(caption, self.style) for caption in captions]
+        if not self.is_by_word:
+            return self._with_pieces(set("".join(sentences)) - {" "})
+        words = _count_words(sentences)
+        wanted = [word for word, _ in words.most_common(words_to_keep(words.values(), min_count, most))]
+        if not (min_count or most):
+            wanted += figures(sentences, words)
+        return self._with_pieces(f"\u2581{word}" for word in wanted)
+
+    def _with_pieces(self, wanted: Iterable[str]) -> Self:
         model = self._proto()
-        words = Counter(word for caption in captions for word in prepared(caption, self.style).split())
-        if self.is_by_word:
-            wanted = {f"\u2581{word}" for word, _ in words.most_common(words_to_keep(words.values(), min_count, most))}
-        else:
-            wanted = set("".join(words))
         lowest = min(piece.score for piece in model.pieces)
-        for piece in sorted(wanted - set(self.pieces())):
+        for piece in sorted(set(wanted) - set(self.pieces())):
             model.pieces.add(piece=piece, score=lowest)
         return type(self)(model.SerializeToString(), self.style)
 

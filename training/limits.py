@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from heapq import nlargest
 from typing import Self
 
 from reelcap.datasets.pretrained_tokenizer import PretrainedTokenizer
@@ -10,6 +11,7 @@ from reelcap.errors import ReelcapError
 from reelcap.training.recipe import MOST_TOKENS
 
 FEWEST_TOKENS = 16  # that a model may write, however short its training captions are
+FEWEST_FOR_OUTLIER = 20  # texts, for one of them to count as an outlier
 MOST_LOST = 0.5  # of the training text; a run that would lose more is refused
 
 
@@ -31,6 +33,13 @@ class Coverage:
     def room(self) -> int:
         """The limit that cuts no text, as far as MOST_TOKENS."""
         return min(max(FEWEST_TOKENS, max(self.lengths, default=0) + 1), MOST_TOKENS)
+
+    @property
+    def usual_room(self) -> int:
+        """Twice what the texts need without the longest hundredth, or the longest one of twenty or more."""
+        outliers = max(len(self.lengths) // 100, len(self.lengths) >= FEWEST_FOR_OUTLIER)
+        longest = nlargest(outliers + 1, self.lengths)
+        return min(self.room, max(FEWEST_TOKENS, 2 * min(longest, default=0) + 1))
 
     def check(self, max_tokens: int, side: str = "training text") -> None:
         """Raise, with the remedy, if most of the text would be unknown or cut off."""

@@ -68,6 +68,12 @@ class ModelCard(Document):
     language: LanguageSpec | None = None
     max_source_tokens: int = MAX_SOURCE_TOKENS
     scored_as: str | None = None  # the tag of the language that the text is really in; None in format 1
+    usual_tokens: int | None = None  # room for all but the outliers among the training sentences
+
+    @property
+    def decode_tokens(self) -> int:
+        """Where sampling and beam search stop. A sentence that loops runs this far, so one outlier must not set it."""
+        return min(self.max_tokens, self.usual_tokens or self.max_tokens)
 
     @property
     def tokenize_as(self) -> str:

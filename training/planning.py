@@ -26,6 +26,8 @@ from reelcap.training.text import (
     training_text,
 )
 
+_Planned = tuple[ModelCard, tuple[str, ...]]  # with warnings about the text that it leaves out
+
 
 def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
     """Check that the recipe and the data fit each other, and choose the limits that it leaves unset.
@@ -49,13 +51,13 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
     if run is None:
         if recipe.data.glove and not Path(recipe.data.glove).is_file():
             raise ReelcapError(f"cannot read data.glove={recipe.data.glove}: there is no such file")
-        run = Run(recipe, shards.path.absolute(), out.absolute(), _new_card(recipe, shards))
+        run = Run(recipe, shards.path.absolute(), out.absolute(), *_new_card(recipe, shards))
     if recipe.scst.steps:
         check_metrics(list(recipe.scst.reward_weights), run.card.tokenize_as)
     return run
 
 
-def _new_card(recipe: Recipe, shards: ShardFolder) -> ModelCard:
+def _new_card(recipe: Recipe, shards: ShardFolder) -> _Planned:
     lang, source_lang = choose_languages(recipe, shards)
     check_spellings(shards, lang, source_lang)
     text, start, count = training_text(shards, lang, source_lang), starting_folder(recipe), recipe.model.tag_count
@@ -81,16 +83,20 @@ def _new_card(recipe: Recipe, shards: ShardFolder) -> ModelCard:
     return _with_limits(card, recipe, shards, text)
 
 
-def _with_limits(card: ModelCard, recipe: Recipe, shards: ShardFolder, text: TrainingText) -> ModelCard:
-    """With room for the longest training sentences. Raises if the recipe's own limits would discard most of them."""
+def _with_limits(card: ModelCard, recipe: Recipe, shards: ShardFolder, text: TrainingText) -> _Planned:
+    """Give the card room for the training text. Raises if the recipe's own limits would discard most of it."""
     start = starting_folder(recipe)
     before = read_card(start) if start else None
     tokenizer, source_tokenizer = new_tokenizers(recipe.data, card, shards, text, start)
     targets = Coverage.measure(tokenizer, text.targets)
     card.max_tokens = recipe.data.max_tokens or max(targets.room, before.max_tokens if before else 0)
+    if not recipe.data.max_tokens:
+        card.usual_tokens = max(targets.usual_room, before.decode_tokens if before else 0)
     targets.check(card.max_tokens)
+    warnings = list(targets.warnings(card.max_tokens))
     if source_tokenizer:
         sources = Coverage.measure(source_tokenizer, text.sources)
         card.max_source_tokens = max(sources.room, before.max_source_tokens if before else MAX_SOURCE_TOKENS)
         sources.check(card.max_source_tokens, "text to translate")
-    return card
+        warnings += sources.warnings(card.max_source_tokens, "source")
+    return card, tuple(warnings)

@@ -30,7 +30,8 @@ def resumed_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run | Non
     recipe = recipe.model_copy(update={"data": now.model_copy(update={key: getattr(then, key) for key in kept})})
     if changed_keys(before, run_record(recipe, shards)):
         return None
-    return Run(recipe, shards.path.absolute(), out.absolute(), before.card or _format_1_card(before, shards))
+    card = before.card or _format_1_card(before, shards)
+    return Run(recipe, shards.path.absolute(), out.absolute(), card, before.text_warnings)
 
 
 def _format_1_card(record: RunRecord, shards: ShardFolder) -> ModelCard:

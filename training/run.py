@@ -34,6 +34,7 @@ class RunRecord(Document):
     data_fingerprint: str
     card: ModelCard | None = None  # None in format 1
     language: LanguageSpec | None = None  # format 1's part of the card
+    text_warnings: tuple[str, ...] = ()  # so that a resume need not tokenize the text again
     mlflow_run: str | None = None
     mlflow_behind: bool = False  # true until the store has the whole of a finished run
 
@@ -46,6 +47,7 @@ class Run:
     data: Location
     out: Location
     card: ModelCard
+    text_warnings: tuple[str, ...] = ()  # about the training text that its tokenizers and limits leave out
 
     @property
     def checkpoints(self) -> Checkpoints:

@@ -77,7 +77,7 @@ def prepare_folder(run: Run, shards: ShardFolder, console: Console | None = None
             _write_frequencies(run, shards)
         return warnings
     run.checkpoints.clear()
-    record.save(run.out)
+    record.model_copy(update={"text_warnings": run.text_warnings}).save(run.out)
     write_tokenizers(run.recipe.data, run.card, shards, run.out, starting_folder(run.recipe))
     if run.draws_by_consensus:
         run.consensus.write(shards, run.card.lang)

@@ -1,6 +1,6 @@
 """A run's languages, tokenizers and word vectors, from its recipe and the training split."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +25,6 @@ from reelcap.storage import Location, locate
 from reelcap.training.corpus import stored_items
 from reelcap.training.finetuning import starting_folder
 from reelcap.training.language import language_source
-from reelcap.training.limits import Coverage
 from reelcap.training.model_folder import PRETRAINED_TOKENIZER, SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard, read_card
 from reelcap.training.recipe import DataConfig, Recipe
 
@@ -151,14 +150,6 @@ def write_tokenizers(
     tokenizer.save(out / (PRETRAINED_TOKENIZER if card.language else TOKENIZER))
     if source and not card.language:
         source.save(out / SOURCE_TOKENIZER)
-
-
-def text_warnings(card: ModelCard, shards: ShardFolder, out: Location) -> Iterator[str]:
-    """About the training text that the tokenizers in `out`, and the limits, leave out."""
-    (tokenizer, source), text = card.tokenizers(out), training_text(shards, card.lang, card.source_lang)
-    yield from Coverage.measure(tokenizer, text.targets).warnings(card.max_tokens)
-    if source:
-        yield from Coverage.measure(source, text.sources).warnings(card.max_source_tokens, "source")
 
 
 @torch.no_grad()

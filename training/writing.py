@@ -44,7 +44,7 @@ def candidates(model: Model, visuals: Visuals, decode: DecodeConfig, best: int) 
     tokenizer, device = model.tokenizer, model.network.device
     with autocast(decode.precision, device):
         captioner, memory = _as_one(model, visuals)
-        found = beam_search(captioner, memory, decode, model.card.max_tokens, best)
+        found = beam_search(captioner, memory, decode, model.card.decode_tokens, best)
         rows = [(clip, hypothesis) for clip, hypotheses in enumerate(found) for hypothesis in hypotheses]
         state = captioner.start(memory, torch.tensor([clip for clip, _ in rows], device=device))
         log_probs = captioner.score(memory, state, Sentences.pad([own.tokens for _, own in rows], device))
@@ -69,10 +69,10 @@ def _as_one(model: Model, visuals: Visuals) -> tuple[Captioner, Memory]:
 def _search(
     model: Model, captioner: Captioner, memory: Memory, visuals: Visuals, decode: DecodeConfig, best: int = 1
 ) -> list[list[Hypothesis]]:
-    found = beam_search(captioner, memory, decode, model.card.max_tokens, best)
+    found = beam_search(captioner, memory, decode, model.card.decode_tokens, best)
     # A long sentence whose translation was cut off is searched again, with room for it.
     for row, length in enumerate(visuals.source.sentences.lengths.tolist() if visuals.source else []):
-        if found[row][0].tokens[-1] != END and (room := 2 * length + 16) > model.card.max_tokens:
+        if found[row][0].tokens[-1] != END and (room := 2 * length + 16) > model.card.decode_tokens:
             own = {name: tensor[row : row + 1] for name, tensor in memory.items()}
             (found[row],) = beam_search(captioner, own, decode, room, best)
     return found
@@ -101,7 +101,7 @@ def _draw(model: Model, visuals: Visuals, decode: DecodeConfig) -> list[tuple[_W
     clips, rows = torch.arange(len(searched), device=model.network.device), list[list[int]]()
     for some in clips.split(max(1, _SAMPLED_ROWS // decode.samples)):
         rows += sample_evenly(
-            captioner, memory, some, decode.samples, decode.temperature, model.card.max_tokens
+            captioner, memory, some, decode.samples, decode.temperature, model.card.decode_tokens
         ).lists()
 
     def written(sentences: Sequence[list[int]]) -> _Written:

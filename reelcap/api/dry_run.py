@@ -32,7 +32,8 @@ def describe_run(recipe: str, data: str, out: str, overrides: Mapping[str, objec
         else "none",
         "steps": ", ".join(f"{stage.steps} {name}" for name, stage in settings.stages().items()),
         "data": f"{run.data}, {shards.manifest.counts()['train']} training clips",
-        "text": f"{run.card.lang}, up to {run.card.max_tokens} tokens",
+        "text": f"{run.card.lang}, up to {run.card.max_tokens} tokens"
+        + (f", and {run.card.decode_tokens} in decoding" if run.card.decode_tokens < run.card.max_tokens else ""),
         "output": f"{run.out}, {f'resumed after step {position.step}' if position else 'new'}",
         "mlflow": tracking_uri(settings, run.out),
     }

@@ -7,7 +7,7 @@ from pathlib import Path
 from reelcap.api.paths import Addresses, Paths, as_locations, as_paths
 from reelcap.api.serial import open_serial_translator
 from reelcap.datasets.annotations import read_references
-from reelcap.datasets.clips import canonical_split
+from reelcap.datasets.clips import canonical_path, canonical_split
 from reelcap.datasets.reader import ShardFolder
 from reelcap.errors import ReelcapError
 from reelcap.eval.predictions import is_predictions, write_predictions
@@ -93,7 +93,9 @@ def scored_items(
     held = match_language(lang, {name for clip in clips for name in clip.captions}) or lang
     found = {clip.id: clip.captions.get(held, []) for clip in clips}
     ids = [clip.id for clip in shards.clips(split)]
-    if missing := [clip for clip in ids if not found.get(clip)]:
+    # Shards of format 1 hold an id such as ./a.png as it was written.
+    found |= {clip: found.get(canonical_path(clip), []) for clip in ids if clip not in found}
+    if missing := [clip for clip in ids if not found[clip]]:
         raise ReelcapError(
             f"{', '.join(map(str, references))}: no captions in {lang} for {len(missing)} of the {len(ids)} {split} "
             f"clips, such as {missing[0]}"

@@ -24,7 +24,6 @@ from reelcap.training.planning import plan_run
 from reelcap.training.recipe_files import load_recipe
 from reelcap.training.run import Run, RunRecord
 from reelcap.training.run_folder import prepare_folder, refuse_another_run
-from reelcap.training.text import text_warnings
 from reelcap.training.validation import Validator
 
 
@@ -85,9 +84,7 @@ def train(
 def open_run(run: Run, shards: ShardFolder, console: Console) -> Iterator[None]:
     """Lock and prepare a run's folder, with warnings about its data."""
     with exclusive(run.out), _explaining_a_full_disk(run):
-        for warning in prepare_folder(run, shards, console):
-            console.print(f"warning: {warning}")
-        for warning in text_warnings(run.card, shards, run.out):
+        for warning in (*prepare_folder(run, shards, console), *run.text_warnings):
             console.print(f"warning: {warning}")
         training = [item for item, _ in stored_items(shards, "train", run.card.lang, run.card.source_lang)]
         for warning in corpus_warnings(run.recipe, training, len(Validator(shards, run.card).items)):

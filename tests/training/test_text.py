@@ -2,17 +2,23 @@
 
 import json
 import shutil
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
+from string import ascii_lowercase
 
 import numpy as np
 import pytest
+import torch
 
 import reelcap
 from reelcap import ReelcapError
+from reelcap.api.evaluation import scored_items
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.tokenizer import END, UNKNOWN, Tokenizer
 from reelcap.training.batches import BatchStream
-from reelcap.training.corpus import stored_items
+from reelcap.training.corpus import references_of, stored_items
+from reelcap.training.prediction import predict
 from reelcap.training.recipe_files import load_recipe, packaged_recipes, parse_overrides
 from support import CPU, plan, prepare, train_here
 
@@ -104,11 +110,12 @@ def test_long_captions_and_rare_words_are_kept_also_in_fine_tuning(tmp_path):
 
 
 def test_a_large_vocabulary_drops_only_words_that_are_rare_and_make_little_of_the_text():
-    common, rare = words(2500), words(100, 2500)
+    spelt = [*map("".join, product(ascii_lowercase, repeat=4))]  # without digits, which would keep a word
+    common, rare = " ".join(spelt[:2500]), " ".join(spelt[2500:2600])
     assert len(Tokenizer.train([common] * 4 + [rare] * 3, "word")) == 4 + 2500
     assert len(Tokenizer.train([common] * 3 + [rare], "word")) == 4 + 2500
     assert len(Tokenizer.train([common, rare], "word")) == 4 + 2600
-    assert len(Tokenizer.train([words(20_000)] * 4, "word")) > 18_000
+    assert len(Tokenizer.train([" ".join(spelt[:20_000])] * 4, "word")) > 18_000
 
 
 def test_a_long_sentence_to_translate_is_read_to_its_end(tmp_path):
@@ -176,3 +183,46 @@ def test_a_run_of_today_does_not_resume_with_a_limit_that_was_taken_away(tmp_pat
     train_here(data, tmp_path, overrides | {"data.max_tokens": 20}, recipe="nic-small")
     with pytest.raises(ReelcapError, match=r"data\.max_tokens was 20, now None"):
         prepare(data, tmp_path, overrides, "nic-small")
+
+
+def test_rare_numbers_signs_and_units_stay_in_a_large_vocabulary_of_words():
+    common = " ".join(map("".join, product("abcdefghijklmn", repeat=3)))
+    rare = "it weighs 7.25 kg at -5 °c ± 3% or $1,000"
+    captions = [common] * 4 + [rare]
+    for tokenizer in (Tokenizer.train(captions, "word"), Tokenizer.train(["a dog"], "word").extended(captions)):
+        known = [token for token in tokenizer.tokens(rare) if token != UNKNOWN]
+        assert tokenizer.decode(known) == "7.25 kg -5 °c ± 3% $1,000"
+    assert len(Tokenizer.train(captions, "word", min_count=4)) == 4 + 14**3
+
+
+@pytest.mark.parametrize(("limit", "written"), [(None, 21), (90, 90)])
+def test_an_outlier_is_trained_on_whole_and_does_not_set_how_far_a_loop_runs(tmp_path, limit, written):
+    captions = [words(10, first) for first in range(30)] + [words(80)]
+    overrides = SMALL | {"data.max_tokens": limit, "decode.beam": 1}
+    run = prepare(shards := captioned(tmp_path, captions), tmp_path / "run", overrides, "nic-small")
+    assert trained_on(run) == set(captions)
+    model = run.new_model()
+    with torch.no_grad():
+        model.network.captioner.words.bias[END + 1] = 1e4  # it never ends
+    items = stored_items(ShardFolder(shards), "train", "en", None)[:1]
+    for samples in (0, 2):
+        (caption,) = predict(model, ShardFolder(shards), items, model.card.decode.with_samples(samples))
+        assert len(caption.split()) == written
+
+
+def test_a_resumed_run_warns_of_cut_text_without_tokenizing_it_again(tmp_path, monkeypatch):
+    shards, overrides = captioned(tmp_path, [words(20), "a dog"]), SMALL | {"data.max_tokens": 16}
+    prepare(shards, tmp_path / "run", overrides, "nic-small")
+    monkeypatch.setattr("reelcap.datasets.tokenizer.prepared", lambda *_: pytest.fail("text was tokenized"))
+    for _ in range(2):
+        (warning,) = prepare(shards, tmp_path / "run", overrides, "nic-small").text_warnings
+        assert warning.startswith("1 of the 2 training sentences are cut short at 16 tokens")
+
+
+def test_references_find_the_ids_that_shards_of_format_1_hold_as_written(tmp_path, monkeypatch):
+    (tmp_path / "a.csv").write_text("media,caption\n./clip0,a dog\nclip1,a cat")
+    shards = ShardFolder(captioned(tmp_path, ["one", "two"]))
+    clips = [replace(clip, id=f"./{clip.id}") for clip in shards.clips("train")]
+    monkeypatch.setattr(shards, "clips", lambda split: clips)
+    items = scored_items(shards, "train", "en", None, [tmp_path / "a.csv"])
+    assert references_of(items) == {"./clip0": ["a dog"], "./clip1": ["a cat"]}
