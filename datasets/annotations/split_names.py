@@ -1,6 +1,6 @@
 """The splits that names of files, folders and sheets give, in the words that Hugging Face's loaders accept.
 
-Those are everyday words too, as in `crash_test.csv` or `train/` beside `bus/`, so a name is judged by those around it.
+Those are everyday words too, as in `test tubes/` or `train/` beside `bus/`, so a folder is judged by those around it.
 """
 
 import posixpath
@@ -77,7 +77,7 @@ def give_named_splits(entries: Sequence[Entry], files: Collection[str]) -> list[
     for own, count in counts.items():
         if own not in described and (name := deciding[own] or _first_name(own)):
             by_split[splits[own]][name] += count
-    if len(given := set(splits.values()) - {None}) == 1:
+    if (given := set(splits.values()) - {None}) in ({"val"}, {"test"}):
         _refuse_ambiguous(by_split.get(given.pop(), ()), files)
     return [_note(split, rows) for split, rows in by_split.items()]
 
@@ -105,8 +105,8 @@ def _meant(names: Collection[str], paths: Collection[Names], files: Collection[s
     for name in names:
         split = split_in_name(name)
         has_other, is_everyday = bool(sure - {split}), not _EVERYDAY.isdisjoint(_WORD.findall(name.lower()))
-        if name in files:
-            is_meant = name in plain or has_other or (split != "train" and len(loose) > 1)
+        if name in files:  # training on a test file is the worse mistake
+            is_meant = True
         elif name in plain:
             is_meant = not is_everyday or has_other or loose == {"train"} or (len(loose) > 1 and None not in loose)
         else:

@@ -19,10 +19,10 @@ def write(path, text):
 @pytest.mark.parametrize(
     "expected",
     [
-        {"dog_training.csv": None},
-        {"crash_test_captions.csv": None},
-        {"crash_test_1.csv": None, "crash_test_2.csv": None},
-        {"dog_training.csv": None, "cats.csv": None},
+        {"dogs_training.csv": T},
+        {"my_test_file.csv": H},
+        {"dogs_test_1.csv": H, "dogs_test_2.csv": H},
+        {"dog_training.csv": T, "cats.csv": None},
         {"crash_test/captions.csv": None, "dogs/captions.csv": None},
         {"train.csv": T},
         {"captions.test.csv": H},
@@ -79,10 +79,13 @@ def test_names_of_media(tmp_path, kind, expected):
 
 
 def test_a_build_says_which_names_gave_splits(tmp_path, capsys):
-    for name, colour in (("test", "red"), ("crash_test", "blue")):
-        Image.new("RGB", (16, 16), colour).save(tmp_path / f"{name}.png")
-        table = write(tmp_path / f"{name}.csv", f"media,caption\n{name}.png,a card\n")
-        reelcap.build_shards(table, out=tmp_path / name, encoder="tiny", frames=1)
+    rows = {"test.csv": ["a/red.png"], "captions.csv": ["test tubes/blue.png", "flasks/green.png"]}
+    for name, files in rows.items():
+        for file in (tmp_path / file for file in files):
+            file.parent.mkdir()
+            Image.new("RGB", (16, 16), file.stem).save(file)
+        table = write(tmp_path / name, "media,caption\n" + "".join(f"{file},a card\n" for file in files))
+        reelcap.build_shards(table, out=table.with_suffix(""), encoder="tiny", frames=1)
     told = capsys.readouterr().err
     assert "split test: 1 row, from the name test.csv" in told
-    assert "no split is taken from the name crash_test.csv" in told
+    assert "no split is taken from the name test tubes" in told
