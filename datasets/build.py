@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from reelcap.datasets.annotations import Annotations, LeftOut
 from reelcap.datasets.clips import SPLITS, Clip, canonical_path
-from reelcap.datasets.holdings import Holdings, Item, Receipt, load_receipt, receipt_file
+from reelcap.datasets.holdings import Holdings, Item, Receipt, load_receipt, not_at_old_roots, receipt_file
 from reelcap.datasets.manifest import (
     LEFT_OUT_FILE,
     Manifest,
@@ -24,7 +24,7 @@ from reelcap.datasets.manifest import (
     tokenizer_file,
 )
 from reelcap.datasets.media import DECODER_VERSION
-from reelcap.datasets.sources import Source
+from reelcap.datasets.sources import MediaFolder, Source
 from reelcap.datasets.splits import Placed, assign_splits, find_overlaps, place_of
 from reelcap.datasets.staging import discard_staging, finish_replacement, replace_files, staging_folder
 from reelcap.datasets.survey import Survey
@@ -82,15 +82,13 @@ class Build:
     """One build into `out`: decide the splits and shards, have `ensure_shard` called for each, then `finish`."""
 
     def __init__(
-        self, out: Location, before: BuildPlan, source: Source, annotations: Annotations, survey: Survey
+        self, holdings: Holdings, before: BuildPlan, source: Source, annotations: Annotations, survey: Survey
     ) -> None:
-        """Raises ReelcapError if the annotations are of another data set than the folder."""
-        self.out, self.before, self.source, self.annotations, self.survey = out, before, source, annotations, survey
-        self.holdings = Holdings(out, before.visual)
-        clips = self.holdings.as_stored(annotations.clips)
+        """Raises ReelcapError if the annotations are of another data set, or would cost last copies by accident."""
+        self.before, self.source, self.annotations, self.survey = before, source, annotations, survey
+        self.holdings, self.out, clips = holdings, holdings.folder.path, annotations.clips
         contents = {clip.id: survey.content(clip) for clip in clips if survey.is_present(clip)}
-        present = {clip: content.sha256 if content else None for clip, content in contents.items()}
-        items = self.holdings.items(clips, present, source, before.roots)
+        items = holdings.items(clips, contents, source, before.roots)
         self._check_is_same_set(items)
         readable = {item.clip.id for item in items if item.is_last_copy}
         readable |= {clip for clip, content in contents.items() if content and content.readable}
@@ -103,6 +101,7 @@ class Build:
             clips, copies=self.copies, history=history, earlier_copies=classes, unreadable=unreadable
         )
         self.items = [replace(item, clip=clip) for item, clip in zip(items, assigned, strict=True)]
+        self._check_last_copies()
         placed = [
             Placed(*_named(clip), clip.split, given.split, clip.source, hashes.get(clip.id), clip.id in readable)
             for given, clip in zip(clips, assigned, strict=True)
@@ -209,6 +208,30 @@ class Build:
             raise ReelcapError(
                 f"{self.out} was built with other annotations, and these name none of its clips: to add clips, pass "
                 "the old annotations too; otherwise choose another --out"
+            )
+
+    def _check_last_copies(self) -> None:
+        """A stored clip whose file has gone is removed only where its row seems to have been removed on purpose."""
+        gone = [clip for clip in self.dropped() if not self.source.state(clip)]
+        if not (lost := not_at_old_roots(gone, self.source, self.before.roots)):
+            return
+        refusal = f"{self.out} may hold the last copy of {len(lost)} clips that this build would remove, such as"
+        unusable = {canonical_path(row.id) for row in self.annotations.left_out if row.malformed}
+        unusable |= {canonical_path(item.clip.media) for item in self.items if not (item.content or item.held)}
+        for clip in lost:
+            if unusable & {canonical_path(clip.id), canonical_path(clip.media)}:
+                raise ReelcapError(
+                    f"{refusal} {clip.id}, whose file has gone and whose row is malformed or has other times: "
+                    "correct or remove the row, or bring the file back"
+                )
+            if isinstance(self.source, MediaFolder) and (folder := self.source.unmounted_folder(clip)):
+                raise ReelcapError(
+                    f"{refusal} {clip.id}, as {folder} is empty or a broken link: mount its drive or, if its files "
+                    "have gone for good, delete it"
+                )
+        if 2 * len(lost) > len(self.holdings.samples):
+            raise ReelcapError(
+                f"{refusal} {lost[0].id}: to keep them, pass their annotations too, or use another --out"
             )
 
     def _reasons(self, skipped: Sequence[Skipped]) -> dict[str, tuple[str, str]]:

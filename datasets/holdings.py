@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from reelcap.datasets.clips import Clip
+from reelcap.datasets.annotations import Annotations
+from reelcap.datasets.clips import Clip, canonical_path
 from reelcap.datasets.copies import are_copies
 from reelcap.datasets.manifest import Manifest, Shard, Skipped
 from reelcap.datasets.media import DECODER_VERSION
@@ -19,7 +20,7 @@ from reelcap.datasets.prefetch import prefetch
 from reelcap.datasets.previews import make_preview, sign_preview
 from reelcap.datasets.reader import ShardFolder
 from reelcap.datasets.samples import APPEARANCE, FRAMES
-from reelcap.datasets.sources import ImportedFeatures, MediaFolder, Source
+from reelcap.datasets.sources import Content, ImportedFeatures, MediaFolder, Source
 from reelcap.errors import ReelcapError
 from reelcap.files import DamagedDocument
 from reelcap.languages import language_tag
@@ -57,7 +58,7 @@ class Item:
     clip: Clip
     content: str | None  # the hash of its file; None if there is none
     held: Held | None = None  # a sample whose visuals it may take
-    is_last_copy: bool = False  # its file has gone
+    is_last_copy: bool = False  # its file has gone, or can no longer be read
 
 
 def receipt_file(shard: str) -> str:
@@ -76,6 +77,16 @@ def unfinished_folder(path: Location, visual: VisualSpec) -> ShardFolder:
     return ShardFolder(path, Manifest(visual=visual, splits={}, tokenizers={}, skipped=[]))
 
 
+def not_at_old_roots(clips: list[Clip], source: Source, roots: list[str] | None) -> list[Clip]:
+    """Leave out the clips whose files are still in `roots`, if the build has moved on from there."""
+    if clips and roots and roots != source.roots:
+        with suppress(ReelcapError):  # the old features have gone altogether
+            paths = list(map(Path, roots))
+            old = MediaFolder(paths[0]) if isinstance(source, MediaFolder) else ImportedFeatures(paths)
+            return [clip for clip in clips if not old.state(clip)]
+    return clips
+
+
 class Holdings:
     """The shards and samples in a folder, finished or not. What is damaged is passed over."""
 
@@ -89,36 +100,47 @@ class Holdings:
         self.receipts = {shard.name: Receipt(shard=shard) for shard in listed} | {one.shard.name: one for one in found}
         self.samples = [sample for receipt in self.receipts.values() for sample in self._samples(receipt)]
 
-    def as_stored(self, clips: list[Clip]) -> list[Clip]:
-        """Return the clips, with their languages spelled as the folder spells them if its text is otherwise the same.
+    def as_stored(self, annotations: Annotations) -> Annotations:
+        """Return the annotations in the folder's spelling of ids, paths and languages, if they are otherwise the same.
 
-        Format version 1 may hold `english` for `en`. Respelling it would change the fingerprint, and stop its runs.
+        Format version 1 may hold `./1.png` or `english`. Respelling it would change the fingerprint, and stop its runs.
         """
-        stored = {clip.id: replace(clip, split=None) for clip, _ in self.samples}
-        spellings = {language_tag(lang): lang for lang in {lang for clip in stored.values() for lang in clip.captions}}
-        if all(tag == lang for tag, lang in spellings.items()):
-            return clips
-
-        def respell(texts: dict[str, Any]) -> dict[str, Any]:
-            return dict(sorted((spellings.get(tag, tag), text) for tag, text in texts.items()))
-
-        respelled = [replace(c, captions=respell(c.captions), pairs=list(map(respell, c.pairs))) for c in clips]
-        skipped = {clip.id for receipt in self.receipts.values() for clip in receipt.skipped}
-        given = {clip.id: replace(clip, split=None, source=None) for clip in respelled if clip.id not in skipped}
-        return respelled if given == stored else clips
+        stored = [replace(clip, split=None) for clip, _ in self.samples]
+        skipped = [Clip(clip.id, clip.media) for receipt in self.receipts.values() for clip in receipt.skipped]
+        if all(_plain(clip) == clip for clip in (*stored, *skipped)):
+            return annotations
+        spelled = {canonical_path(clip.id): clip for clip in (*skipped, *stored)}
+        clips = []
+        for clip in annotations.clips:
+            old, plain = spelled.pop(canonical_path(clip.id), None), _plain(clip)
+            if old is None or _plain(old) not in (plain, Clip(plain.id, plain.media)):
+                return annotations
+            named = replace(clip, id=old.id, media=old.media)
+            clips.append(replace(named, captions=old.captions, pairs=old.pairs) if old.captions else named)
+        if spelled or len(clips) != len(stored) + len(skipped):
+            return annotations
+        rows = {clip.id: annotations.rows[given.id] for clip, given in zip(clips, annotations.clips, strict=True)}
+        return replace(annotations, clips=clips, rows=rows)
 
     def items(
-        self, clips: Sequence[Clip], present: Mapping[str, str | None], source: Source, roots: list[str] | None
+        self, clips: Sequence[Clip], contents: Mapping[str, Content | None], source: Source, roots: list[str] | None
     ) -> list[Item]:
         """Pair each clip with the stored sample that shows it, if there is one.
 
-        `present` has the hash of the file of each id that has a file. `roots` are those of the folder's last build.
+        `contents` has each id that has a file. `roots` are those of the folder's last build.
         Raises ReelcapError where last copies could only be kept by mixing two sets of files.
         """
+        present = {clip: content.sha256 if content else None for clip, content in contents.items()}
         by_key = {source.key(clip): held for clip, held in self.samples}
         by_content = {(held.content, clip.start, clip.end): held for clip, held in self.samples}
         before = [(clip, held) for clip in clips if (held := by_key.get(source.key(clip)))]
-        last_copies = self._last_copies(before, present, source, roots)
+        spoiled = {
+            clip.id
+            for clip, held in (before if isinstance(source, MediaFolder) else ())
+            if not (found := contents.get(clip.id)) or (not found.readable and found.sha256 != held.content)
+        }
+        intact = {clip: sha256 for clip, sha256 in present.items() if clip not in spoiled}
+        last_copies = self._last_copies(before, intact, source, roots)
         items = []
         for clip in clips:
             held, content = by_key.get(source.key(clip)), present.get(clip.id)
@@ -138,12 +160,7 @@ class Holdings:
         roots: list[str] | None,
     ) -> set[str]:
         """The ids of stored clips whose files have gone, unless the build has moved on to another set of files."""
-        gone = [clip for clip, _ in before if clip.id not in present]
-        if gone and roots and roots != source.roots:
-            with suppress(ReelcapError):  # the old features have gone altogether
-                paths = list(map(Path, roots))
-                old = MediaFolder(paths[0]) if isinstance(source, MediaFolder) else ImportedFeatures(paths)
-                gone = [clip for clip in gone if not old.state(clip)]
+        gone = not_at_old_roots([clip for clip, _ in before if clip.id not in present], source, roots)
         is_media = isinstance(source, MediaFolder)
         if not gone or (is_media and roots == source.roots):
             return {clip.id for clip in gone}
@@ -182,3 +199,13 @@ class Holdings:
         contents = receipt.contents if receipt.decoder == DECODER_VERSION else None
         for sample, clip in clips.items():
             yield clip, Held(shard, sample, contents[sample] if contents else None)
+
+
+def _plain(clip: Clip) -> Clip:
+    """What shards store of a clip, in the spelling that annotations are read in."""
+
+    def by_tag(texts: dict[str, Any]) -> dict[str, Any]:
+        return {language_tag(lang): text for lang, text in texts.items()}
+
+    names = canonical_path(clip.id), canonical_path(clip.media)
+    return Clip(*names, None, by_tag(clip.captions), list(map(by_tag, clip.pairs)), clip.start, clip.end, clip.prompts)

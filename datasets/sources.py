@@ -74,6 +74,14 @@ class MediaFolder:
         with media_file(self.path, clip.media) as file:
             return sample_pixels(file, visual, (clip.start, clip.end))
 
+    def unmounted_folder(self, clip: Clip) -> Path | None:
+        """The broken link or empty subfolder that is left of the path to a missing file, as a drive leaves one."""
+        file = self.path / canonical_path(clip.media)
+        last = next((path for path in (file, *file.parents) if path.is_symlink() or path.exists()), self.path)
+        if self.path.is_relative_to(last):
+            return None
+        return last if not last.exists() or (last.is_dir() and not any(last.iterdir())) else None
+
     def first_present(self, clips: Sequence[Clip]) -> Clip:
         if not self.path.is_dir():
             raise ReelcapError(f"{self.path} is not a folder: --media names the folder that holds the clips")

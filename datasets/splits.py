@@ -166,7 +166,9 @@ def _match(clips: Sequence[Clip], history: Sequence[Placed]) -> tuple[dict[str, 
         if record.readable:
             records[place_of(record)].append(record)
     before = {
-        clip.id: min(own, key=lambda record: (canonical_path(record.id) != clip.id, SPLITS.index(record.split)))
+        clip.id: min(
+            own, key=lambda record: (canonical_path(record.id) != canonical_path(clip.id), SPLITS.index(record.split))
+        )
         for clip in clips
         if (own := records.get(place_of(clip)))
     }

@@ -1,12 +1,23 @@
 """Replacing files of a shard folder together. Until all the new ones are written aside, the old folder stays whole."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
 from reelcap.datasets.manifest import Manifest
 from reelcap.files import Document, write_file
 from reelcap.storage import Location
+
+_SHARD = r"(train|val|test)-\d{5,}"
+_STAGED = {  # the files that a rebuild writes in each folder, the staging folder itself last
+    "index": rf"{_SHARD}\.json",
+    "captions": rf"{_SHARD}\.jsonl",
+    "previews": rf"{_SHARD}\.zip",
+    "receipts": rf"({_SHARD}|splits)\.json",
+    "": rf"{_SHARD}\.tar|tokenizer\..+\.model|(manifest|build|replacement)\.json|left-out\.jsonl",
+}
 
 
 class Replacement(Document):
@@ -47,18 +58,15 @@ def finish_replacement(out: Location) -> None:
 
 def discard_staging(out: Location) -> None:
     """Delete what an abandoned rebuild left. It holds no last copy, as the old shards were never touched."""
-    _remove(staging_folder(out))
-
-
-def _remove(path: Location) -> None:
-    if not path.is_dir() or (isinstance(path, Path) and path.is_symlink()):
-        path.unlink(missing_ok=True)
-        return
-    entries: Iterable[Location] = path.iterdir()
-    for entry in list(entries):
-        _remove(entry)
-    if isinstance(path, Path):
-        path.rmdir()
+    staging = staging_folder(out)
+    for folder, own in ((staging / name if name else staging, own) for name, own in _STAGED.items()):
+        entries: Iterable[Location] = folder.iterdir() if folder.is_dir() else ()
+        for file in list(entries):
+            if re.fullmatch(rf"{own}|\.({own})\.partial", file.name) and file.is_file():
+                file.unlink()
+        if isinstance(folder, Path):
+            with suppress(OSError):  # it holds a user's file, or is a link
+                folder.rmdir()
 
 
 def _move(file: Location, to: Location) -> None:

@@ -19,7 +19,7 @@ def build_warnings(build: Build, manifest: Manifest, left_out: Sequence[LeftOut]
     if repeats := len(clips) - len(set(map(place_of, clips))):
         yield f"{repeats} clips repeat another's file under a new id; without ids, a file's captions make one clip"
     if gone := [item.clip for item in build.items if item.is_last_copy]:
-        yield f"{len(gone)} clips are kept from the shards, as their files have gone, such as {gone[0].media}"
+        yield f"{len(gone)} clips whose files are gone or damaged are kept from the shards, such as {gone[0].media}"
     if dropped := build.dropped():
         yield f"{len(dropped)} clips are removed from the shards, as no row names them, such as {dropped[0].id}"
     if moved := build.moved():

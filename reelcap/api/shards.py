@@ -14,6 +14,7 @@ from reelcap.api.paths import Paths, as_paths
 from reelcap.datasets.annotations import media_root, parse_columns, read_annotations
 from reelcap.datasets.build import Build, BuildPlan, claim_folder
 from reelcap.datasets.clips import Clip
+from reelcap.datasets.holdings import Holdings
 from reelcap.datasets.imported import FeatureAxes
 from reelcap.datasets.manifest import Manifest, Overlap, RowCounts
 from reelcap.datasets.parquet_files import UNPACKED
@@ -115,9 +116,11 @@ def build_shards(
         before = claim_folder(out, visual, vocab_size, source)
         for file, content in weights.items():
             write_file(out / file, content)
+        holdings = Holdings(out, visual)
+        read = holdings.as_stored(read)
         survey = Survey(source, read.clips, out)
         pool.examine(survey)
-        build = Build(out, before, source, read, survey)
+        build = Build(holdings, before, source, read, survey)
         build.begin(clips_per_shard, vocab_size)
         manifest, left_out = build.finish(pool.write(build, encoders if store == "features" else {}))
     for warning in build_warnings(build, manifest, left_out):

@@ -12,6 +12,7 @@ from PIL import Image
 import reelcap
 from reelcap import ReelcapError
 from reelcap.datasets import sources, writer
+from reelcap.datasets.annotations import merge
 from reelcap.datasets.reader import ShardFolder
 
 RELEASED = Path(__file__).parents[1] / "released/format-1"
@@ -177,3 +178,62 @@ def test_repairing_a_folder_of_format_1_keeps_its_fingerprint(tmp_path):
         (out / name).unlink()
     reelcap.build_shards(RELEASED / "inputs/features.jsonl", features=RELEASED / "inputs/features", out=out)
     assert reelcap.verify_shards(out).fingerprint == reelcap.verify_shards(RELEASED / "feature-shards").fingerprint
+
+
+@pytest.mark.parametrize("spoil", ["empty", "garbage", "link"])
+def test_a_file_that_can_no_longer_be_read_keeps_its_stored_clip(tmp_path, spoil):
+    before = build(tmp_path, options := save(tmp_path / "m", "media"))
+    (file := tmp_path / "m/v2.bmp").unlink()
+    file.symlink_to(tmp_path / "drive") if spoil == "link" else file.write_bytes(b"" if spoil == "empty" else b"x" * 99)
+    assert build(tmp_path, options) == before
+
+
+@pytest.mark.parametrize("left", ["link", "mount point"])
+def test_captions_that_vanish_with_their_drive_cost_no_clip(tmp_path, left):
+    data, drive = tmp_path / "data", tmp_path / "data/drive"
+    for folder, names in (data, NAMES[:4]), (drive, NAMES[4:]):
+        save(folder, "media", names=names)
+        for name in names:
+            (folder / f"{name}.txt").write_text("a card")
+    before = reelcap.build_shards(data, out=tmp_path / "shards", encoder="tiny")
+    shutil.rmtree(drive)
+    drive.symlink_to(tmp_path / "unmounted") if left == "link" else drive.mkdir()
+    with pytest.raises(ReelcapError, match=r"last copy of 2 clips.*mount its drive"):
+        reelcap.build_shards(data, out=tmp_path / "shards", encoder="tiny")
+    assert reelcap.verify_shards(tmp_path / "shards") == before
+    drive.unlink() if left == "link" else drive.rmdir()
+    assert reelcap.build_shards(data, out=tmp_path / "shards", encoder="tiny").rows.kept == 4
+
+
+def test_a_slip_in_the_annotations_costs_no_last_copy(tmp_path):
+    before = build(tmp_path, options := save(tmp_path / "m", "media"))
+    shutil.rmtree(tmp_path / "m")
+    (table := tmp_path / "a.csv").write_text(table.read_text().replace("v3,a card,train", "v3,a card,trian"))
+    with pytest.raises(ReelcapError, match="such as v3, whose file has gone and whose row is malformed"):
+        reelcap.build_shards(table, out=tmp_path / "shards", **options)
+    with pytest.raises(ReelcapError, match=r"last copy of 4 clips.*pass their annotations too"):
+        build(tmp_path, options, NAMES[:2])
+    assert reelcap.verify_shards(tmp_path / "shards") == before
+    assert build(tmp_path, options, NAMES[:-1]).rows.kept == 5
+
+
+def test_a_rebuild_deletes_only_its_own_files_where_it_stages(tmp_path):
+    build(tmp_path, options := save(tmp_path / "f", "features"))
+    (staging := tmp_path / "shards/receipts/next/captions").mkdir(parents=True)
+    for name in ("notes.txt", "../mine.tar", "train-00009.jsonl", "../.val-00003.tar.partial"):
+        (staging / name).write_text("text")
+    build(tmp_path, options, caption="another")
+    assert {path.name for path in staging.parent.rglob("*")} == {"captions", "notes.txt", "mine.tar"}
+
+
+@pytest.mark.parametrize("spelling", ["./{}", "sub\\..\\{}"])
+def test_paths_stay_spelled_as_format_1_stored_them_until_the_text_changes(tmp_path, spelling, monkeypatch):
+    options, names = save(tmp_path / "m", "media"), [spelling.format(name) for name in (*NAMES, "v9")]
+    (tmp_path / "m/sub").mkdir()
+    with monkeypatch.context() as patch:
+        patch.setattr(merge, "canonical_path", str)  # format 1 kept them as written
+        before = build(tmp_path, options, names)
+    assert set(stored(tmp_path / "shards")) == set(names[:-1])
+    assert build(tmp_path, options, names) == build(tmp_path, options, names) == before
+    build(tmp_path, options, names[1:])
+    assert set(stored(tmp_path / "shards")) == set(NAMES[1:])
