@@ -23,6 +23,7 @@ LEAF = 8  # so many candidates are compared pair by pair
 # In levels of 0 to 255. Encoding spreads small errors over a picture, where another subject makes a large one.
 MEAN_ERROR_PER_CONTRAST, PEAK_ERROR, PEAK_PER_MEAN_ERROR, MOST_PEAK_ERROR = 0.08, 4, 7, 24
 FAINT_MEAN_ERROR_PER_CONTRAST, FAINT_MEAN_ERROR = 0.3, 2.5  # rounding alone is much for a faint picture
+ERROR_PER_EDGE = 0.2  # resizing errs beside edges, in proportion to their height
 # Another frame rate moves whatever is moving a little.
 ERROR_PER_MOTION, MOVING, BUSY_ERROR_PER_MOTION = 0.5, 16, 0.1
 
@@ -81,9 +82,25 @@ def are_copies(first: Signature, second: Signature) -> bool:
         return True
     if (errors - ERROR_PER_MOTION * motion).max() > min(MOST_PEAK_ERROR, PEAK_ERROR + PEAK_PER_MEAN_ERROR * mean):
         return False
+    if len(a) == 1 and _have_other_details(a[0], b[0]):
+        return False
     contrast = min(_contrast(a), _contrast(b))
     faint = min(FAINT_MEAN_ERROR, FAINT_MEAN_ERROR_PER_CONTRAST * contrast)
     return bool(mean <= max(faint, MEAN_ERROR_PER_CONTRAST * contrast))
+
+
+def _have_other_details(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two stills, once equally bright, differ in a spot or where one is plain, as two charts' lines do."""
+    from scipy.ndimage import morphological_gradient
+
+    a, b = (cells[: LUMA_SIDE**2].reshape(LUMA_SIDE, LUMA_SIDE).astype(np.float32) for cells in (first, second))
+    a, b = sorted((a - a.mean(), b - b.mean()), key=np.std)
+    errors = np.abs(a - b * (a.std() + 1) / (b.std() + 1))
+    edges = np.minimum(morphological_gradient(a, 3), morphological_gradient(b, 3))
+    return bool(
+        errors.max() > PEAK_ERROR + PEAK_PER_MEAN_ERROR * errors.mean()
+        or (errors - ERROR_PER_EDGE * edges).max() > PEAK_ERROR + PEAK_PER_MEAN_ERROR * np.median(errors)
+    )
 
 
 def _thumbnail(frame: np.ndarray) -> np.ndarray:

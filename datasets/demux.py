@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property, lru_cache
-from itertools import chain, islice
+from itertools import chain, islice, pairwise, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from reelcap.datasets.pictures import MAX_PIXELS, UnusableMedia, check_pixels
 # Only containers that hold their own data. Playlists (HLS, DASH, concat, SDP) name other files and hosts.
 _CONTAINERS = "mov,matroska,avi,flv,mpegts,mpeg,asf,ogg,mxf,nut,dv,rm,ivf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
 _OPEN_OPTIONS = {"protocol_whitelist": "file", "format_whitelist": _CONTAINERS}
+_OPEN_OPTIONS["merge_pmt_versions"] = "1"  # an MPEG-TS stream goes on under another id
 DECODER_OPTIONS = {"max_pixels": str(MAX_PIXELS)}
 
 _INDEXED = ("mov", "matroska", "avi", "flv")  # these list their keyframes; others are scanned for them
@@ -35,6 +36,7 @@ _MAX_MISSING_SHARE = 0.05
 _MAX_PAUSE_SECONDS = 10  # FFmpeg too takes a longer one for a jump of the clock
 _MAX_REORDERED_FRAMES = 16
 _PACKETS_TO_FIND_MOTION = 100
+_GAP_SHARE_TO_SEARCH, _PACKETS_OF_RECORDING = 0.1, 16
 _REMEMBER_SCAN_BYTES = 1 << 22
 
 
@@ -79,9 +81,24 @@ class _Scan:
         return self.recordings.setdefault(number, _Recording(self.last[1] - first))
 
 
-def open_container(path: Path) -> InputContainer:
-    address = f"file:{path.absolute()}"
-    return av.open(address, container_options=_OPEN_OPTIONS, options=DECODER_OPTIONS, metadata_errors="replace")
+def open_container(path: Path, first_byte: int = 0) -> InputContainer:
+    address, options = f"file:{path.absolute()}", _OPEN_OPTIONS | {"skip_initial_bytes": str(first_byte)}
+    return av.open(address, container_options=options, options=DECODER_OPTIONS, metadata_errors="replace")
+
+
+def _demux(container: InputContainer, *streams: av.VideoStream) -> Iterator[av.Packet]:
+    """The packets of these streams, or of all."""
+    if container.format.name not in _JOINABLE:
+        yield from container.demux(*streams)
+        return
+    reached: dict[int, int] = {}
+    with suppress(IndexError):  # after the last packet, PyAV trips over a stream that began in mid-file
+        for packet in container.demux(*streams):
+            if packet.pos is not None:
+                if packet.pos < reached.get(packet.stream_index, 0):
+                    continue  # the last one under a stream's old id comes out at the end of the file
+                reached[packet.stream_index] = packet.pos
+            yield packet
 
 
 class Demuxer:
@@ -118,7 +135,7 @@ class Demuxer:
     def packets(self) -> Iterator[av.Packet]:
         """Read on, with the times of joined recordings following one another."""
         recordings = self._scan.recordings if self.kind in _JOINABLE else {}
-        for packet in self.container.demux(self.stream):
+        for packet in _demux(self.container, self.stream):
             if packet.size:
                 self._recording = recordings.get(self._number, self._recording)
                 self._number += 1
@@ -132,7 +149,7 @@ class Demuxer:
         keyframe = self._keyframe_by(time) or _Keyframe(0, 0, None, _Recording())
         if self.kind == "mpegts" and keyframe.position is not None:  # others guess times anew after a seek
             self.container.seek(keyframe.position, unsupported_byte_offset=True)
-            landed = next((packet for packet in self.container.demux(self.stream) if packet.is_keyframe), None)
+            landed = next((packet for packet in _demux(self.container, self.stream) if packet.is_keyframe), None)
             if landed is not None and keyframe.recording.retimed(landed).pts == keyframe.time:
                 self._number, self._recording = keyframe.number + 1, keyframe.recording
                 return chain([landed], self.packets())
@@ -186,8 +203,8 @@ class Demuxer:
         ticks = {stream.index: float((stream.time_base or 0) / self.tick) for stream in self.container.streams}
         sounds = {stream.index for stream in self.container.streams.audio[:1]}
         number = clock = delay = 0
-        previous_dts, sound_ahead = None, 0.0
-        for packet in self.container.demux():
+        previous_dts, sound_ahead, positions = None, 0.0, [0]
+        for packet in _demux(self.container):
             if packet.is_discard or (not packet.size and packet.pts is None):
                 continue
             if (index := packet.stream_index) != video:
@@ -213,7 +230,22 @@ class Demuxer:
                 scan.keyframes.append(_Keyframe(time, number, packet.pos, recording))
             scan.last = max(scan.last or (time, clock), (time, clock))
             number += bool(packet.size)
+            if self.kind == "mpegts" and packet.pos is not None:
+                positions.append(packet.pos)
+        if self.kind == "mpegts":
+            self._refuse_other_recording([*positions, self.path.stat().st_size])
         return scan
+
+    def _refuse_other_recording(self, positions: list[int]) -> None:
+        """Raise UnusableMedia if another video fills the longest stretch between these bytes, which end at the size."""
+        start, end = max(pairwise(positions), key=lambda gap: gap[1] - gap[0])
+        if end - start < _GAP_SHARE_TO_SEARCH * positions[-1]:
+            return
+        with suppress(av.FFmpegError), open_container(self.path, start) as rest:
+            others = [stream for stream in rest.streams.video if stream.id != self.stream.id]
+            within = takewhile(lambda packet: (packet.pos or 0) < end, _demux(rest, *others) if others else ())
+            if next(islice(within, _PACKETS_OF_RECORDING, None), None) is not None:
+                raise UnusableMedia("it joins recordings of different programmes; join them with `ffmpeg -f concat`")
 
     def _is_steady(self, packet: av.Packet, step: int, sound_ahead: float) -> bool:
         """Some muxers misorder frames a little, and a picture may stand still while the sound plays on."""
@@ -242,7 +274,7 @@ class Demuxer:
             raise UnusableMedia("cannot decode: unknown codec")
         self.stream = streams[0]
         if len(streams) > 1:
-            packets = islice(self.container.demux(streams), _PACKETS_TO_FIND_MOTION)
+            packets = islice(_demux(self.container, *streams), _PACKETS_TO_FIND_MOTION)
             counts = Counter(packet.stream_index for packet in packets if packet.size)
             self.stream = max(
                 streams, key=lambda s: (counts[s.index] > 1, Disposition.default in s.disposition, s.width * s.height)

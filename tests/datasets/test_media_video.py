@@ -381,6 +381,34 @@ def test_joined_recordings_play_one_after_another(tmp_path, name, codec, starts)
     assert np.allclose(numbers(load_frames(path, count=2, size=SIDE, span=(7, 9))), [187, 212], atol=slack)
 
 
+def joined(path, frames, **second):
+    pieces = [
+        write_video(path, [numbered(number) for number in own], muxer=muxer).read_bytes()
+        for own, muxer in ((range(frames), {}), (range(frames, 2 * frames), second))
+    ]
+    path.write_bytes(b"".join(pieces))
+    return path
+
+
+@pytest.mark.parametrize("frames", [40, 240])  # FFmpeg's probe sees the second recording, or does not
+def test_a_joined_recording_with_other_ids_is_played_or_refused(tmp_path, frames):
+    path = joined(tmp_path / "a.ts", frames, mpegts_start_pid="768")
+    expected = range(frames // 4, 2 * frames, frames // 2)
+    assert np.allclose(numbers(load_frames(path, count=4, size=SIDE)), expected, atol=1)  # a frame is lost at the join
+    for programme in {"mpegts_service_id": "7"}, {"mpegts_pmt_start_pid": "512"}:
+        with pytest.raises(MediaError, match="joins recordings of different programmes"):
+            load_frames(joined(path, frames, mpegts_start_pid="768", **programme), count=4, size=SIDE)
+
+
+def test_a_stream_of_sound_that_begins_in_mid_file_does_not_lose_the_video(tmp_path):
+    video = write_video(tmp_path / "a.ts", 400).read_bytes()
+    ids = {"mpegts_start_pid": "768", "mpegts_pmt_start_pid": "512"}
+    with av.open(tmp_path / "a.ts", "w", container_options=ids) as container:
+        add_silence(container, 1)
+    (tmp_path / "a.ts").write_bytes(video + (tmp_path / "a.ts").read_bytes())
+    assert numbers(load_frames(tmp_path / "a.ts", count=2, size=SIDE)) == [100, 300]
+
+
 def test_a_picture_that_stands_still_while_sound_plays_is_no_join(tmp_path):
     path = tmp_path / "a.ts"
     write_video(path, 20, options={"bf": "0"}, times=[*range(10), *range(390, 400)], sound=16)

@@ -197,6 +197,31 @@ def test_plain_cards_of_near_colours_are_not_copies():
     assert len(set(copies.find_copies(cards).values())) == 20
 
 
+def chart(seed):
+    """A thin line on white, in a frame."""
+    image, heights = Image.new("RGB", (640, 480), "white"), np.random.default_rng(seed).integers(60, 420, 11)
+    ImageDraw.Draw(image).rectangle((50, 30, 610, 440), outline="black")
+    ImageDraw.Draw(image).line([(50 + 56 * at, int(y)) for at, y in enumerate(heights)], fill=(31, 119, 180))
+    return image
+
+
+def in_changing_light(seed):
+    """A fixed camera's still, with a faint figure."""
+    scene = np.array(picture(0).resize((640, 480))) * 0.6 + 40
+    scene[40 * seed : 40 * seed + 40, 300:316] += 30
+    return Image.fromarray((scene * (1 + 0.004 * seed)).astype(np.uint8))
+
+
+@pytest.mark.parametrize("draw", [chart, in_changing_light])
+def test_stills_that_differ_in_a_detail_are_told_apart_and_their_copies_are_not(tmp_path, draw):
+    for seed in range(12):
+        draw(seed).save(tmp_path / f"{seed}.bmp")
+    draw(5).resize((320, 240)).save(tmp_path / "again.jpg")
+    rows = [{"media": f"{seed}.bmp", "split": "train" if seed % 2 else "val"} for seed in range(12)]
+    (overlap,) = build(tmp_path, [*rows, {"media": "again.jpg", "split": "test"}])[0].overlaps
+    assert overlap.ids == {"train": ["5.bmp"], "test": ["again.jpg"]}
+
+
 def test_comparisons_grow_with_the_number_of_lookalikes_and_not_with_its_square(monkeypatch):
     scene, compare, compared = np.asarray(picture(0).resize((64, 64))), copies.are_copies, []
     monkeypatch.setattr(copies, "are_copies", lambda *pair: compared.append(1) or compare(*pair))
