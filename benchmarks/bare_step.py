@@ -73,7 +73,7 @@ class BareStep:
         if stage == "scst":
             config = self.config.model_copy(update={"samples": SENTENCES, "baseline": "others"})
             scorer, tokenizer = InlineScorer(run.rewards()), self.model.tokenizer
-            self.objective = SelfCritical(config, scorer, tokenizer, run.card.max_tokens, {}, StepClock(device))
+            self.objective = SelfCritical(config, scorer, tokenizer, run.card.decode_tokens, {}, StepClock(device))
 
     def take_all(self, precision: str, which: slice = slice(None)) -> None:
         torch.manual_seed(0)

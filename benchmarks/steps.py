@@ -91,7 +91,7 @@ def plain_steps(bare, stage):
             if stage == "xe":
                 loss = training.cross_entropy(plain, streams, batch)
             else:
-                loss = training.self_critical(plain, streams, batch, reward, SENTENCES, card.max_tokens)
+                loss = training.self_critical(plain, streams, batch, reward, SENTENCES, card.decode_tokens)
             training.update(plain, optimizer, loss, bare.config.clip_norm)
 
     return take_all
@@ -110,7 +110,7 @@ def beam_searches(run):
             streams = model.network.prepare(batch).streams
             for clip in range(len(batch.mask)):
                 own = {name: stream[clip : clip + 1] for name, stream in streams.items()}
-                tokens = decoding.beam_search(plain, own, 5, decode.length_penalty, run.card.max_tokens)
+                tokens = decoding.beam_search(plain, own, 5, decode.length_penalty, run.card.decode_tokens)
                 captions["plain"].append(model.tokenizer.decode(tokens))
 
     def fast(precision):

@@ -133,7 +133,7 @@ class Trainer:
             self.recipe.scst,
             self.scorer,
             model.tokenizer,
-            model.card.max_tokens,
+            model.card.decode_tokens,
             position.reward_bests,
             self.clock,
             model.card.lang,
