@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/reelcap demo
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 gpu: install
 	timeout 600 $(BIN)/python benchmarks/gpu.py

@@ -16,6 +16,14 @@ for _name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(_name, None)
 
 
+SLOW_FILES = {"demo", "embedded", "deepspeed", "submitted", "end_to_end", "every_recipe", "faults", "compare"}
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files go first, so that no process is left to run them alone at the end."""
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOW_FILES)
+
+
 def pytest_unconfigure():
     _HUB.cleanup()
 

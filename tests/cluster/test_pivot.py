@@ -227,7 +227,7 @@ def test_mistakes_are_found_before_ray_starts_and_claim_nothing(no_ray, source, 
         ({"translator": ready_file(tmp_path / "some.tsv", source, without=11)}, "lacks 11 of"),
         ({"out": source}, "only read"),
         ({"out": source / "de"}, "only read"),
-        ({"out": frame_shards}, "already holds build.json"),
+        ({"out": frame_shards}, "which is not from this translation"),
         ({"out": tmp_path / "mine"}, "already holds backup.tar"),
     ]:
         with pytest.raises(ReelcapError, match=cause):

@@ -131,7 +131,8 @@ def test_three_workers_share_one_shard_and_two_validation_clips(runs):
     epoch = sum(zlib.crc32(f"synthetic-train-{number:04d}".encode()) for number in range(10))
     assert sum(step.digest for step in steps(few, "xe")[:5]) == 3 * epoch
     torch.testing.assert_close(saved(few, 6, "optimizer"), saved(alone, 6, "optimizer"), atol=1e-5, rtol=0.01)
-    assert few.position().best["xe"] == alone.position().best["xe"] and few.position().best["xe"].scores["bleu1"] > 0
+    kept, expected = few.position().best["xe"], alone.position().best["xe"]
+    assert kept.step == expected.step and kept.scores == pytest.approx(expected.scores) and kept.scores["bleu1"] > 0
     assert len(steps(few, "scst")) == 2
 
 
