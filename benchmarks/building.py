@@ -33,7 +33,7 @@ def build(media, count, **options):
         )
         (annotations := Path(folder, "clips.jsonl")).write_text("\n".join(map(json.dumps, rows)))
         built = build_shards(annotations, media=media, out=Path(folder, "shards"), quiet=True, **options)
-    assert built.clips == {"train": count}, built
+    assert sum(built.clips.values()) == count, built
 
 
 def beside_the_encoder(media, name, clips, repeats):
