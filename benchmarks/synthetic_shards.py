@@ -16,16 +16,24 @@ from reelcap.settings import VisualSpec
 CAPTIONS, HELD_OUT = 20, 64
 
 
+def synthetic_words(count):
+    return ["".join(letters) for letters in islice(product(ascii_lowercase, repeat=4), count)]
+
+
+def synthetic_captions(rng, vocabulary):
+    """One clip's. As in MSR-VTT, a caption has about nine words, which follow Zipf's law."""
+    lengths, odds = 4 + rng.poisson(5, CAPTIONS), 1 / np.arange(1, len(vocabulary) + 1)
+    drawn = np.split(rng.choice(vocabulary, lengths.sum(), p=odds / odds.sum()), lengths.cumsum()[:-1])
+    return list(map(" ".join, drawn))
+
+
 def write_synthetic_shards(out, train_clips, frames, streams, words):
-    """`streams` gives each one's width. As in MSR-VTT, a caption has about nine words, which follow Zipf's law."""
+    """`streams` gives each one's width."""
     out.mkdir(parents=True)
-    rng, odds = np.random.default_rng(0), 1 / np.arange(1, words + 1)
-    vocabulary = np.array(["".join(letters) for letters in islice(product(ascii_lowercase, repeat=4), words)])
+    rng, vocabulary = np.random.default_rng(0), np.array(synthetic_words(words))
 
     def clip(number, split):
-        lengths = 4 + rng.poisson(5, CAPTIONS)
-        drawn = np.split(rng.choice(vocabulary, lengths.sum(), p=odds / odds.sum()), lengths.cumsum()[:-1])
-        return Clip(f"clip{number}", f"clip{number}", split, {"en": list(map(" ".join, drawn))}, [])
+        return Clip(f"clip{number}", f"clip{number}", split, {"en": synthetic_captions(rng, vocabulary)}, [])
 
     def features(_):
         return {name: rng.random((frames, width), np.float32) for name, width in streams.items()}
