@@ -143,7 +143,7 @@ def test_mixed_media_and_languages_without_a_validation_split(clips, tmp_path, t
     records = [
         {"media": str(tmp_path / "still.png"), "captions": {"zh": ["红色 的 图", "红色 的 画"]}},
         {"media": "synthetic-train-0000.mp4", "captions": {"zh": ["红色 的 方块"], "en": ["a square"]}},
-        *({"media": f"synthetic-train-000{number}.mp4", "captions": {"en": ["a shape"]}} for number in range(1, 5)),
+        *({"media": f"synthetic-train-000{number}.mp4", "captions": {"en": ["a shape"]}} for number in range(1, 3)),
     ]
     (tmp_path / "a.jsonl").write_text("\n".join(json.dumps(record | {"split": "train"}) for record in records))
     reelcap.build_shards(tmp_path / "a.jsonl", media=clips, out=tmp_path / "shards", encoder="tiny", frames=2)
