@@ -15,11 +15,11 @@ from reelcap.models.weights import read_tensors
 from reelcap.storage import locate
 from reelcap.training.events import Event, Stepped
 from reelcap.training.loop import Trainer
+from reelcap.training.mlflow_store import tracking_uri
 from reelcap.training.planning import plan_run
 from reelcap.training.recipe_files import load_recipe
 from reelcap.training.run import RunRecord
 from reelcap.training.run_folder import prepare_folder
-from reelcap.training.tracking import tracking_uri
 
 RECIPE = "dcrl-tiny"
 

@@ -293,10 +293,9 @@ def ensure_shard(writer: ShardWriter, name: str, items: Sequence[Item], advance:
     inputs_sha256 = _inputs_sha256(items)
     for folder in dict.fromkeys((writer.target, writer.folder.path)):
         receipt = load_receipt(folder / receipt_file(name))
-        is_current = receipt and receipt.inputs_sha256 == inputs_sha256
         if (
             receipt
-            and is_current
+            and receipt.inputs_sha256 == inputs_sha256
             and all(has_sha256(folder / f, digest) for f, digest in receipt.shard.files().items())
         ):
             advance(len(items))

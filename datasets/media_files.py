@@ -1,6 +1,7 @@
 """Finding media files, in a folder or inside a tar or a Parquet file. Nothing is decoded here."""
 
 import os
+import posixpath
 import re
 import shutil
 import tarfile
@@ -40,6 +41,12 @@ class MediaError(ReelcapError):
 
     def __str__(self) -> str:
         return f"{self.path}: {self.reason}"
+
+
+def without_extension(media: str) -> str:
+    """The name less its extension, if that is one of a video or an image."""
+    stem, extension = posixpath.splitext(media)
+    return stem if extension.lower() in MEDIA_EXTENSIONS else media
 
 
 def files_under(folder: Path) -> list[Path]:

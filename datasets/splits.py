@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from reelcap.datasets.clips import SPLITS, Clip, canonical_path
 from reelcap.datasets.manifest import Overlap
-from reelcap.datasets.media_files import MEDIA_EXTENSIONS
+from reelcap.datasets.media_files import without_extension
 
 TEST_SHARE = VAL_SHARE = 0.1
 # The fewest sources from which any are held out, from which a written training split gives up any, and from which
@@ -141,11 +141,6 @@ def find_overlaps(clips: Sequence[Clip], copies: Mapping[str, str]) -> list[Over
 def place_of(clip: Clip | Placed) -> tuple[str, float | None, float | None]:
     """What identifies a clip from one build to the next. Ids do not, as they may be row numbers."""
     return canonical_path(clip.media), clip.start or None, clip.end
-
-
-def without_extension(media: str) -> str:
-    stem, dot, extension = media.rpartition(".")
-    return stem if f"{dot}{extension.lower()}" in MEDIA_EXTENSIONS else media
 
 
 def _keys(clips: Sequence[Clip], copies: Mapping[str, str]) -> dict[str, list[Key]]:

@@ -11,7 +11,6 @@ import regex
 import sentencepiece
 
 from reelcap.datasets.normalisation import Style, prepared, restored
-from reelcap.datasets.normalisation import normalise as normalise
 from reelcap.errors import ReelcapError
 from reelcap.files import write_file
 from reelcap.storage import Location

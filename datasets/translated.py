@@ -6,8 +6,8 @@ from itertools import islice
 
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.manifest import Manifest, Shard, tokenizer_file
+from reelcap.datasets.normalisation import normalise
 from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.tokenizer import normalise
 from reelcap.datasets.vocabularies import train_tokenizers
 from reelcap.datasets.writer import write_shard
 from reelcap.errors import ReelcapError

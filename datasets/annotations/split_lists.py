@@ -1,6 +1,5 @@
 """Lists of the clips in a split, such as `Flickr_8k.devImages.txt`."""
 
-import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from reelcap.datasets.annotations.files import TextFile
 from reelcap.datasets.annotations.rows import Entry, LeftOut, Row
 from reelcap.datasets.clips import SPLITS, canonical_path, split_spelled
-from reelcap.datasets.media_files import MEDIA_EXTENSIONS
+from reelcap.datasets.media_files import without_extension
 from reelcap.errors import ReelcapError
 
 
@@ -35,13 +34,13 @@ def apply_split_lists(files: Mapping[Path, list[Row]], listed: Sequence[Entry]) 
     by_name: dict[str, Entry] = {}
     for line in sorted(listed, key=lambda line: SPLITS.index(str(line.split))):
         by_name[canonical_path(line.key)] = line  # the most held-out list wins
-    by_stem = {_stem(name): line for name, line in by_name.items()}
+    by_stem = {without_extension(name): line for name, line in by_name.items()}
     entries = [row for rows in files.values() for row in rows if isinstance(row, Entry)]
     used: set[str] = set()
     for entry in entries:
         names = [canonical_path(name) for name in (entry.key, str(entry.media or "").strip()) if name]
         # A list may add or leave out the extension, but `a.jpg` is not `a.png`.
-        found = [*map(by_name.get, [*names, *map(_stem, names)]), *map(by_stem.get, names)]
+        found = [*map(by_name.get, [*names, *map(without_extension, names)]), *map(by_stem.get, names)]
         if match := next(filter(None, found), None):
             _give_split(entry, match)
             used.add(match.place)
@@ -85,8 +84,3 @@ def _idle(line: Entry, winner: Entry, used: set[str]) -> LeftOut | None:
         detail = f"{line.key} is in {winner.place} too, so it is held out as {winner.split}"
         return LeftOut(line.place, line.key, "in two split lists", detail)
     return None if winner.place in used else LeftOut(line.place, line.key, "listed without a caption")
-
-
-def _stem(name: str) -> str:
-    stem, extension = posixpath.splitext(name)
-    return stem if extension.lower() in MEDIA_EXTENSIONS else name

@@ -9,10 +9,11 @@ from reelcap.cluster.plan import REWARD, plan_embedded
 from reelcap.cluster.preflight import checked_cluster
 from reelcap.datasets.reader import ShardFolder
 from reelcap.storage import locate
+from reelcap.training.mlflow_store import tracking_uri
 from reelcap.training.planning import plan_run
 from reelcap.training.recipe_files import load_recipe
 from reelcap.training.run_folder import refuse_another_run
-from reelcap.training.tracking import check_server, tracking_uri
+from reelcap.training.tracking import check_server
 
 
 def describe_run(recipe: str, data: str, out: str, overrides: Mapping[str, object]) -> str:

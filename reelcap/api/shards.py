@@ -92,7 +92,7 @@ def build_shards(
     media_folder = Path(media or media_root(paths))
     columns = parse_columns(columns) if isinstance(columns, str) else columns
     read = read_annotations(paths, lang=canonical_lang(lang), columns=columns, media=None if features else media_folder)
-    _check_captions(read.clips, paths)
+    _check_language(read.clips)
     for note in read.notes:
         console.print(note)
     SHARDS.check_output(out)
@@ -171,11 +171,8 @@ def _check_streams(
         raise ReelcapError(f"--motion-weights needs --motion, to name the model that {motion_file} is for")
 
 
-def _check_captions(clips: Sequence[Clip], paths: Sequence[Path]) -> None:
-    """Refuse clips with no captions at all, or in the wrong language."""
-    if not any(clip.captions for clip in clips):
-        raise ReelcapError(f"{paths[0]}: no row has a caption; name its column or key, as in --columns caption=NAME")
-    # Split at spaces, Chinese would score a CIDEr of 0 in validation and in the reward.
+def _check_language(clips: Sequence[Clip]) -> None:
+    """Refuse to store Chinese or Japanese captions as English."""
     if is_mostly_cjk(" ".join(caption for clip in clips for caption in clip.captions.get("en", ())[:1])):
         raise ReelcapError("the captions that count as English look Chinese or Japanese: pass --lang zh or --lang ja")
 

@@ -5,8 +5,8 @@ import torch
 from safetensors.torch import load_file
 
 from reelcap import ReelcapError
+from reelcap.datasets.normalisation import normalise
 from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.tokenizer import normalise
 from reelcap.training.batches import BatchStream
 from reelcap.training.engine import learning_rate
 from reelcap.training.events import Stepped

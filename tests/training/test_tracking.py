@@ -18,10 +18,11 @@ from reelcap import ReelcapError
 from reelcap.datasets.media_files import files_under
 from reelcap.datasets.reader import ShardFolder
 from reelcap.training.events import Checked, Example, Stepped
+from reelcap.training.mlflow_store import connect, tracking_uri
 from reelcap.training.model_folder import Validated
 from reelcap.training.parent_run import ParentRun, shared_store
 from reelcap.training.run import RunRecord, run_record
-from reelcap.training.tracking import Tracker, connect, tracking_uri
+from reelcap.training.tracking import Tracker
 from support import plan
 
 
