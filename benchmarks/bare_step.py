@@ -15,14 +15,14 @@ import torch
 
 from plain.training import update
 from reelcap.cluster.plan import WORKER_TUNING
-from reelcap.datasets.reader import ShardFolder
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.inference.model_folder import WEIGHTS, ModelCard
 from reelcap.models.precision import autocast, best_device
 from reelcap.models.weights import load_weights
-from reelcap.training.batches import BatchStream
-from reelcap.training.clock import StepClock
-from reelcap.training.model_folder import WEIGHTS, ModelCard
+from reelcap.training.engine.loader import BatchStream
+from reelcap.training.engine.timer import StepClock
 from reelcap.training.objectives import CrossEntropy, SelfCritical
-from reelcap.training.run import Run, RunRecord
+from reelcap.training.run.run import Run, RunRecord
 from timing import seconds
 
 CLIPS, SENTENCES = 16, 5

@@ -15,7 +15,7 @@ import av
 import numpy as np
 
 from reelcap import build_shards
-from reelcap.datasets.media import load_frames
+from reelcap.datasets.media.loading import load_frames
 from reelcap.models.encoders import pretrained_encoder
 from reelcap.models.precision import best_device
 from timing import header, in_turns, ratios, row, spread

@@ -28,7 +28,7 @@ from reelcap.cluster.rewards import RewardPool
 from reelcap.cluster.session import ray_session
 from reelcap.eval.cider import CiderD
 from reelcap.eval.rewards import MetricRewards
-from reelcap.eval.tokenize import tokenize
+from reelcap.eval.text.tokenize import tokenize
 from timing import header, in_turns, ratios, row, spread
 
 CLIPS_PER_BATCH, SAMPLES_PER_CLIP = 16, 5

@@ -4,12 +4,12 @@ import argparse
 import json
 from pathlib import Path
 
-from reelcap.api.evaluation import scored_items
-from reelcap.datasets.reader import ShardFolder
+from reelcap.datasets.examples import references_of
+from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.cider import CiderD
 from reelcap.eval.scores import score_captions
-from reelcap.eval.tokenize import tokenize
-from reelcap.training.corpus import references_of
+from reelcap.eval.text.tokenize import tokenize
+from reelcap.inference.evaluation import scored_items
 
 SIEVE_CLIPS, FINALISTS = 64, 500
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from reelcap.datasets.synthetic_events import write_event_set
+from reelcap.datasets.synthetic.events import write_event_set
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

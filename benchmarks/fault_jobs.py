@@ -10,16 +10,16 @@ from mlflow import MlflowClient
 from torch import distributed
 
 from namespace_cluster import JOBS, Cluster, wait_for
-from reelcap.datasets.reader import ShardFolder
+from reelcap.base.storage import locate
+from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.models.weights import read_tensors
-from reelcap.storage import locate
-from reelcap.training.events import Event, Stepped
-from reelcap.training.loop import Trainer
-from reelcap.training.mlflow_store import tracking_uri
-from reelcap.training.planning import plan_run
-from reelcap.training.recipe_files import load_recipe
-from reelcap.training.run import RunRecord
-from reelcap.training.run_folder import prepare_folder
+from reelcap.training.config.loading import load_recipe
+from reelcap.training.run.folder import prepare_folder
+from reelcap.training.run.planning import plan_run
+from reelcap.training.run.run import RunRecord
+from reelcap.training.run.trainer import Trainer
+from reelcap.training.tracking.events import Event, Stepped
+from reelcap.training.tracking.mlflow_store import tracking_uri
 
 RECIPE = "dcrl-tiny"
 

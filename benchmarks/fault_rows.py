@@ -17,9 +17,9 @@ import torch
 import reelcap
 from fault_jobs import RECIPE, Job, Training
 from namespace_cluster import HEAD, Cluster, listens, processes, shell, wait_for
-from reelcap.datasets.synthetic import write_synthetic_set
-from reelcap.storage import locate
-from reelcap.storage.s3 import client
+from reelcap.base.storage import locate
+from reelcap.base.storage.s3 import client
+from reelcap.datasets.synthetic.shapes import write_synthetic_set
 
 WORKER, REWARD_ACTOR, DRIVER = "ray::RayTrainWorker", "ray::RewardActor", "python -m reelcap train"
 OUTAGE_SECONDS = 60

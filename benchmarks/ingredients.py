@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 import reelcap
-from reelcap.datasets.reader import ShardFolder
+from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.bootstrap import paired_interval
 
 parser = argparse.ArgumentParser(description=__doc__)

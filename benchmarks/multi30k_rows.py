@@ -13,9 +13,9 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations import read_references
 from reelcap.datasets.clips import SPLITS, Clip
-from reelcap.errors import ReelcapError
 
 HELD_OUT_ROWS = 1000
 SEED = 0

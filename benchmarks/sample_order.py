@@ -6,7 +6,7 @@ import tracemalloc
 
 import numpy as np
 
-from reelcap.datasets.order import SampleOrder
+from reelcap.datasets.shards.sampler import SampleOrder
 
 BATCH, CLIPS_IN_SHARD = 4096, 128
 

@@ -17,13 +17,13 @@ from torch.utils.flop_counter import flop_registry
 
 from bare_step import SENTENCES, BareStep, finished_run, optimizer_of, restart_as_a_worker
 from plain import decoding, plain_copy, training
-from reelcap.datasets.reader import ShardFolder
-from reelcap.eval.tokenize import tokenize
+from reelcap.datasets.examples import stored_items
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.eval.text.tokenize import tokenize
+from reelcap.inference.generation import write
+from reelcap.inference.model_folder import Model
+from reelcap.inference.prediction import stored_inputs
 from reelcap.models.precision import best_device, uses_bf16
-from reelcap.training.corpus import stored_items
-from reelcap.training.model_folder import Model
-from reelcap.training.prediction import stored_inputs
-from reelcap.training.writing import write
 from timing import header, in_turns, ratios, row, spread
 
 DEVICE = best_device()

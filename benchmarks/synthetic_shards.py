@@ -5,13 +5,13 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from reelcap.datasets.build import divide, save_tokenizers
+from reelcap.base.settings import VisualSpec
 from reelcap.datasets.clips import Clip
-from reelcap.datasets.samples import FRAMES, visual_members
-from reelcap.datasets.vocabularies import train_tokenizers
-from reelcap.datasets.writer import write_shard
+from reelcap.datasets.shards.build import divide, save_tokenizers
+from reelcap.datasets.shards.samples import FRAMES, visual_members
+from reelcap.datasets.shards.writer import write_shard
+from reelcap.datasets.text.vocabularies import train_tokenizers
 from reelcap.models.encoders import TINY
-from reelcap.settings import VisualSpec
 
 CAPTIONS, HELD_OUT = 20, 64
 

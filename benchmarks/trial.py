@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import psutil
 
 from bare_step import CLIPS, SENTENCES, WARM_STEPS, finished_run
-from reelcap.training.events import Stepped
-from reelcap.training.mlflow_store import connect, tracking_uri
-from reelcap.training.recipe_files import load_recipe
-from reelcap.training.run import Run, RunRecord
+from reelcap.training.config.loading import load_recipe
+from reelcap.training.run.run import Run, RunRecord
+from reelcap.training.tracking.events import Stepped
+from reelcap.training.tracking.mlflow_store import connect, tracking_uri
 
 PARTS = ("data", "forward", "sampling", "reward_wait", "backward", "optimiser", "other")
 

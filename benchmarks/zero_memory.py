@@ -16,15 +16,15 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from reelcap.datasets.reader import ShardFolder
-from reelcap.training.engine import Engine
-from reelcap.training.events import Stepped
-from reelcap.training.loop import Trainer
-from reelcap.training.planning import plan_run
-from reelcap.training.recipe_files import load_recipe, parse_overrides
-from reelcap.training.run import Run
-from reelcap.training.run_folder import prepare_folder
-from reelcap.training.zero import import_deepspeed
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.training.config.loading import load_recipe, parse_overrides
+from reelcap.training.engine.engine import Engine
+from reelcap.training.engine.zero import import_deepspeed
+from reelcap.training.run.folder import prepare_folder
+from reelcap.training.run.planning import plan_run
+from reelcap.training.run.run import Run
+from reelcap.training.run.trainer import Trainer
+from reelcap.training.tracking.events import Stepped
 
 CPU = torch.device("cpu")
 SETTINGS = {

@@ -14,6 +14,7 @@ from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 
+from reelcap.base.privacy import NO_TELEMETRY
 from reelcap.cluster import NODE_ID
 from reelcap.cluster.controller import end_controller, start_controller
 from reelcap.cluster.mailbox import Mailbox, News
@@ -23,9 +24,8 @@ from reelcap.cluster.rendezvous import OneMachineConfig
 from reelcap.cluster.rewards import RewardPool
 from reelcap.cluster.worker import Failure, brief, work
 from reelcap.models.cuda_tuning import SWITCH
-from reelcap.privacy import NO_TELEMETRY
-from reelcap.training.events import Event
-from reelcap.training.run import Run
+from reelcap.training.run.run import Run
+from reelcap.training.tracking.events import Event
 
 POLL_SECONDS, SHUTDOWN_SECONDS = 0.3, 5
 

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import ray
 
+from reelcap.base.errors import ReelcapError
 from reelcap.cluster.nodes import node_kinds
 from reelcap.cluster.plan import local_cores
 from reelcap.cluster.session import is_embedded, ray_session
-from reelcap.errors import ReelcapError
 
 # Each actor holds a whole model, so on one machine more than this many must be asked for.
 DEFAULT_CPU_WORKERS = 4

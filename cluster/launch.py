@@ -5,6 +5,9 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 
+from reelcap.base.errors import ReelcapError
+from reelcap.base.files import sha256_of
+from reelcap.base.storage.lease import check_leases
 from reelcap.cluster.attempt import POLL_SECONDS, Attempt
 from reelcap.cluster.nodes import Nodes, plan_cluster
 from reelcap.cluster.plan import REWARD, TOKEN_AMOUNT, embedded_cpus
@@ -12,11 +15,8 @@ from reelcap.cluster.preflight import data_witness
 from reelcap.cluster.probe import Witness
 from reelcap.cluster.rewards import RewardPool
 from reelcap.cluster.session import ray_session
-from reelcap.errors import ReelcapError
-from reelcap.files import sha256_of
-from reelcap.storage.lease import check_leases
-from reelcap.training.events import Event, Notice
-from reelcap.training.run import Run, RunRecord
+from reelcap.training.run.run import Run, RunRecord
+from reelcap.training.tracking.events import Event, Notice
 
 # How long nodes have to answer, and old workers to leave, before a job settles for fewer workers than it wants.
 SETTLE_SECONDS = 3

@@ -12,12 +12,12 @@ import yaml
 from ray._private import state
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
+from reelcap.base.errors import ReelcapError
 from reelcap.cluster import NODE_ID
 from reelcap.cluster.plan import NodeKind, Plan, plan_attached, plan_embedded
 from reelcap.cluster.probe import Witness, find_fault
 from reelcap.cluster.session import is_embedded
-from reelcap.errors import ReelcapError
-from reelcap.training.recipe import ClusterConfig
+from reelcap.training.config.recipe import ClusterConfig
 
 PREFLIGHT_SECONDS, PROBE_AGAIN_SECONDS = 30, 30
 # By node, what the runs of this process have taken. Ray shows it as free for some seconds more.

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from reelcap.errors import ReelcapError
-from reelcap.training.recipe import ClusterConfig
+from reelcap.base.errors import ReelcapError
+from reelcap.training.config.recipe import ClusterConfig
 
 # A node that declares one of these as a custom resource is of that kind. Each user takes a token amount.
 TRAINER, REWARD, TOKEN_AMOUNT = "reelcap_trainer", "reelcap_reward", 0.001

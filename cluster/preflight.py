@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from reelcap.base.files import refuse_disposable, sha256_of
 from reelcap.cluster.nodes import Nodes, plan_cluster
 from reelcap.cluster.plan import Plan
 from reelcap.cluster.probe import Witness
 from reelcap.cluster.session import is_embedded, ray_session
-from reelcap.datasets.manifest import Manifest
-from reelcap.files import refuse_disposable, sha256_of
-from reelcap.training.run import Run
+from reelcap.datasets.shards.manifest import Manifest
+from reelcap.training.run.run import Run
 
 
 def data_witness(run: Run) -> Witness:

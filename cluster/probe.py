@@ -6,9 +6,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from reelcap.errors import ReelcapError
-from reelcap.files import has_sha256
-from reelcap.storage import Location, locate
+from reelcap.base.errors import ReelcapError
+from reelcap.base.files import has_sha256
+from reelcap.base.storage import Location, locate
 
 
 class Witness(NamedTuple):

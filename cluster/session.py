@@ -18,8 +18,8 @@ import ray
 from ray._private import ray_constants, services
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from reelcap.errors import ReelcapError
-from reelcap.privacy import NO_TELEMETRY
+from reelcap.base.errors import ReelcapError
+from reelcap.base.privacy import NO_TELEMETRY
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 _OBJECT_STORE_BYTES = 512 << 20  # it holds the reward's references and little else, and spills to disk beyond this

@@ -13,11 +13,11 @@ import ray
 import torch
 from ray.train.torch import get_device
 
+from reelcap.base.errors import ReelcapError
+from reelcap.base.files import guarding_writes
 from reelcap.cluster.rewards import RewardPool
-from reelcap.errors import ReelcapError
-from reelcap.files import guarding_writes
-from reelcap.training.loop import Trainer
-from reelcap.training.run import Run
+from reelcap.training.run.run import Run
+from reelcap.training.run.trainer import Trainer
 
 BEAT_SECONDS = 0.3
 _COLLECTIVE_FAILED = re.compile(r"gloo/transport|\bNCCL\b")  # gloo raises a plain RuntimeError

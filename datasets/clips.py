@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from reelcap.errors import ReelcapError
+from reelcap.base.errors import ReelcapError
 
 SPLITS = ("train", "val", "test")
 

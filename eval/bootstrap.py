@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reelcap.errors import ReelcapError
-from reelcap.eval.bleu import bleu_from_statistics, bleu_statistics
+from reelcap.base.errors import ReelcapError
+from reelcap.base.text.scripts import scored_language
 from reelcap.eval.cider import CiderD
-from reelcap.eval.rouge import sentence_rouge_l
+from reelcap.eval.metrics.bleu import bleu_from_statistics, bleu_statistics
+from reelcap.eval.metrics.rouge import sentence_rouge_l
+from reelcap.eval.metrics.translation_bleu import ResampledSacrebleu
 from reelcap.eval.scores import check_references
-from reelcap.eval.tokenize import scored_language, tokenize
-from reelcap.eval.translation_bleu import ResampledSacrebleu
+from reelcap.eval.text.tokenize import tokenize
 
 PAIRED_METRICS = ("cider", "bleu4", "rouge_l", "sacrebleu")
 

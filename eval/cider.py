@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numba
 import numpy as np
 
-from reelcap.errors import ReelcapError
-from reelcap.eval.ngrams import LENGTH_SIGMA, MAX_ORDER, changes, count_ngrams, number_words, split_words
+from reelcap.base.errors import ReelcapError
+from reelcap.eval.metrics.ngrams import LENGTH_SIGMA, MAX_ORDER, changes, count_ngrams, number_words, split_words
 
 if TYPE_CHECKING:
-    from reelcap.eval.frequencies import Frequencies
+    from reelcap.eval.metrics.frequencies import Frequencies
 
 
 class CiderD:

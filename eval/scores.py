@@ -6,16 +6,17 @@ from dataclasses import asdict, dataclass
 from importlib import metadata
 from itertools import chain
 
-from reelcap.errors import ReelcapError
-from reelcap.eval.bleu import bleu_from_statistics
-from reelcap.eval.fluency import stops_mid_phrase
-from reelcap.eval.matches import match
-from reelcap.eval.meteor import METEOR_VERSION, MeteorUnavailable, corpus_meteor
-from reelcap.eval.rouge import corpus_rouge_l, sentence_rouge_l
-from reelcap.eval.tokenize import scored_language, tokenization, tokenize
-from reelcap.eval.translation_bleu import corpus_sacrebleu
-from reelcap.languages import language_tag
-from reelcap.languages.words import has_unspaced_script
+from reelcap.base.errors import ReelcapError
+from reelcap.base.text import language_tag
+from reelcap.base.text.scripts import scored_language, tokenization
+from reelcap.base.text.words import has_unspaced_script
+from reelcap.eval.metrics.bleu import bleu_from_statistics
+from reelcap.eval.metrics.fluency import stops_mid_phrase
+from reelcap.eval.metrics.matches import match
+from reelcap.eval.metrics.meteor import METEOR_VERSION, MeteorUnavailable, corpus_meteor
+from reelcap.eval.metrics.rouge import corpus_rouge_l, sentence_rouge_l
+from reelcap.eval.metrics.translation_bleu import corpus_sacrebleu
+from reelcap.eval.text.tokenize import tokenize
 
 
 @dataclass(frozen=True)

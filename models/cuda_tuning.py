@@ -7,7 +7,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from reelcap.models.interface import Captioner, Memory, State
+from reelcap.models.captioner.base import Captioner, Memory, State
 
 SWITCH = "REELCAP_CUDA_TUNING"
 

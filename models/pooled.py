@@ -10,11 +10,11 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from reelcap.models.interface import Memory, ModelConfig, State, Visuals, Vocabulary
-from reelcap.models.layers import LSTM, Cell, Dropout, masked_mean
-from reelcap.models.recurrent import RecurrentCaptioner
-from reelcap.models.word_prior import WordPrior
-from reelcap.models.words import WordLayer
+from reelcap.models.captioner.base import Memory, ModelConfig, State, Visuals, Vocabulary
+from reelcap.models.captioner.recurrent import RecurrentCaptioner
+from reelcap.models.layers.common import LSTM, Cell, Dropout, masked_mean
+from reelcap.models.layers.word_prior import WordPrior
+from reelcap.models.layers.words import WordLayer
 
 
 class PooledConfig(ModelConfig):

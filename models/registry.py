@@ -1,15 +1,22 @@
 """Models by name: one of the package's, or `module:Class` for a user's own."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, SerializeAsAny
 
-from reelcap.models.interface import Captioner, ModelConfig
-from reelcap.plugins import import_stored, is_import_path
+from reelcap.base.plugins import import_stored, is_import_path
+from reelcap.models.captioner.base import Captioner, ModelConfig
 
 # The class in the module of each name. It is imported when the model is first used.
-_MODELS = {"cta": "CTA", "dcrl": "DCRL", "nic": "NIC", "pooled": "Pooled", "vlm": "VLM", "xlsnet": "XLSNet"}
+_MODELS = {
+    "cta": "papers.cta:CTA",
+    "dcrl": "papers.dcrl:DCRL",
+    "nic": "papers.nic:NIC",
+    "pooled": "pooled:Pooled",
+    "vlm": "vlm:VLM",
+    "xlsnet": "papers.xlsnet:XLSNet",
+}
 
 
 def model_names() -> list[str]:
@@ -18,7 +25,7 @@ def model_names() -> list[str]:
 
 def model_class(name: str) -> type[Captioner]:
     if name in _MODELS:
-        return getattr(import_module(f"reelcap.models.{name}"), _MODELS[name])
+        return resolve_name(f"reelcap.models.{_MODELS[name]}")
     if not is_import_path(name):
         raise ValueError(
             f"there is no model named {name}; model.name is one of {', '.join(model_names())}, or module:Class"

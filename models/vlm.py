@@ -11,11 +11,11 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from reelcap.models.interface import Captioner, Memory, ModelConfig, Sentences, State, Visuals, Vocabulary
-from reelcap.models.language import build_language_model
-from reelcap.models.resampler import HEADS, Resampler, Shortcuts
+from reelcap.models.captioner.base import Captioner, Memory, ModelConfig, Sentences, State, Visuals, Vocabulary
+from reelcap.models.layers.resampler import HEADS, Resampler, Shortcuts
+from reelcap.models.layers.words import BANNED_LOGIT
+from reelcap.models.pretrained.language_model import build_language_model
 from reelcap.models.tuning import load_merged_weights
-from reelcap.models.words import BANNED_LOGIT
 
 _ROWS_IN_PASS = 16  # on a CPU, sentences are scored in groups of like length, as padding costs as much as words
 

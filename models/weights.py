@@ -7,8 +7,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load, load_file, save
 from torch import Tensor, nn
 
-from reelcap.errors import ReelcapError
-from reelcap.storage import Location
+from reelcap.base.errors import ReelcapError
+from reelcap.base.storage import Location
 
 
 def tensor_bytes(tensors: Mapping[str, Tensor]) -> bytes:

@@ -3,23 +3,23 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from reelcap.errors import ReelcapError
-from reelcap.privacy import switch_off_telemetry
+from reelcap.base.errors import ReelcapError
+from reelcap.base.privacy import switch_off_telemetry
 
 if TYPE_CHECKING:
-    from reelcap.api.captioning import CaptionModel, Description, caption
     from reelcap.api.comparison import compare
-    from reelcap.api.comparison_table import Comparison, ComparisonRow
-    from reelcap.api.evaluation import Evaluation, evaluate
     from reelcap.api.inspection import Inspection, inspect_shards
     from reelcap.api.pivot import translate_shards
-    from reelcap.api.reporting import report
     from reelcap.api.scoring import score
     from reelcap.api.shards import ShardSummary, build_shards, verify_shards
     from reelcap.api.training import StageResult, TrainResult, train
-    from reelcap.api.translation import TranslationModel, translate
     from reelcap.eval.scores import Scores
-    from reelcap.training.writing import Candidate
+    from reelcap.inference.captioning import CaptionModel, Description, caption
+    from reelcap.inference.evaluation import Evaluation, evaluate
+    from reelcap.inference.generation import Candidate
+    from reelcap.inference.reports.page import report
+    from reelcap.inference.translation import TranslationModel, translate
+    from reelcap.training.comparisons.table import Comparison, ComparisonRow
 
 __version__ = "0.1.0"
 __all__ = [
@@ -51,19 +51,19 @@ __all__ = [
 
 # Each name is imported on first use, so that a program pays only for the libraries that it needs.
 _MODULES = {
-    "api.captioning": ("CaptionModel", "Description", "caption"),
+    "inference.captioning": ("CaptionModel", "Description", "caption"),
     "api.comparison": ("compare",),
-    "api.comparison_table": ("Comparison", "ComparisonRow"),
-    "api.evaluation": ("Evaluation", "evaluate"),
+    "training.comparisons.table": ("Comparison", "ComparisonRow"),
+    "inference.evaluation": ("Evaluation", "evaluate"),
     "api.inspection": ("Inspection", "inspect_shards"),
-    "api.reporting": ("report",),
+    "inference.reports.page": ("report",),
     "api.pivot": ("translate_shards",),
     "api.scoring": ("score",),
     "api.shards": ("ShardSummary", "build_shards", "verify_shards"),
     "api.training": ("StageResult", "TrainResult", "train"),
-    "api.translation": ("TranslationModel", "translate"),
+    "inference.translation": ("TranslationModel", "translate"),
     "eval.scores": ("Scores",),
-    "training.writing": ("Candidate",),
+    "inference.generation": ("Candidate",),
 }
 
 switch_off_telemetry()

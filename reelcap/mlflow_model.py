@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas
 
-from reelcap.api.captioning import CaptionModel
-from reelcap.api.translation import TranslationModel
-from reelcap.errors import ReelcapError
-from reelcap.training.model_folder import ModelCard
+from reelcap.base.errors import ReelcapError
+from reelcap.inference.captioning import CaptionModel
+from reelcap.inference.model_folder import ModelCard
+from reelcap.inference.translation import TranslationModel
 
 
 class Predictor:

@@ -73,7 +73,7 @@ def _cached_snapshot(name):
 
 @pytest.fixture(scope="session")
 def clips(tmp_path_factory):
-    from reelcap.datasets.synthetic import write_synthetic_set
+    from reelcap.datasets.synthetic.shapes import write_synthetic_set
 
     folder = tmp_path_factory.mktemp("clips")
     write_synthetic_set(folder, {"train": 23, "val": 5, "test": 6})
@@ -103,7 +103,7 @@ def siglip_shards(clips, siglip, tmp_path_factory):
 @pytest.fixture(scope="session")
 def paired_clips(tmp_path_factory):
     """Clips of two events, with English sentences and their German translations."""
-    from reelcap.datasets.synthetic_events import write_event_set
+    from reelcap.datasets.synthetic.events import write_event_set
 
     folder = tmp_path_factory.mktemp("events")
     write_event_set(folder, {"train": 23, "val": 5, "test": 6})
@@ -167,4 +167,4 @@ def fake_java(tmp_path, monkeypatch):
 def either_arithmetic(request, monkeypatch):
     """Once with a CPU's compiled loops, and once with the PyTorch formulas that a GPU runs."""
     if request.param == "formulas":
-        monkeypatch.setattr("reelcap.models.kernels.DEVICES", ())
+        monkeypatch.setattr("reelcap.models.layers.kernels.DEVICES", ())

@@ -11,8 +11,8 @@ import torch
 from torch import distributed
 
 import support
-from reelcap.training.events import Stepped
-from reelcap.training.loop import Trainer
+from reelcap.training.run.trainer import Trainer
+from reelcap.training.tracking.events import Stepped
 
 
 def train_together(world, jobs, device="cpu"):

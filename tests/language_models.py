@@ -4,7 +4,7 @@ from functools import cache
 
 import torch
 
-from reelcap.settings import LanguageSpec
+from reelcap.base.settings import LanguageSpec
 
 # Dropout is on, as it is in the published models.
 CONFIGS = {

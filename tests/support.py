@@ -8,13 +8,13 @@ import torch
 from mlflow import MlflowClient
 
 from language_models import tiny_spec
-from reelcap.datasets.reader import ShardFolder
-from reelcap.models.interface import Sentences, Source, Visuals, Vocabulary
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.models.captioner.base import Sentences, Source, Visuals, Vocabulary
 from reelcap.models.registry import model_class
-from reelcap.training.loop import Trainer
-from reelcap.training.planning import plan_run
-from reelcap.training.recipe_files import load_recipe
-from reelcap.training.run_folder import prepare_folder
+from reelcap.training.config.loading import load_recipe
+from reelcap.training.run.folder import prepare_folder
+from reelcap.training.run.planning import plan_run
+from reelcap.training.run.trainer import Trainer
 
 CPU = torch.device("cpu")
 # Overrides of a -tiny recipe for a run of seconds.

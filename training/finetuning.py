@@ -5,15 +5,15 @@ from typing import Any
 
 import torch
 
-from reelcap.datasets.tokenizer import Tokenizer
-from reelcap.errors import ReelcapError
-from reelcap.models.interface import ModelConfig, Vocabulary
-from reelcap.models.network import Network
+from reelcap.base.errors import ReelcapError
+from reelcap.base.settings import VisualSpec
+from reelcap.base.storage import Location, locate
+from reelcap.base.text.tokenizer import Tokenizer
+from reelcap.inference.model_folder import Model, ModelCard, read_card
+from reelcap.models.captioner.base import ModelConfig, Vocabulary
+from reelcap.models.captioner.policy import Network
 from reelcap.models.tuning import load_merged_weights, merged_weights
-from reelcap.settings import VisualSpec
-from reelcap.storage import Location, locate
-from reelcap.training.model_folder import Model, ModelCard, read_card
-from reelcap.training.recipe import Recipe
+from reelcap.training.config.recipe import Recipe
 
 _REMEDY = "use the recipe finetune, and set no model key that changes a shape"
 _CPU = torch.device("cpu")

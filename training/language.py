@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from reelcap.datasets.pretrained_tokenizer import PretrainedTokenizer
-from reelcap.models.language import Published, load_language_model
-from reelcap.settings import LanguageSpec
-from reelcap.storage import Location
-from reelcap.training.model_folder import PRETRAINED_TOKENIZER, ModelCard, read_card
+from reelcap.base.settings import LanguageSpec
+from reelcap.base.storage import Location
+from reelcap.inference.model_folder import PRETRAINED_TOKENIZER, ModelCard, read_card
+from reelcap.models.pretrained.language_model import Published, load_language_model
+from reelcap.models.pretrained.tokenizer import PretrainedTokenizer
 
 
 @lru_cache(maxsize=1)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from heapq import nlargest
 from typing import Self
 
-from reelcap.datasets.pretrained_tokenizer import PretrainedTokenizer
-from reelcap.datasets.tokenizer import RARE_SHARE, UNKNOWN, Tokenizer
-from reelcap.errors import ReelcapError
-from reelcap.training.recipe import MOST_TOKENS
+from reelcap.base.errors import ReelcapError
+from reelcap.base.text.tokenizer import RARE_SHARE, UNKNOWN, Tokenizer
+from reelcap.models.pretrained.tokenizer import PretrainedTokenizer
+from reelcap.training.config.recipe import MOST_TOKENS
 
 FEWEST_TOKENS = 16  # that a model may write, however short its training captions are
 FEWEST_FOR_OUTLIER = 20  # texts, for one of them to count as an outlier

@@ -8,25 +8,32 @@ import torch
 from rich.console import Console
 from torch.nn import functional as F
 
-from reelcap.datasets.normalisation import Style
-from reelcap.datasets.pretrained_tokenizer import PretrainedTokenizer
-from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.tokenizer import END, Tokenizer, Unit
-from reelcap.datasets.word_vectors import read_word_vectors
-from reelcap.errors import ReelcapError
-from reelcap.eval.tokenize import is_scored_by_character, scored_language
-from reelcap.languages import canonical_lang, language_tag, match_language, primary_language, same_language
+from reelcap.base.errors import ReelcapError
+from reelcap.base.storage import Location, locate
+from reelcap.base.text import canonical_lang, language_tag, match_language, primary_language, same_language
+from reelcap.base.text.normalisation import Style
+from reelcap.base.text.scripts import is_scored_by_character, scored_language
+from reelcap.base.text.tokenizer import END, Tokenizer, Unit
+from reelcap.datasets.examples import stored_items
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.inference.model_folder import (
+    PRETRAINED_TOKENIZER,
+    SOURCE_TOKENIZER,
+    TOKENIZER,
+    Model,
+    ModelCard,
+    read_card,
+)
+from reelcap.models.captioner.base import Visuals
 from reelcap.models.encoders.text_tower import embed_words
-from reelcap.models.interface import Visuals
-from reelcap.models.layers import masked_mean
-from reelcap.models.word_prior import WordPrior
-from reelcap.models.words import WordLayer
-from reelcap.storage import Location, locate
-from reelcap.training.corpus import stored_items
+from reelcap.models.layers.common import masked_mean
+from reelcap.models.layers.word_prior import WordPrior
+from reelcap.models.layers.word_vectors import read_word_vectors
+from reelcap.models.layers.words import WordLayer
+from reelcap.models.pretrained.tokenizer import PretrainedTokenizer
+from reelcap.training.config.recipe import DataConfig, Recipe
 from reelcap.training.finetuning import starting_folder
 from reelcap.training.language import language_source
-from reelcap.training.model_folder import PRETRAINED_TOKENIZER, SOURCE_TOKENIZER, TOKENIZER, Model, ModelCard, read_card
-from reelcap.training.recipe import DataConfig, Recipe
 
 
 class TrainingText(NamedTuple):

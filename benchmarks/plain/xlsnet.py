@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from plain.words import Words, negative_log_likelihood, shifted
-from reelcap.models.layers import positions
+from reelcap.models.layers.common import positions
 
 SOURCES, PROJECTIONS = ("of_input", "of_hidden", "of_video"), {"query": ("q", "v1"), "items": ("k", "v2")}
 

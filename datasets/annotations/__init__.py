@@ -11,14 +11,14 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
+from reelcap.base.errors import ReelcapError
+from reelcap.base.text import canonical_lang
 from reelcap.datasets.annotations.collect import collect_rows, media_root
 from reelcap.datasets.annotations.columns import NO_TIMES, check_choice, parse_columns
 from reelcap.datasets.annotations.merge import merge_entries
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.rows import Annotations, Entry, LeftOut, Row
 from reelcap.datasets.clips import Clip
-from reelcap.errors import ReelcapError
-from reelcap.languages import canonical_lang
 
 __all__ = ["Annotations", "LeftOut", "media_root", "parse_columns", "read_annotations", "read_references"]
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from pathlib import Path, PurePath
 
+from reelcap.base.errors import ReelcapError
+from reelcap.base.storage.folders import SHARDS, TRANSLATED_SHARDS
 from reelcap.datasets.annotations import folders
 from reelcap.datasets.annotations.files import plain_name
 from reelcap.datasets.annotations.formats import json_files, parquet, tars, workbook
@@ -16,9 +18,7 @@ from reelcap.datasets.annotations.sets import msvd
 from reelcap.datasets.annotations.split_lists import apply_split_lists, read_split_list
 from reelcap.datasets.annotations.split_names import give_named_splits, media_folders, split_in_name, split_in_path
 from reelcap.datasets.clips import canonical_path
-from reelcap.datasets.media_files import files_under
-from reelcap.errors import ReelcapError
-from reelcap.storage.folders import SHARDS, TRANSLATED_SHARDS
+from reelcap.datasets.media.files import files_under
 
 # By suffix. Any other file is text: see `TextFiles`.
 READERS: dict[str, Callable[[Path, ReadOptions], Iterable[Row]]] = {

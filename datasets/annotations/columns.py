@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from reelcap.errors import ReelcapError
-from reelcap.languages import known_language
+from reelcap.base.errors import ReelcapError
+from reelcap.base.text import known_language
 
 MEANINGS = ("media", "id", "caption", "prompt", "split", "lang", "start", "end", "times", "source")
 NO_TIMES = "none"  # as in --columns times=none, for files that are already cut

@@ -10,8 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.rows import BadRow
-from reelcap.errors import ReelcapError
 
 MAX_LINE_CHARS = 10_000_000
 MAX_DOCUMENT_CHARS = 500_000_000

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.files import MAX_LINE_CHARS, TextFile, plain_name, read_lines
 from reelcap.datasets.annotations.formats.sidecars import UNCAPTIONED, read_sidecars
 from reelcap.datasets.annotations.options import ReadOptions, find_media
@@ -11,8 +12,7 @@ from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, Row
 from reelcap.datasets.annotations.split_lists import is_name_list
 from reelcap.datasets.annotations.split_names import are_twins, split_in_name, split_in_path
 from reelcap.datasets.clips import canonical_path
-from reelcap.datasets.media_files import MEDIA_EXTENSIONS
-from reelcap.errors import ReelcapError
+from reelcap.datasets.media.files import MEDIA_EXTENSIONS
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
 

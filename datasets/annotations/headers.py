@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.columns import Columns, find_columns
 from reelcap.datasets.annotations.layouts import check_header, is_readable
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record
-from reelcap.errors import ReelcapError
 
 HEADER_WITHIN_ROWS = 50
 

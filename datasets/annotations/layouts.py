@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.columns import Columns, columns_hint
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record, record_entries
 from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, Row
 from reelcap.datasets.annotations.sets import charades, chat, didemo, msvd, vatex, webvid
-from reelcap.errors import ReelcapError
 
 RowReader = Callable[[Record, ReadOptions], Iterable[Row]]
 

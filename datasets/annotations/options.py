@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reelcap.datasets.media_files import MediaError, locate_media
+from reelcap.datasets.media.files import MediaError, locate_media
 
 
 @dataclass

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.cells import as_list
 from reelcap.datasets.annotations.columns import NO_TIMES, Columns, columns_hint, find_columns, unread_time
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.rows import BadRow, Entry
 from reelcap.datasets.annotations.source_videos import youtube_source
 from reelcap.datasets.annotations.times import as_spans, is_time
-from reelcap.datasets.media_files import IMAGE_EXTENSIONS
-from reelcap.errors import ReelcapError
+from reelcap.datasets.media.files import IMAGE_EXTENSIONS
 
 # These names also serve for dates and labels, so they count only where the value is a span, or a time.
 _SPAN_IN_SECONDS = re.compile(r"segments?|time_?stamps?|time_?(?:range|span)s?")

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.clips import Clip
-from reelcap.errors import ReelcapError
 
 NO_CAPTION = "no caption"
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.files import TextFile
 from reelcap.datasets.annotations.rows import Entry, LeftOut, Row
 from reelcap.datasets.clips import SPLITS, canonical_path, split_spelled
-from reelcap.datasets.media_files import without_extension
-from reelcap.errors import ReelcapError
+from reelcap.datasets.media.files import without_extension
 
 
 def is_name_list(file: TextFile) -> bool:

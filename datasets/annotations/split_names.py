@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.rows import Entry, Names
 from reelcap.datasets.clips import canonical_path, split_spelled
-from reelcap.errors import ReelcapError
 
 NAMES_SHOWN = 3
 

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from reelcap.errors import ReelcapError
+from reelcap.base.errors import ReelcapError
+from reelcap.base.settings import EncoderSpec
 from reelcap.models.encoders.sources import explained
 from reelcap.models.encoders.timm_models import TimmBackbone, load_timm
 from reelcap.models.encoders.tiny import TINY, TinyBackbone
 from reelcap.models.encoders.transformers_models import TransformersBackbone, load_transformers
 from reelcap.models.precision import autocast
 from reelcap.models.weights import tensor_bytes
-from reelcap.settings import EncoderSpec
 
 
 class FrameEncoder(nn.Module):

@@ -5,7 +5,7 @@ from math import isqrt
 from torch import Tensor
 from torch.nn import functional as F
 
-from reelcap.errors import ReelcapError
+from reelcap.base.errors import ReelcapError
 
 NO_PATCHES = "this encoder's last layer is not a square of patches: leave out --grid, or choose another"
 

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load
 from torch import Tensor, nn
 
-from reelcap.errors import ReelcapError
+from reelcap.base.errors import ReelcapError
 
 
 def suggest(name: str, known: Sequence[str], otherwise: str) -> str:

@@ -10,11 +10,11 @@ import torch
 from rich.console import Console
 from torch import Tensor
 
-from reelcap.errors import ReelcapError
+from reelcap.base.errors import ReelcapError
+from reelcap.base.settings import EncoderSpec
+from reelcap.base.terminal import ProgressBar, quiet_transformers
 from reelcap.models.encoders.sources import explained
 from reelcap.models.precision import autocast
-from reelcap.settings import EncoderSpec
-from reelcap.terminal import ProgressBar, quiet_transformers
 
 _WORDS_AT_ONCE = 32
 _WITHOUT = "set model.text_encoder=null to train without it"

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from reelcap.settings import EncoderSpec
+from reelcap.base.settings import EncoderSpec
 
 TINY = EncoderSpec(
     name="tiny",

@@ -8,19 +8,19 @@ from functools import partial
 
 from rich.console import Console
 
-from reelcap.api.media_reader import Encoders, as_extractors, load_extractors
-from reelcap.datasets.build import Build, BuildPlan, ensure_shard
+from reelcap.base.errors import ReelcapError
+from reelcap.base.settings import VisualSpec
+from reelcap.base.storage import Location
+from reelcap.base.terminal import ProgressBar
 from reelcap.datasets.clips import Clip
-from reelcap.datasets.holdings import Item, Receipt, unfinished_folder
-from reelcap.datasets.samples import Extractors
-from reelcap.datasets.sources import Source
-from reelcap.datasets.survey import Hashes, Job, Survey, examine_files
-from reelcap.datasets.writer import ShardWriter
-from reelcap.errors import ReelcapError
+from reelcap.datasets.shards.build import Build, BuildPlan, ensure_shard
+from reelcap.datasets.shards.holdings import Item, Receipt, unfinished_folder
+from reelcap.datasets.shards.samples import Extractors
+from reelcap.datasets.shards.sources import Source
+from reelcap.datasets.shards.survey import Hashes, Job, Survey, examine_files
+from reelcap.datasets.shards.writer import ShardWriter
+from reelcap.inference.media_reader import Encoders, as_extractors, load_extractors
 from reelcap.models.precision import best_device
-from reelcap.settings import VisualSpec
-from reelcap.storage import Location
-from reelcap.terminal import ProgressBar
 
 
 @dataclass(frozen=True)

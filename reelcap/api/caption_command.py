@@ -7,12 +7,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reelcap.api.caption_formats import FORMATS, SHEETS, SUBTITLES
-from reelcap.errors import ReelcapError
-from reelcap.files import output_file, staged_file
+from reelcap.base.errors import ReelcapError
+from reelcap.base.files import output_file, staged_file
+from reelcap.inference.outputs import FORMATS, SHEETS, SUBTITLES
 
 if TYPE_CHECKING:
-    from reelcap.api.captioning import Description
+    from reelcap.inference.captioning import Description
 
 SUBTITLE_WINDOW_SECONDS = 5.0
 _OTHER_NAMES = {"": "text", "txt": "text", "webvtt": "vtt"}

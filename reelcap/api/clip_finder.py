@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from posixpath import splitext
 
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.clips import Clip, canonical_path
-from reelcap.datasets.imported import FEATURE_EXTENSIONS
-from reelcap.datasets.media_files import MEDIA_EXTENSIONS
-from reelcap.errors import ReelcapError
-from reelcap.eval.predictions import Prediction, first_few
+from reelcap.datasets.media.features import FEATURE_EXTENSIONS
+from reelcap.datasets.media.files import MEDIA_EXTENSIONS
+from reelcap.eval.predictions.files import Prediction, first_few
 
 TOLERANCE_SECONDS = 0.04  # one frame, and under half of the shortest window
 

@@ -9,30 +9,31 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from rich.console import Console
 
-from reelcap.api.comparison_table import Comparison, Outcome, tabulate
-from reelcap.api.evaluation import evaluate, scored_items
-from reelcap.api.paths import Paths, as_paths
 from reelcap.api.training import advance, is_finished, open_run
+from reelcap.base.errors import ReelcapError
+from reelcap.base.files import Document, exclusive, sha256_of
+from reelcap.base.paths import Paths, as_paths
+from reelcap.base.signals import deferred_signals
+from reelcap.base.storage import Address, Location, locate
+from reelcap.base.storage.folders import COMPARISON, OUTCOME, RUN
+from reelcap.base.terminal import ProgressBar, make_console
+from reelcap.base.text import same_language
 from reelcap.datasets.clips import canonical_split
-from reelcap.datasets.reader import ShardFolder
-from reelcap.errors import ReelcapError
-from reelcap.eval.meteor import can_score
-from reelcap.files import Document, exclusive, sha256_of
-from reelcap.languages import same_language
-from reelcap.signals import deferred_signals
-from reelcap.storage import Address, Location, locate
-from reelcap.storage.folders import COMPARISON, OUTCOME, RUN
-from reelcap.terminal import ProgressBar, make_console
-from reelcap.training.corpus import references_of
-from reelcap.training.events import Event, Notice, Stepped
-from reelcap.training.model_folder import WEIGHTS, ModelCard, main_metric
-from reelcap.training.planning import plan_run
-from reelcap.training.run import Run, RunRecord
-from reelcap.training.run_folder import refuse_another_run
-from reelcap.training.variants import VariantSet, load_set
+from reelcap.datasets.examples import references_of
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.eval.metrics.meteor import can_score
+from reelcap.eval.titles import main_metric
+from reelcap.inference.evaluation import evaluate, scored_items
+from reelcap.inference.model_folder import WEIGHTS, ModelCard
+from reelcap.training.comparisons.table import Comparison, Outcome, tabulate
+from reelcap.training.comparisons.variants import VariantSet, load_set
+from reelcap.training.run.folder import refuse_another_run
+from reelcap.training.run.planning import plan_run
+from reelcap.training.run.run import Run, RunRecord
+from reelcap.training.tracking.events import Event, Notice, Stepped
 
 if TYPE_CHECKING:
-    from reelcap.training.parent_run import ParentRun
+    from reelcap.training.comparisons.parent_run import ParentRun
 
 MAX_SEEDS = 100
 SCORING_RULES = 2  # raise it when the same captions get other scores, so that saved ones are not mixed with new
@@ -85,7 +86,7 @@ def compare(
     )
     # MLflow and Ray take seconds to import, which a mistake above should not wait for.
     from reelcap.cluster.preflight import checked_cluster
-    from reelcap.training.parent_run import ParentRun, shared_store
+    from reelcap.training.comparisons.parent_run import ParentRun, shared_store
 
     COMPARISON.check_output(out)
     for job in (_Job(name, seed) for seed in range(seeds) for name in chosen.shown):

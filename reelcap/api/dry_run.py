@@ -5,15 +5,15 @@ from collections.abc import Mapping
 import torch
 import yaml
 
+from reelcap.base.storage import locate
 from reelcap.cluster.plan import REWARD, plan_embedded
 from reelcap.cluster.preflight import checked_cluster
-from reelcap.datasets.reader import ShardFolder
-from reelcap.storage import locate
-from reelcap.training.mlflow_store import tracking_uri
-from reelcap.training.planning import plan_run
-from reelcap.training.recipe_files import load_recipe
-from reelcap.training.run_folder import refuse_another_run
-from reelcap.training.tracking import check_server
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.training.config.loading import load_recipe
+from reelcap.training.run.folder import refuse_another_run
+from reelcap.training.run.planning import plan_run
+from reelcap.training.tracking.mlflow_store import tracking_uri
+from reelcap.training.tracking.tracker import check_server
 
 
 def describe_run(recipe: str, data: str, out: str, overrides: Mapping[str, object]) -> str:

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reelcap.api.contact_sheet import is_contact_sheet, write_contact_sheet
+from reelcap.base.files import output_file
+from reelcap.base.storage import Address, locate
+from reelcap.base.text.scripts import is_scored_by_character, scored_language
 from reelcap.datasets.clips import Clip
-from reelcap.datasets.copies import find_copies
-from reelcap.datasets.manifest import Overlap
-from reelcap.datasets.previews import sign_preview
-from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.splits import find_overlaps
-from reelcap.eval.tokenize import is_scored_by_character, scored_language, tokenize
-from reelcap.files import output_file
-from reelcap.storage import Address, locate
+from reelcap.datasets.media.duplicates import find_copies
+from reelcap.datasets.shards.contact_sheet import is_contact_sheet, write_contact_sheet
+from reelcap.datasets.shards.manifest import Overlap
+from reelcap.datasets.shards.previews import sign_preview
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.datasets.shards.splits import find_overlaps
+from reelcap.eval.text.tokenize import tokenize
 
 SHOWN = 20
 

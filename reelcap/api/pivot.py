@@ -7,15 +7,15 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel, ValidationError
 
 from reelcap.api.shards import ShardSummary, summarise, verify_shards
-from reelcap.api.translators import open_translator, translator_identity, translator_kind
-from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.translated import source_sentences, write_translated
-from reelcap.errors import ReelcapError
-from reelcap.files import Document, exclusive, write_file
-from reelcap.languages import canonical_lang, language_tag, match_language
-from reelcap.storage import Address, Location, locate
-from reelcap.storage.folders import SHARDS, TRANSLATED_SHARDS
-from reelcap.terminal import ProgressBar, make_console
+from reelcap.base.errors import ReelcapError
+from reelcap.base.files import Document, exclusive, write_file
+from reelcap.base.storage import Address, Location, locate
+from reelcap.base.storage.folders import SHARDS, TRANSLATED_SHARDS
+from reelcap.base.terminal import ProgressBar, make_console
+from reelcap.base.text import canonical_lang, language_tag, match_language
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.datasets.text.translated import source_sentences, write_translated
+from reelcap.inference.pivot.translators import open_translator, translator_identity, translator_kind
 
 CHUNK_SENTENCES = 256
 CACHE = "translations"

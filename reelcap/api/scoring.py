@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
-from reelcap.api.caption_formats import SUBTITLES
 from reelcap.api.clip_finder import ClipFinder
-from reelcap.api.paths import as_paths
+from reelcap.base.errors import ReelcapError
+from reelcap.base.paths import as_paths
+from reelcap.base.text import canonical_lang, match_language
 from reelcap.datasets.annotations import read_references
 from reelcap.datasets.clips import SPLITS, Clip
-from reelcap.datasets.splits import assign_splits
-from reelcap.errors import ReelcapError
-from reelcap.eval.predictions import Prediction, match_predictions, read_predictions
+from reelcap.datasets.shards.splits import assign_splits
+from reelcap.eval.predictions.files import Prediction, match_predictions, read_predictions
 from reelcap.eval.scores import Scores, score_captions
-from reelcap.languages import canonical_lang, match_language
+from reelcap.inference.outputs import SUBTITLES
 
 
 def score(

@@ -7,29 +7,29 @@ from os import PathLike
 from pathlib import Path
 from typing import get_args
 
-from reelcap.api.build_warnings import build_warnings
 from reelcap.api.build_workers import build_workers
-from reelcap.api.media_reader import Encoders
-from reelcap.api.paths import Paths, as_paths
+from reelcap.base.errors import ReelcapError
+from reelcap.base.files import exclusive, write_file
+from reelcap.base.paths import Paths, as_paths
+from reelcap.base.settings import ENCODER_WEIGHTS, MOTION_WEIGHTS, Store, VisualSpec
+from reelcap.base.storage import Address, locate
+from reelcap.base.storage.folders import SHARDS
+from reelcap.base.terminal import make_console
+from reelcap.base.text import canonical_lang
 from reelcap.datasets.annotations import media_root, parse_columns, read_annotations
-from reelcap.datasets.build import Build, BuildPlan, claim_folder
 from reelcap.datasets.clips import Clip
-from reelcap.datasets.holdings import Holdings
-from reelcap.datasets.imported import FeatureAxes
-from reelcap.datasets.manifest import Manifest, Overlap, RowCounts
-from reelcap.datasets.parquet_files import UNPACKED
-from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.sources import ImportedFeatures, MediaFolder, Source
-from reelcap.datasets.survey import Survey
-from reelcap.errors import ReelcapError
-from reelcap.eval.tokenize import is_mostly_cjk
-from reelcap.files import exclusive, write_file
-from reelcap.languages import canonical_lang
+from reelcap.datasets.media.features import FeatureAxes
+from reelcap.datasets.media.parquet import UNPACKED
+from reelcap.datasets.shards.build import Build, BuildPlan, claim_folder
+from reelcap.datasets.shards.holdings import Holdings
+from reelcap.datasets.shards.manifest import Manifest, Overlap, RowCounts
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.datasets.shards.sources import ImportedFeatures, MediaFolder, Source
+from reelcap.datasets.shards.survey import Survey
+from reelcap.datasets.shards.warnings import build_warnings
+from reelcap.eval.text.tokenize import is_mostly_cjk
+from reelcap.inference.media_reader import Encoders
 from reelcap.models.encoders import TINY, pretrained_encoder, pretrained_motion
-from reelcap.settings import ENCODER_WEIGHTS, MOTION_WEIGHTS, Store, VisualSpec
-from reelcap.storage import Address, locate
-from reelcap.storage.folders import SHARDS
-from reelcap.terminal import make_console
 
 DEFAULT_ENCODER, DEFAULT_FRAMES = "resnet50", 8
 MAX_FRAMES, MAX_GRID, MAX_VOCABULARY = 512, 64, 1_000_000

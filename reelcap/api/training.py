@@ -9,22 +9,22 @@ from pathlib import Path
 
 from rich.console import Console
 
-from reelcap.datasets.reader import ShardFolder
-from reelcap.errors import ReelcapError
-from reelcap.files import exclusive
-from reelcap.signals import deferred_signals
-from reelcap.storage import Address, Location, locate
-from reelcap.storage.folders import MODEL, RUN
-from reelcap.terminal import make_console
-from reelcap.training.corpus import stored_items
-from reelcap.training.display import RunDisplay
-from reelcap.training.events import Event
-from reelcap.training.health import Watchdog, corpus_warnings
-from reelcap.training.planning import plan_run
-from reelcap.training.recipe_files import load_recipe
-from reelcap.training.run import Run, RunRecord
-from reelcap.training.run_folder import prepare_folder, refuse_another_run
-from reelcap.training.validation import Validator
+from reelcap.base.errors import ReelcapError
+from reelcap.base.files import exclusive
+from reelcap.base.signals import deferred_signals
+from reelcap.base.storage import Address, Location, locate
+from reelcap.base.storage.folders import MODEL, RUN
+from reelcap.base.terminal import make_console
+from reelcap.datasets.examples import stored_items
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.training.config.loading import load_recipe
+from reelcap.training.run.folder import prepare_folder, refuse_another_run
+from reelcap.training.run.health import Watchdog, corpus_warnings
+from reelcap.training.run.planning import plan_run
+from reelcap.training.run.run import Run, RunRecord
+from reelcap.training.run.validation import Validator
+from reelcap.training.tracking.display import RunDisplay
+from reelcap.training.tracking.events import Event
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def train(
     from reelcap.cluster.preflight import checked_cluster
 
     with checked_cluster([] if is_finished(run) else [run]), open_run(run, shards, console):
-        from reelcap.training.mlflow_store import tracking_uri, ui_command
+        from reelcap.training.tracking.mlflow_store import tracking_uri, ui_command
 
         if is_finished(run):
             console.print(f"{run.out} has already finished its {run.total_steps} steps")
@@ -119,7 +119,7 @@ def advance(
 ) -> Generator[list[Event], None, None]:
     """Train an open run as the MLflow run `name`, to its end or until `stopping`, yielding events as they arrive."""
     from reelcap.cluster.launch import launch
-    from reelcap.training.tracking import Tracker
+    from reelcap.training.tracking.tracker import Tracker
 
     tracker = Tracker(run, shards, name, parent, lambda text: make_console().print(f"warning: {text}"))
     status, watchdog = "FAILED", Watchdog(run.stage_steps(), len(Validator(shards, run.card).items))

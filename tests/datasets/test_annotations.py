@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from reelcap.base.errors import ReelcapError
+from reelcap.base.text import canonical_lang
 from reelcap.datasets.annotations import files, read_references
 from reelcap.datasets.clips import Clip, canonical_split
-from reelcap.errors import ReelcapError
-from reelcap.languages import canonical_lang
 
 CLIPS = [
     Clip("a.mp4", "a.mp4", "train", {"en": ["a dog runs", "a dog, brown; fast"]}),

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import reelcap
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations import read_references
 from reelcap.datasets.clips import Clip
-from reelcap.errors import ReelcapError
 
 DOG, CAT, BIRD = ({"en": en, "zh": zh} for en, zh in [("a dog", "狗"), ("a cat", "猫"), ("a bird", "鸟")])
 FIRST, SECOND = "-aaaa_bbbb__5_15", "ccccccccccc_0_9"

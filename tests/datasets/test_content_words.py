@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from reelcap import ReelcapError
-from reelcap.datasets.content_words import commonest_content_words, mask_content_words
-from reelcap.datasets.tokenizer import END, UNKNOWN, Tokenizer
-from reelcap.datasets.word_vectors import read_word_vectors
+from reelcap.base.text.content_words import commonest_content_words, mask_content_words
+from reelcap.base.text.tokenizer import END, UNKNOWN, Tokenizer
+from reelcap.models.layers.word_vectors import read_word_vectors
 
 SENTENCE = "A small dog is chasing the ball."
 

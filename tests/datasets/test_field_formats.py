@@ -16,9 +16,9 @@ import pandas as pd
 import pytest
 
 import reelcap
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations import parse_columns, read_annotations
 from reelcap.datasets.annotations.formats import workbook
-from reelcap.errors import ReelcapError
 
 RED, BLUE = "A red card.", "It's blue."
 PARTS = [("v", None, 4, [RED]), ("v", 6, 10, [BLUE])]

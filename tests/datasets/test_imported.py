@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import reelcap
-from reelcap.datasets.imported import join_features, read_feature_file
-from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.sources import ImportedFeatures
+from reelcap.datasets.media.features import join_features, read_feature_file
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.datasets.shards.sources import ImportedFeatures
 from support import train_here
 
 FEATURES = {f"v{n}.x": np.random.default_rng(n).normal(size=(2 + n % 5, 12)).astype(np.float32) for n in range(20)}

@@ -19,9 +19,9 @@ import h5py
 import reelcap
 from reelcap.datasets.annotations import read_references
 from reelcap.datasets.clips import Clip
-from reelcap.datasets.imported import FeatureStore, read_feature_file
-from reelcap.datasets.media import load_frames
-from reelcap.eval.predictions import read_predictions
+from reelcap.datasets.media.features import FeatureStore, read_feature_file
+from reelcap.datasets.media.loading import load_frames
+from reelcap.eval.predictions.files import read_predictions
 used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + (700 << 20),) * 2)
 readers = {

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
-from reelcap.datasets.media import MediaError, load_frames
-from reelcap.datasets.media_files import locate_media
-from reelcap.errors import ReelcapError
+from reelcap.base.errors import ReelcapError
+from reelcap.datasets.media.files import locate_media
+from reelcap.datasets.media.loading import MediaError, load_frames
 
 RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)
 

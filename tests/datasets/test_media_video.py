@@ -15,11 +15,11 @@ from av.stream import Disposition
 from PIL import GifImagePlugin, Image
 from torchvision.transforms._presets import VideoClassification
 
-from reelcap.api import media_reader
-from reelcap.datasets import media
-from reelcap.datasets.media import MediaError, load_frames, load_windows, media_seconds
+from reelcap.base.settings import VisualSpec
+from reelcap.datasets.media import loading as media
+from reelcap.datasets.media.loading import MediaError, load_frames, load_windows, media_seconds
+from reelcap.inference import media_reader
 from reelcap.models.encoders import TINY
-from reelcap.settings import VisualSpec
 
 SIDE = 64
 B_FRAMES = {"x264-params": "keyint=24:bframes=3:b-adapt=0:scenecut=0"}

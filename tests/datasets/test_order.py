@@ -3,7 +3,7 @@ import tracemalloc
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reelcap.datasets.order import SampleOrder
+from reelcap.datasets.shards.sampler import SampleOrder
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)

@@ -14,10 +14,10 @@ from PIL import Image
 import reelcap
 from reelcap.datasets.annotations import read_annotations, read_references
 from reelcap.datasets.clips import Clip
-from reelcap.datasets.media import MediaError, load_frames, load_windows, media_seconds
-from reelcap.datasets.media_files import locate_media
-from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.synthetic import write_video
+from reelcap.datasets.media.files import locate_media
+from reelcap.datasets.media.loading import MediaError, load_frames, load_windows, media_seconds
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.datasets.synthetic.shapes import write_video
 
 UNCAPTIONED = "media without a caption"
 ROWS = [

@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 import reelcap
-from reelcap.datasets import parquet_files
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations import read_annotations
-from reelcap.datasets.media_files import media_file
-from reelcap.errors import ReelcapError
+from reelcap.datasets.media import parquet as parquet_files
+from reelcap.datasets.media.files import media_file
 
 
 @pytest.fixture(autouse=True)

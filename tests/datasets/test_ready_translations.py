@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from reelcap.datasets.ready_translations import read_translations
-from reelcap.errors import ReelcapError
+from reelcap.base.errors import ReelcapError
+from reelcap.datasets.text.ready_translations import read_translations
 
 TRANSLATIONS = {"a dog, brown": "棕色的狗", '"hi" she says': "她说你好"}
 TSV = 'a dog, brown\t棕色的狗\n"hi" she says\t她说你好\n'

@@ -11,9 +11,9 @@ from PIL import Image
 
 import reelcap
 from reelcap import ReelcapError
-from reelcap.datasets import sources, writer
 from reelcap.datasets.annotations import merge
-from reelcap.datasets.reader import ShardFolder
+from reelcap.datasets.shards import sources, writer
+from reelcap.datasets.shards.reader import ShardFolder
 
 RELEASED = Path(__file__).parents[1] / "released/format-1"
 NAMES = [f"v{number}" for number in range(6)]

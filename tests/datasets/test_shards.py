@@ -7,13 +7,13 @@ import webdataset
 
 import reelcap
 from reelcap import ReelcapError
+from reelcap.base.settings import VisualSpec
 from reelcap.datasets.clips import Clip
-from reelcap.datasets.holdings import unfinished_folder
-from reelcap.datasets.media import load_frames
-from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.translated import translated_clip
-from reelcap.datasets.writer import ShardWriter, write_shard
-from reelcap.settings import VisualSpec
+from reelcap.datasets.media.loading import load_frames
+from reelcap.datasets.shards.holdings import unfinished_folder
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.datasets.shards.writer import ShardWriter, write_shard
+from reelcap.datasets.text.translated import translated_clip
 
 
 def build(clips, out, annotations=None, **options):

@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 
 import reelcap
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations import read_annotations
-from reelcap.errors import ReelcapError
 
 T, V, H = "train", "val", "test"
 

@@ -11,11 +11,11 @@ import pytest
 from PIL import Image, ImageDraw
 
 import reelcap
-from reelcap.datasets import copies
 from reelcap.datasets.clips import Clip
-from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.splits import Placed, assign_splits
-from reelcap.datasets.synthetic import write_video
+from reelcap.datasets.media import duplicates as copies
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.datasets.shards.splits import Placed, assign_splits
+from reelcap.datasets.synthetic.shapes import write_video
 
 RELEASED = Path(__file__).parents[1] / "released/format-1"
 

@@ -11,9 +11,9 @@ from PIL import Image
 
 import reelcap
 from reelcap import ReelcapError
-from reelcap.api.media_reader import MediaReader
-from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.writer import write_shard
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.datasets.shards.writer import write_shard
+from reelcap.inference.media_reader import MediaReader
 from reelcap.models.precision import best_device
 from support import train_here
 

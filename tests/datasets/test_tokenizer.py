@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reelcap import ReelcapError
-from reelcap.datasets.normalisation import normalise
-from reelcap.datasets.tokenizer import END, UNKNOWN, Tokenizer
+from reelcap.base.text.normalisation import normalise
+from reelcap.base.text.tokenizer import END, UNKNOWN, Tokenizer
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.rouge.rouge import Rouge
 
-from reelcap.eval.bleu import bleu_from_statistics, bleu_statistics
-from reelcap.eval.overlap import SentenceBleu4, SentenceRougeL
-from reelcap.eval.rouge import corpus_rouge_l, sentence_rouge_l
+from reelcap.eval.metrics.bleu import bleu_from_statistics, bleu_statistics
+from reelcap.eval.metrics.rouge import corpus_rouge_l, sentence_rouge_l
+from reelcap.eval.rewards.overlap import SentenceBleu4, SentenceRougeL
 
 # Words that contain one another, and one that the two metrics split differently.
 SENTENCES = st.lists(st.sampled_from(["a", "aa", "ab", "b", "a\xa0b"]), max_size=10).map(" ".join)

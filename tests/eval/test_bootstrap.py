@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from reelcap.errors import ReelcapError
+from reelcap.base.errors import ReelcapError
 from reelcap.eval.bootstrap import PAIRED_METRICS, paired_interval
 from reelcap.eval.cider import CiderD
 from reelcap.eval.scores import score_captions
-from reelcap.eval.tokenize import tokenize
+from reelcap.eval.text.tokenize import tokenize
 
 WORDS = ["A", "a", "dog", "cat's", "runs,", "fast.", "red", "狗"]
 

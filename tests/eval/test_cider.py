@@ -8,9 +8,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pycocoevalcap.cider.cider import Cider
 
-from reelcap.errors import ReelcapError
+from reelcap.base.errors import ReelcapError
 from reelcap.eval.cider import CiderD
-from reelcap.eval.matches import match
+from reelcap.eval.metrics.matches import match
 
 REFERENCES = {"x": ["a red kite flies", "a kite flies high"], "y": ["a dog digs"], "z": ["two dogs dig a hole"]}
 

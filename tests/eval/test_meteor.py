@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from pycocoevalcap.meteor import meteor as reference
 
-from reelcap.eval.meteor import MeteorUnavailable, corpus_meteor
+from reelcap.eval.metrics.meteor import MeteorUnavailable, corpus_meteor
 
 
 def assert_ended(pid_file):

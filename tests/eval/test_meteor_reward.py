@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 from pycocoevalcap.meteor.meteor import Meteor
 
-from reelcap.errors import ReelcapError
-from reelcap.eval import jvm, meteor_reward
-from reelcap.eval.meteor import find_jar
-from reelcap.eval.meteor_text import normalize_for_meteor
+from reelcap.base.errors import ReelcapError
+from reelcap.eval.metrics import jvm
+from reelcap.eval.metrics.meteor import find_jar
 from reelcap.eval.rewards import MetricRewards
-from reelcap.eval.tokenize import tokenize
+from reelcap.eval.rewards import meteor as meteor_reward
+from reelcap.eval.text.meteor import normalize_for_meteor
+from reelcap.eval.text.tokenize import tokenize
 
 REFERENCES = {
     "x": ["A kid rides a bike.", "A child's cycling in a T-shirt", "A kid rides a bike."],
@@ -102,7 +103,7 @@ def test_the_jvm_ends_when_its_process_is_killed(quick_java, fake_java, hung):
     if hung:
         fake_java("input(); print(1, flush=True); input(); print('1\\n1', flush=True); time.sleep(120)")
     code = (
-        "import os; from reelcap.eval.meteor_reward import process_server; server = process_server(os.getpid());"
+        "import os; from reelcap.eval.rewards.meteor import process_server; server = process_server(os.getpid());"
         "server.score(['a'], [['a']]); print(server.jvm.pid, flush=True); input()"
     )
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:

@@ -5,7 +5,7 @@ import pytest
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.rouge.rouge import Rouge
 
-from reelcap.errors import ReelcapError
+from reelcap.base.errors import ReelcapError
 from reelcap.eval.rewards import METRICS, CiderReward, MetricRewards, check_metrics, overall_reward
 
 REFERENCES = {

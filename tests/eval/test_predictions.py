@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from reelcap.errors import ReelcapError
-from reelcap.eval.predictions import Prediction, match_predictions, read_predictions, write_predictions
+from reelcap.base.errors import ReelcapError
+from reelcap.eval.predictions.files import Prediction, match_predictions, read_predictions, write_predictions
 
 PAIRS = [("v1", '"a" café\u2028sign'), ("v2", "")]
 ROWS = [{"image_id": key, "caption": caption} for key, caption in PAIRS]

@@ -8,7 +8,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from reelcap.errors import ReelcapError
+from reelcap.base.errors import ReelcapError
 from reelcap.eval.scores import score_captions
 from support import run_command
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pycocoevalcap.tokenizer import ptbtokenizer
 
-from reelcap.eval import treebank
-from reelcap.eval.tokenize import tokenize
+from reelcap.eval.text import treebank
+from reelcap.eval.text.tokenize import tokenize
 
 KNOWN = {
     "A heron  lands, then waits.": "a heron lands then waits",

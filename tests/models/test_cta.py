@@ -5,9 +5,9 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from reelcap.models.cross_attention import CrossAttention
-from reelcap.models.interface import Sentences
-from reelcap.models.layers import Cell, SplitGRU
+from reelcap.models.captioner.base import Sentences
+from reelcap.models.layers.common import Cell, SplitGRU
+from reelcap.models.papers.cross_attention import CrossAttention
 from support import random_visuals, tiny_model
 
 WORDS = torch.tensor([[1, 0], [-0.6, 0.8]])

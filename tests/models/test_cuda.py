@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from reelcap.models.beam import DecodeConfig, beam_search
+from reelcap.models.captioner.base import Sentences, Source, Visuals
 from reelcap.models.cuda_tuning import SWITCH
-from reelcap.models.interface import Sentences, Source, Visuals
+from reelcap.models.decoding.beam import DecodeConfig, beam_search
 from reelcap.models.registry import model_names
 from support import CPU, random_visuals, tiny_model
 

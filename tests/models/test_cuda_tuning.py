@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from reelcap.models import cuda_tuning
-from reelcap.models.beam import DecodeConfig, beam_search, search
+from reelcap.models.decoding.beam import DecodeConfig, beam_search, search
+from reelcap.models.decoding.sampling import greedy, sample
 from reelcap.models.registry import model_class, model_names
-from reelcap.models.sampling import greedy, sample
 from support import CPU, random_visuals, tiny_model
 
 BEAM, CLIPS = DecodeConfig(beam=3, length_penalty=0.5), torch.tensor([0, 1, 1, 2, 3, 4])

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from reelcap.models.interface import Sentences
+from reelcap.models.captioner.base import Sentences
 from support import random_visuals, tiny_model
 
 SENTENCE = [5, 9, 4, 7, 3]

@@ -4,9 +4,9 @@ from itertools import product
 import pytest
 import torch
 
-from reelcap.models.beam import DecodeConfig, beam_search
-from reelcap.models.interface import Sentences
-from reelcap.models.sampling import greedy, sample
+from reelcap.models.captioner.base import Sentences
+from reelcap.models.decoding.beam import DecodeConfig, beam_search
+from reelcap.models.decoding.sampling import greedy, sample
 from support import all_sentences, one_clip, random_visuals, tiny_model
 
 END = 3

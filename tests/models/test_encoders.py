@@ -5,8 +5,8 @@ import torch
 from PIL import Image
 
 from reelcap import ReelcapError
+from reelcap.models.captioner.policy import Standardiser
 from reelcap.models.encoders import FrameEncoder, pretrained_encoder
-from reelcap.models.network import Standardiser
 from reelcap.models.precision import uses_bf16
 from reelcap.models.weights import load_weights
 from support import CPU

@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from reelcap.models.interface import Sentences
+from reelcap.models.captioner.base import Sentences
+from reelcap.models.decoding.sampling import greedy
+from reelcap.models.layers.words import pick
 from reelcap.models.registry import model_names
-from reelcap.models.sampling import greedy
 from reelcap.models.weights import load_weights, save_weights
-from reelcap.models.words import pick
 from support import one_clip, random_visuals, tiny_model
 
 ABLATIONS = [

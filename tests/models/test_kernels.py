@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import torch
 
-from reelcap.models.interface import Sentences
-from reelcap.models.kernels import arithmetic
-from reelcap.models.layers import dropout_mask
+from reelcap.models.captioner.base import Sentences
+from reelcap.models.decoding.sampling import _draw
+from reelcap.models.layers.common import dropout_mask
+from reelcap.models.layers.kernels import arithmetic
 from reelcap.models.precision import autocast
-from reelcap.models.sampling import _draw
 from support import CPU, random_visuals, tiny_model
 
 # Wide enough for the vector loops, and with a remainder for the scalar ones.
@@ -62,7 +62,7 @@ def test_kernels_give_the_values_and_gradients_of_the_formulas(name, monkeypatch
     for weight in model.parameters():  # gains and shifts away from 1 and 0
         weight.data += 0.1 * torch.randn_like(weight)
     compiled = outputs(model)
-    monkeypatch.setattr("reelcap.models.kernels.DEVICES", ())
+    monkeypatch.setattr("reelcap.models.layers.kernels.DEVICES", ())
     by_formula = outputs(model)
     torch.testing.assert_close(compiled, by_formula, atol=2e-5, rtol=1e-4)
     assert not torch.equal(compiled[0][0], by_formula[0][0])  # each did its own arithmetic

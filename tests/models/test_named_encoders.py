@@ -14,10 +14,10 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from reelcap import ReelcapError
-from reelcap.datasets.media import load_frames, load_windows
+from reelcap.base.settings import VisualSpec
+from reelcap.datasets.media.loading import load_frames, load_windows
 from reelcap.models.encoders import FrameEncoder, MotionEncoder, pretrained_encoder, pretrained_motion
 from reelcap.models.weights import load_weights
-from reelcap.settings import VisualSpec
 
 LAYERS = {"num_hidden_layers": 1, "num_attention_heads": 2}
 VIT = {"hidden_size": 16, "intermediate_size": 16, "image_size": 32, "patch_size": 8, **LAYERS}

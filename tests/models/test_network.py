@@ -3,11 +3,11 @@
 import pytest
 import torch
 
+from reelcap.base.settings import VisualSpec
+from reelcap.models.captioner.base import Visuals, Vocabulary
+from reelcap.models.captioner.policy import Network
 from reelcap.models.encoders import TINY
-from reelcap.models.interface import Visuals, Vocabulary
-from reelcap.models.network import Network
 from reelcap.models.registry import model_class
-from reelcap.settings import VisualSpec
 from support import TINY_MODELS
 
 WIDTHS = {"appearance": 5, "regions": 5, "motion": 3, "classes": 2}

@@ -7,14 +7,14 @@ import transformers
 
 from language_models import tokenizer
 from reelcap import ReelcapError
-from reelcap.datasets.pretrained_tokenizer import PretrainedTokenizer
-from reelcap.datasets.tokenizer import END, UNKNOWN
-from reelcap.models.beam import DecodeConfig, beam_search
+from reelcap.base.text.tokenizer import END, UNKNOWN
+from reelcap.models.captioner.base import Sentences, Visuals, Vocabulary
+from reelcap.models.decoding.beam import DecodeConfig, beam_search
+from reelcap.models.decoding.sampling import greedy
 from reelcap.models.encoders import FrameEncoder, pretrained_encoder
 from reelcap.models.encoders.tiny import TINY
-from reelcap.models.interface import Sentences, Visuals, Vocabulary
-from reelcap.models.language import load_language_model
-from reelcap.models.sampling import greedy
+from reelcap.models.pretrained.language_model import load_language_model
+from reelcap.models.pretrained.tokenizer import PretrainedTokenizer
 from reelcap.models.tuning import load_merged_weights, merged_weights, recompute_activations, set_tuning
 from reelcap.models.vlm import VLM, VLMConfig
 from support import WIDTHS, random_visuals, tiny_model

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from reelcap.models.interface import Vocabulary
-from reelcap.models.words import WordLayer, pick
+from reelcap.models.captioner.base import Vocabulary
+from reelcap.models.layers.words import WordLayer, pick
 
 
 @pytest.mark.parametrize("tied", [False, True])

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from reelcap.models.segru import SEGRU
-from reelcap.models.xlinear import XLinear
+from reelcap.models.papers.segru import SEGRU
+from reelcap.models.papers.xlinear import XLinear
 from support import random_visuals, tiny_model
 
 pytestmark = pytest.mark.usefixtures("seeded")

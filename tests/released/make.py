@@ -17,12 +17,12 @@ from PIL import Image
 from torch import distributed
 
 import reelcap
-from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.synthetic import Scene, write_video
-from reelcap.training.events import Stepped
-from reelcap.training.loop import Trainer
-from reelcap.training.recipe_files import load_recipe
-from reelcap.training.run import plan_run, prepare_folder
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.datasets.synthetic.shapes import Scene, write_video
+from reelcap.training.config.loading import load_recipe
+from reelcap.training.run.run import plan_run, prepare_folder
+from reelcap.training.run.trainer import Trainer
+from reelcap.training.tracking.events import Stepped
 
 FOLDER = Path(__file__).parent / "format-1"
 SPLITS = ["train"] * 8 + ["val"] * 2 + ["test"] * 2

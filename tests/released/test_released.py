@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 import reelcap
-from reelcap.datasets.reader import ShardFolder
-from reelcap.training.events import Stepped
-from reelcap.training.loop import Trainer
-from reelcap.training.planning import plan_run
-from reelcap.training.recipe_files import load_recipe
-from reelcap.training.run_folder import prepare_folder
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.training.config.loading import load_recipe
+from reelcap.training.run.folder import prepare_folder
+from reelcap.training.run.planning import plan_run
+from reelcap.training.run.trainer import Trainer
+from reelcap.training.tracking.events import Stepped
 from support import CPU, InlineScorer
 
 STORED = Path(__file__).parent / "format-1"

@@ -4,10 +4,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from reelcap.datasets.reader import ShardFolder
-from reelcap.errors import ReelcapError
+from reelcap.base.errors import ReelcapError
+from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.rewards import CiderReward
-from reelcap.training.batches import BatchStream
+from reelcap.training.engine.loader import BatchStream
 from support import CPU, prepare
 
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from reelcap.training.clock import StepClock
-from reelcap.training.events import Stepped
+from reelcap.training.engine.timer import StepClock
+from reelcap.training.tracking.events import Stepped
 from support import CPU, train_here
 
 PARTS = {"data", "forward", "backward", "optimiser"}
@@ -15,7 +15,7 @@ SELF_CRITICAL_PARTS = PARTS | {"sampling", "reward_wait"}
 
 def test_a_part_leaves_out_the_parts_within_it(monkeypatch):
     now = SimpleNamespace(seconds=0)
-    monkeypatch.setattr("reelcap.training.clock.time", SimpleNamespace(perf_counter=lambda: now.seconds))
+    monkeypatch.setattr("reelcap.training.engine.timer.time", SimpleNamespace(perf_counter=lambda: now.seconds))
     clock = StepClock(CPU)
     now.seconds += 1
     with clock.part("forward"):

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 import reelcap
 from group_worker import train_together
 from reelcap.models.registry import model_names
-from reelcap.training.events import Stepped
+from reelcap.training.tracking.events import Stepped
 from support import prepare, train_here
 
 pytestmark = [

@@ -1,12 +1,12 @@
 import pytest
 
+from reelcap.base.errors import ReelcapError
 from reelcap.cli import app
-from reelcap.datasets.reader import ShardFolder
-from reelcap.errors import ReelcapError
-from reelcap.training.corpus import stored_items
-from reelcap.training.model_folder import Model
-from reelcap.training.prediction import stored_inputs
-from reelcap.training.writing import candidates
+from reelcap.datasets.examples import stored_items
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.inference.generation import candidates
+from reelcap.inference.model_folder import Model
+from reelcap.inference.prediction import stored_inputs
 from support import CPU, train_here
 
 

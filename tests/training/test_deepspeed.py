@@ -9,9 +9,9 @@ from safetensors.torch import load_file
 
 import reelcap
 from group_worker import train, train_together
-from reelcap.datasets.synthetic import write_synthetic_set
-from reelcap.training import engine
-from reelcap.training.events import Checked, Stepped
+from reelcap.datasets.synthetic.shapes import write_synthetic_set
+from reelcap.training.engine import engine
+from reelcap.training.tracking.events import Checked, Stepped
 from support import prepare
 
 pytestmark = pytest.mark.usefixtures("process_group")

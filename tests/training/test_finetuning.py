@@ -6,13 +6,13 @@ import torch
 
 import reelcap
 from reelcap.api.training import open_run
-from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.synthetic import write_synthetic_set
-from reelcap.datasets.tokenizer import UNKNOWN, Tokenizer
-from reelcap.terminal import make_console
-from reelcap.training.model_folder import Model
-from reelcap.training.planning import plan_run
-from reelcap.training.recipe_files import load_recipe, packaged_recipes
+from reelcap.base.terminal import make_console
+from reelcap.base.text.tokenizer import UNKNOWN, Tokenizer
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.datasets.synthetic.shapes import write_synthetic_set
+from reelcap.inference.model_folder import Model
+from reelcap.training.config.loading import load_recipe, packaged_recipes
+from reelcap.training.run.planning import plan_run
 from support import CPU, prepare, train_here
 
 

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 
+from reelcap.datasets.examples import Item
 from reelcap.eval.scores import score_captions
-from reelcap.training.corpus import Item
-from reelcap.training.events import Checked, Stepped
-from reelcap.training.health import Watchdog, caption_warnings, corpus_warnings
-from reelcap.training.model_folder import Validated
-from reelcap.training.recipe_files import load_recipe
+from reelcap.eval.warnings import caption_warnings
+from reelcap.inference.model_folder import Validated
+from reelcap.training.config.loading import load_recipe
+from reelcap.training.run.health import Watchdog, corpus_warnings
+from reelcap.training.tracking.events import Checked, Stepped
 
 STAGES = {"xe": range(100), "scst": range(100, 2100)}
 

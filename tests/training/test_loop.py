@@ -10,14 +10,14 @@ from safetensors.torch import load_file
 
 import reelcap
 from reelcap import ReelcapError
-from reelcap.datasets.reader import ShardFolder
-from reelcap.training.batches import BatchStream
-from reelcap.training.engine import learning_rate
-from reelcap.training.events import Checked, Stepped
-from reelcap.training.model_folder import ModelCard
-from reelcap.training.recipe import CrossEntropyConfig
-from reelcap.training.validation import Validator
-from reelcap.training.zero import import_deepspeed
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.inference.model_folder import ModelCard
+from reelcap.training.config.recipe import CrossEntropyConfig
+from reelcap.training.engine.engine import learning_rate
+from reelcap.training.engine.loader import BatchStream
+from reelcap.training.engine.zero import import_deepspeed
+from reelcap.training.run.validation import Validator
+from reelcap.training.tracking.events import Checked, Stepped
 from support import CPU, prepare, train_here
 
 pytestmark = pytest.mark.usefixtures("process_group")

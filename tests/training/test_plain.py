@@ -6,10 +6,10 @@ import torch
 
 from bare_step import loss_of
 from plain import decoding, plain_copy, training
-from reelcap.datasets.reader import ShardFolder
-from reelcap.models.beam import DecodeConfig, beam_search
-from reelcap.training.batches import BatchStream
-from reelcap.training.clock import StepClock
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.models.decoding.beam import DecodeConfig, beam_search
+from reelcap.training.engine.loader import BatchStream
+from reelcap.training.engine.timer import StepClock
 from reelcap.training.objectives import CrossEntropy, SelfCritical
 from support import CPU, InlineScorer, prepare
 

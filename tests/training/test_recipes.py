@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from reelcap import ReelcapError
-from reelcap.training.recipe_files import load_recipe, packaged_recipes, parse_overrides
+from reelcap.training.config.loading import load_recipe, packaged_recipes, parse_overrides
 
 
 @pytest.mark.parametrize("name", sorted(set(packaged_recipes()) - {"finetune"}))

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from reelcap import ReelcapError
-from reelcap.datasets.reader import ShardFolder
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.inference.model_folder import ModelCard
 from reelcap.models.weights import read_tensors
-from reelcap.training.checkpoints import Position
-from reelcap.training.model_folder import ModelCard
-from reelcap.training.run_folder import prepare_folder
-from reelcap.training.validation import Validator
+from reelcap.training.run.checkpoints import Position
+from reelcap.training.run.folder import prepare_folder
+from reelcap.training.run.validation import Validator
 from support import plan, train_here
 
 OVERRIDES = {"model.dropout": 0.3, "checkpoint.every": 2}

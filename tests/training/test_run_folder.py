@@ -3,9 +3,9 @@ import pytest
 import reelcap
 from reelcap import ReelcapError
 from reelcap.api.training import open_run
-from reelcap.datasets.reader import ShardFolder
-from reelcap.files import exclusive
-from reelcap.terminal import make_console
+from reelcap.base.files import exclusive
+from reelcap.base.terminal import make_console
+from reelcap.datasets.shards.reader import ShardFolder
 from support import SHORT, plan, prepare, train_here
 
 

@@ -7,13 +7,13 @@ import pytest
 import torch
 from torch import nn
 
-from reelcap.models.interface import Sentences
+from reelcap.models.captioner.base import Sentences
 from reelcap.models.precision import autocast
 from reelcap.training import objectives
-from reelcap.training.batches import Batch
-from reelcap.training.clock import StepClock
+from reelcap.training.config.recipe import SelfCriticalConfig
+from reelcap.training.engine.loader import Batch
+from reelcap.training.engine.timer import StepClock
 from reelcap.training.objectives import SelfCritical
-from reelcap.training.recipe import SelfCriticalConfig
 from support import CPU, InlineScorer, all_sentences, random_visuals, tiny_model
 
 MAX_TOKENS = 2

@@ -5,12 +5,12 @@ import torch
 from safetensors.torch import load_file
 
 from reelcap import ReelcapError
-from reelcap.datasets.normalisation import normalise
-from reelcap.datasets.reader import ShardFolder
-from reelcap.training.batches import BatchStream
-from reelcap.training.engine import learning_rate
-from reelcap.training.events import Stepped
-from reelcap.training.recipe import CrossEntropyConfig
+from reelcap.base.text.normalisation import normalise
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.training.config.recipe import CrossEntropyConfig
+from reelcap.training.engine.engine import learning_rate
+from reelcap.training.engine.loader import BatchStream
+from reelcap.training.tracking.events import Stepped
 from support import CPU, prepare, train_here
 
 pytestmark = pytest.mark.usefixtures("process_group")

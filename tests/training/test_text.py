@@ -13,13 +13,13 @@ import torch
 
 import reelcap
 from reelcap import ReelcapError
-from reelcap.api.evaluation import scored_items
-from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.tokenizer import END, UNKNOWN, Tokenizer
-from reelcap.training.batches import BatchStream
-from reelcap.training.corpus import references_of, stored_items
-from reelcap.training.prediction import predict
-from reelcap.training.recipe_files import load_recipe, packaged_recipes, parse_overrides
+from reelcap.base.text.tokenizer import END, UNKNOWN, Tokenizer
+from reelcap.datasets.examples import references_of, stored_items
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.inference.evaluation import scored_items
+from reelcap.inference.prediction import predict
+from reelcap.training.config.loading import load_recipe, packaged_recipes, parse_overrides
+from reelcap.training.engine.loader import BatchStream
 from support import CPU, plan, prepare, train_here
 
 RELEASED = Path(__file__).parents[1] / "released" / "format-1"
@@ -213,7 +213,7 @@ def test_an_outlier_is_trained_on_whole_and_does_not_set_how_far_a_loop_runs(tmp
 def test_a_resumed_run_warns_of_cut_text_without_tokenizing_it_again(tmp_path, monkeypatch):
     shards, overrides = captioned(tmp_path, [words(20), "a dog"]), SMALL | {"data.max_tokens": 16}
     prepare(shards, tmp_path / "run", overrides, "nic-small")
-    monkeypatch.setattr("reelcap.datasets.tokenizer.prepared", lambda *_: pytest.fail("text was tokenized"))
+    monkeypatch.setattr("reelcap.base.text.tokenizer.prepared", lambda *_: pytest.fail("text was tokenized"))
     for _ in range(2):
         (warning,) = prepare(shards, tmp_path / "run", overrides, "nic-small").text_warnings
         assert warning.startswith("1 of the 2 training sentences are cut short at 16 tokens")

@@ -15,14 +15,14 @@ from mlflow import MlflowClient
 
 import reelcap
 from reelcap import ReelcapError
-from reelcap.datasets.media_files import files_under
-from reelcap.datasets.reader import ShardFolder
-from reelcap.training.events import Checked, Example, Stepped
-from reelcap.training.mlflow_store import connect, tracking_uri
-from reelcap.training.model_folder import Validated
-from reelcap.training.parent_run import ParentRun, shared_store
-from reelcap.training.run import RunRecord, run_record
-from reelcap.training.tracking import Tracker
+from reelcap.datasets.media.files import files_under
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.inference.model_folder import Validated
+from reelcap.training.comparisons.parent_run import ParentRun, shared_store
+from reelcap.training.run.run import RunRecord, run_record
+from reelcap.training.tracking.events import Checked, Example, Stepped
+from reelcap.training.tracking.mlflow_store import connect, tracking_uri
+from reelcap.training.tracking.tracker import Tracker
 from support import plan
 
 

@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from reelcap.datasets.reader import ShardFolder
-from reelcap.datasets.tokenizer import START, UNKNOWN
-from reelcap.training import validation
-from reelcap.training.model_folder import Model
-from reelcap.training.prediction import stored_inputs
+from reelcap.base.text.tokenizer import START, UNKNOWN
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.inference.model_folder import Model
+from reelcap.inference.prediction import stored_inputs
+from reelcap.training.run import validation
 from support import CPU
 
 

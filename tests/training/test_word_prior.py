@@ -10,13 +10,13 @@ from huggingface_hub import snapshot_download
 
 import reelcap
 from reelcap import ReelcapError
-from reelcap.datasets.reader import ShardFolder
+from reelcap.base.terminal import make_console
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.inference.model_folder import Model
+from reelcap.models.captioner.base import Visuals
 from reelcap.models.encoders.text_tower import check_text_tower, embed_words
-from reelcap.models.interface import Visuals
-from reelcap.models.word_prior import WordPrior
-from reelcap.terminal import make_console
-from reelcap.training.model_folder import Model
-from reelcap.training.recipe_files import parse_overrides
+from reelcap.models.layers.word_prior import WordPrior
+from reelcap.training.config.loading import parse_overrides
 from support import CPU, plan, prepare, train_here
 
 pytestmark = pytest.mark.usefixtures("process_group")

@@ -10,12 +10,12 @@ import torch
 from pycocoevalcap.cider.cider_scorer import CiderScorer
 
 import reelcap
-from reelcap.eval.frequencies import Frequencies
-from reelcap.eval.minimum_risk import choose, expected_ciders
-from reelcap.models.beam import DecodeConfig, beam_search
-from reelcap.models.ensemble import Ensemble
-from reelcap.models.interface import Sentences
-from reelcap.models.sampling import sample_evenly
+from reelcap.eval.metrics.frequencies import Frequencies
+from reelcap.eval.metrics.minimum_risk import choose, expected_ciders
+from reelcap.models.captioner.base import Sentences
+from reelcap.models.decoding.beam import DecodeConfig, beam_search
+from reelcap.models.decoding.ensemble import Ensemble
+from reelcap.models.decoding.sampling import sample_evenly
 from support import all_sentences, random_visuals, tiny_model, train_here
 
 

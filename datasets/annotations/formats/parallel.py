@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.files import TextFile, plain_name
 from reelcap.datasets.annotations.rows import Entry
-from reelcap.errors import ReelcapError
 
 _LANGUAGE_SUFFIX = re.compile(r"\.(?!(?:txt|csv|tsv|tab|dat|lst|ids?)$)[a-z]{2,3}(?:[_-][a-z]{2,4})?")
 _NUMBERED = re.compile(r"\.\d\.[^.]+$")  # `train.1.de` in Multi30k's task 2: written from the image, not translated

@@ -12,7 +12,7 @@ from reelcap.datasets.annotations.layouts import read_records
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record
 from reelcap.datasets.annotations.rows import Row
-from reelcap.datasets.parquet_files import content_key, parquet_rows
+from reelcap.datasets.media.parquet import content_key, parquet_rows
 
 
 def read_parquet(path: Path, options: ReadOptions) -> list[Row]:

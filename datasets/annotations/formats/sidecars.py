@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+from reelcap.base.text import known_language
 from reelcap.datasets.annotations.cells import as_list, join_lines
 from reelcap.datasets.annotations.columns import find_columns
 from reelcap.datasets.annotations.files import parse_json_row
@@ -13,8 +14,7 @@ from reelcap.datasets.annotations.formats.subtitles import SUBTITLE_EXTENSIONS, 
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, Row, attempt
 from reelcap.datasets.annotations.source_videos import youtube_source
-from reelcap.datasets.media_files import MEDIA_EXTENSIONS, VIDEO_EXTENSIONS
-from reelcap.languages import known_language
+from reelcap.datasets.media.files import MEDIA_EXTENSIONS, VIDEO_EXTENSIONS
 
 UNCAPTIONED = "media without a caption"
 KINDS = (".txt", ".caption", ".json", *SUBTITLE_EXTENSIONS)  # the first that has text captions a clip

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from reelcap.base.storage.sheets import restored
 from reelcap.datasets.annotations.cells import join_lines
 from reelcap.datasets.annotations.files import TextFile
 from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS, Header, find_header, likely_header
@@ -13,7 +14,6 @@ from reelcap.datasets.annotations.layouts import read_records
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record
 from reelcap.datasets.annotations.rows import BadRow, LeftOut, Row
-from reelcap.storage.sheets import restored
 
 DELIMITERS = ",;\t|"
 _CAPTION_OUTPUT = ["media", "caption", "start", "end"]  # `reelcap caption` puts an apostrophe before a formula

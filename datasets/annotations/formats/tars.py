@@ -10,7 +10,7 @@ from reelcap.datasets.annotations.files import MAX_LINE_CHARS
 from reelcap.datasets.annotations.formats.sidecars import read_sidecars
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.rows import BadRow, Entry, Row
-from reelcap.datasets.media_files import tar_members
+from reelcap.datasets.media.files import tar_members
 
 
 def read_tar(path: Path, options: ReadOptions) -> Iterator[Row]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.columns import columns_hint
 from reelcap.datasets.annotations.files import TextFile, plain_name
 from reelcap.datasets.annotations.formats import parallel, tabbed, table
@@ -10,7 +11,6 @@ from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.rows import Entry, Row
 from reelcap.datasets.annotations.sets import flickr8k, msvd
 from reelcap.datasets.annotations.split_lists import is_name_list
-from reelcap.errors import ReelcapError
 
 
 class TextFiles:

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.cells import join_lines
 from reelcap.datasets.annotations.columns import columns_hint
 from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS, find_header, likely_header
 from reelcap.datasets.annotations.layouts import read_records
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.rows import Entry, LeftOut, Row
-from reelcap.errors import ReelcapError
 
 MAX_UNPACKED_BYTES = 500_000_000
 

@@ -7,7 +7,7 @@ from reelcap.datasets.annotations.layouts import read_records
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record
 from reelcap.datasets.annotations.rows import Row
-from reelcap.datasets.media_files import MEDIA_EXTENSIONS
+from reelcap.datasets.media.files import MEDIA_EXTENSIONS
 
 
 def is_keyed(document: dict[str, Any]) -> bool:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.files import TextFile
 from reelcap.datasets.annotations.rows import BadRow, Entry, Row, attempt
-from reelcap.errors import ReelcapError
 
 # One image of the original is named `….jpg.1`.
 _LINE = re.compile(r'([^\s"]+\.jpe?g(?:\.\d)?)#(?:(enc|zh[bcgm])#)?(\d{1,9})(?:\s+(.*))?', re.IGNORECASE)

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from reelcap.base.errors import ReelcapError
+from reelcap.base.text import language_tag
 from reelcap.datasets.annotations.columns import Columns
 from reelcap.datasets.annotations.files import TextFile
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record, record_entries
 from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, Row
-from reelcap.errors import ReelcapError
-from reelcap.languages import language_tag
 
 _CLIP = r"[A-Za-z0-9_-]{11}_[0-9]+_[0-9]+"  # the YouTube id, and the start and end in seconds
 _DESCRIPTION = re.compile(rf"({_CLIP})(?: +(.*))?")

@@ -1,0 +1,1 @@
+"""Building and reading WebDataset shard folders."""

@@ -1,0 +1,253 @@
+"""Deciding each clip's split by its source: its file, the video that it was cut from, and all copies of them."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import inf
+from pathlib import PurePosixPath
+
+from reelcap.datasets.clips import SPLITS, Clip, canonical_path
+from reelcap.datasets.media.files import without_extension
+from reelcap.datasets.shards.manifest import Overlap
+
+TEST_SHARE = VAL_SHARE = 0.1
+# The fewest sources from which any are held out, from which a written training split gives up any, and from which
+# validation gets the two clips that CIDEr needs.
+FEWEST_TO_HOLD_OUT, FEWEST_TO_TAKE_FROM_TRAINING, FEWEST_TO_VALIDATE = 3, 5, 10
+
+Key = tuple[str, str]  # a kind of name, and the name
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    """Where an earlier build into the same folder put a clip."""
+
+    id: str
+    media: str
+    start: float | None
+    end: float | None
+    split: str
+    written: str | None  # the split that the annotations gave then
+    source: str | None = None
+    content: str | None = None  # the hash of its file
+    readable: bool = True  # if not, its copies were unknown, and so its split does not bind
+
+
+@dataclass
+class _Group:
+    """The clips of one source."""
+
+    clips: list[Clip] = field(default_factory=list)
+    settled: set[str] = field(default_factory=set)  # the splits of those that cannot move
+    is_training: bool = False  # some were written for training, and may go to validation
+
+    def splits(self) -> set[str]:
+        return self.settled | {"train"} if self.is_training and self.settled != {"val"} else self.settled
+
+    def draw(self) -> float:
+        """A number in [0, 1) that depends on the source's name alone."""
+        name = min(clip.source or canonical_path(clip.media) for clip in self.clips)
+        return int.from_bytes(hashlib.sha256(f"0:{name}".encode()).digest()[:6]) / 2**48
+
+
+class _Sources:
+    """Joins clips that share a file, a source video or a class of copies."""
+
+    def __init__(self, clips: Sequence[Clip], copies: Mapping[str, str]) -> None:
+        from scipy.cluster.hierarchy import DisjointSet
+
+        self.keys = _keys(clips, copies)
+        self._sets = DisjointSet(key for keys in self.keys.values() for key in keys)
+        self.groups: dict[Key, _Group] = {}
+
+    def splits_around(self, clip: Clip) -> set[str]:
+        return {split for root in self._roots(clip) for split in self.groups[root].splits()}
+
+    def add(self, clip: Clip) -> _Group:
+        parts = sorted((self.groups.pop(root) for root in self._roots(clip)), key=lambda group: len(group.clips))
+        group = parts.pop() if parts else _Group()
+        for part in parts:
+            group.clips += part.clips
+            group.settled |= part.settled
+            group.is_training |= part.is_training
+        group.clips.append(clip)
+        first, *others = self.keys[clip.id]
+        for key in others:
+            self._sets.merge(first, key)
+        self.groups[self._sets[first]] = group
+        return group
+
+    def _roots(self, clip: Clip) -> set[Key]:
+        return {root for key in self.keys[clip.id] if (root := self._sets[key]) in self.groups}
+
+
+def assign_splits(
+    clips: Sequence[Clip],
+    *,
+    copies: Mapping[str, str] | None = None,
+    history: Sequence[Placed] = (),
+    earlier_copies: Mapping[str, str] | None = None,
+    unreadable: Collection[str] = (),
+) -> list[Clip]:
+    """Return the clips with their splits, whatever their order.
+
+    Written splits and those in `history` are kept, and other clips of the same source follow them. A new source is
+    placed by the hash of its name, in training or in a held-out split that the annotations do not give. A clip that
+    would join two splits keeps the split None.
+
+    `copies` gives equal values to the ids of clips that are copies. `earlier_copies` gives the same values to the
+    `content` of `history`. The ids in `unreadable` do not count towards filling a split.
+    """
+    written = {clip.split for clip in clips if clip.split}
+    before, former = _match(clips, history)
+    sources, decided, new = _Sources(clips, copies or {}), dict[str, str](), []
+    for clip in sorted(clips, key=lambda clip: clip.id):
+        if split := _settled_split(clip, before.get(clip.id), written):
+            decided[clip.id] = split
+            sources.add(clip).settled.add(split)
+        elif clip.split:
+            sources.add(clip).is_training = True
+        else:
+            new.append(clip)
+    # Clips that only continue a source come first, so that of two new ones it is the bridge that is left out.
+    for clip in sorted(new, key=lambda clip: len(sources.splits_around(clip)) != 1):
+        if len(sources.splits_around(clip)) < 2:
+            sources.add(clip)
+    groups = list(sources.groups.values())
+    _follow_former(groups, sources.keys, former, earlier_copies or {}, written)
+    for group, split in zip(groups, _deal(groups, written, set(unreadable)), strict=True):
+        decided |= {clip.id: split for clip in group.clips if clip.id not in decided}
+    return [replace(clip, split=decided.get(clip.id)) for clip in clips]
+
+
+def find_overlaps(clips: Sequence[Clip], copies: Mapping[str, str]) -> list[Overlap]:
+    """List the files, source videos and copies that have clips in more than one split."""
+    keys, sharing = _keys(clips, copies), defaultdict(list)
+    for clip in clips:
+        for key in keys[clip.id]:
+            sharing[key].append(clip)
+    overlaps = []
+    for (kind, _), own in sharing.items():
+        splits = [split for split in SPLITS if any(clip.split == split for clip in own)]
+        if len(splits) > 1 and (kind == "file" or len({keys[clip.id][0] for clip in own}) > 1):
+            cause = {"copy": "the same pictures", "source": "parts of the same video"}.get(kind) or (
+                "the same file" if _share_time(own) else "other parts of the same file"
+            )
+            overlaps.append(Overlap(cause, {split: [c.id for c in own if c.split == split] for split in splits}))
+    return sorted(overlaps, key=str)
+
+
+def place_of(clip: Clip | Placed) -> tuple[str, float | None, float | None]:
+    """What identifies a clip from one build to the next. Ids do not, as they may be row numbers."""
+    return canonical_path(clip.media), clip.start or None, clip.end
+
+
+def _keys(clips: Sequence[Clip], copies: Mapping[str, str]) -> dict[str, list[Key]]:
+    """For each id, its file and then whatever else joins it to other clips."""
+    names = {clip.id: canonical_path(clip.media) for clip in clips}
+    known, keys = set(names.values()), {}
+    for clip in clips:
+        name, bare = names[clip.id], without_extension(names[clip.id])
+        found = {"file": bare if bare in known else name, "source": clip.source, "copy": copies.get(clip.id)}
+        keys[clip.id] = [(kind, value) for kind, value in found.items() if value is not None]
+    return keys
+
+
+def _match(clips: Sequence[Clip], history: Sequence[Placed]) -> tuple[dict[str, Placed], list[Placed]]:
+    """Return each old clip's record by id, and the records that bind no clip."""
+    records = defaultdict(list)
+    for record in history:
+        if record.readable:
+            records[place_of(record)].append(record)
+    before = {
+        clip.id: min(
+            own, key=lambda record: (canonical_path(record.id) != canonical_path(clip.id), SPLITS.index(record.split))
+        )
+        for clip in clips
+        if (own := records.get(place_of(clip)))
+    }
+    places = set(map(place_of, clips))
+    return before, [record for record in history if not record.readable or place_of(record) not in places]
+
+
+def _settled_split(clip: Clip, before: Placed | None, written: set[str]) -> str | None:
+    if clip.split is None:
+        return before.split if before else None
+    if clip.split != "train":
+        return clip.split
+    if before and before.written == "train" and before.split not in written:
+        return before.split  # it was taken from training, and no written split has replaced it since
+    return "train" if "val" in written or (before and before.split == "train") else None
+
+
+def _follow_former(
+    groups: Iterable[_Group],
+    keys: Mapping[str, list[Key]],
+    former: Sequence[Placed],
+    copies: Mapping[str, str],
+    written: set[str],
+) -> None:
+    """Settle sources that the folder knew under another name, or with other times, where they were."""
+
+    def loose_keys(clip: Clip | Placed) -> list[Key]:
+        return [("id", clip.id), ("name", without_extension(PurePosixPath(canonical_path(clip.media)).name))]
+
+    records: dict[Key, list[Placed]] = defaultdict(list)
+    for record in former:
+        found = {"file": canonical_path(record.media), "source": record.source}
+        found["copy"] = copies.get(record.content or "")
+        for key in [*((kind, value) for kind, value in found.items() if value), *loose_keys(record)]:
+            records[key].append(record)
+    for group in (group for group in groups if records and not group.settled):
+        exact = {key for clip in group.clips for key in keys[clip.id]}
+        loose = {key for clip in group.clips for key in loose_keys(clip)}
+        known = [r for key in exact for r in records.get(key, ())] or [r for key in loose for r in records.get(key, ())]
+        # What may have been trained on stays in training.
+        first = min(known, key=lambda record: (SPLITS.index(record.split), record.id), default=None)
+        if first and (split := _settled_split(max(group.clips, key=lambda clip: bool(clip.split)), first, written)):
+            group.settled, group.is_training = {split}, False
+
+
+def _deal(groups: Sequence[_Group], written: set[str], unreadable: set[str]) -> list[str]:
+    """Return the split of each group's undecided clips."""
+    sizes = [sum(clip.id not in unreadable for clip in group.clips) for group in groups]
+    kinds = [{clip.split for clip in group.clips} - {None} for group, size in zip(groups, sizes, strict=True) if size]
+    unwritten, available = kinds.count(set()), kinds.count(set()) + kinds.count({"train"})
+    held_out = [split for split in ("val", "test") if split not in written and available >= FEWEST_TO_HOLD_OUT]
+    # A written training split gives up sources only where there are too few others to validate on.
+    is_needed = available >= FEWEST_TO_TAKE_FROM_TRAINING and unwritten < max(FEWEST_TO_HOLD_OUT, available / 5)
+    choices = [_choices(group, held_out, is_needed) for group in groups]
+    draws = [group.draw() for group in groups]
+    drawn = ["test" if draw < TEST_SHARE else "val" if draw < TEST_SHARE + VAL_SHARE else "train" for draw in draws]
+    splits = [split if split in own else own[0] for split, own in zip(drawn, choices, strict=True)]
+    # Chance may leave a split of a small set empty. It then gets sources that another can spare.
+    wanted = {"train": 1, "val": 2 if available >= FEWEST_TO_VALIDATE else 1, "test": 1}
+    for split, least in wanted.items():
+        movable = [at for at, own in enumerate(choices) if sizes[at] and split in own and len(own) > 1]
+        if split == "test" and len(movable) < FEWEST_TO_HOLD_OUT:
+            continue
+        while sum(size for size, own in zip(sizes, splits, strict=True) if own == split) < least:
+            held = Counter(own for size, own in zip(sizes, splits, strict=True) if size)
+            if not (spare := [at for at in movable if splits[at] != split and held[splits[at]] > 1]):
+                break
+            splits[min(spare, key=lambda at: (splits[at] != "train", draws[at]))] = split
+    return splits
+
+
+def _choices(group: _Group, held_out: list[str], takes_from_training: bool) -> list[str]:
+    """The splits that a group may go to, the default first."""
+    if group.settled:
+        return [min(group.splits(), key=SPLITS.index)]
+    if group.is_training:
+        return ["train", "val"] if takes_from_training else ["train"]
+    return ["train", *held_out]
+
+
+def _share_time(parts: Sequence[Clip]) -> bool:
+    reached: dict[str | None, float] = {}
+    for part in sorted(parts, key=lambda part: part.start or 0):
+        if any(end > (part.start or 0) for split, end in reached.items() if split != part.split):
+            return True
+        reached[part.split] = max(reached.get(part.split, 0), part.end or inf)
+    return False

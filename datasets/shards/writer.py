@@ -1,0 +1,159 @@
+"""Writing one shard: a WebDataset tar, its index and a copy of its captions."""
+
+import hashlib
+import json
+import os
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from webdataset.writer import TarWriter
+
+from reelcap.base.errors import ReelcapError
+from reelcap.base.files import staged_file, write_file
+from reelcap.base.settings import VisualSpec
+from reelcap.base.storage import Location
+from reelcap.datasets.clips import Clip
+from reelcap.datasets.media.files import MediaError
+from reelcap.datasets.shards.holdings import Item
+from reelcap.datasets.shards.manifest import (
+    Shard,
+    ShardIndex,
+    Skipped,
+    captions_file,
+    index_file,
+    previews_file,
+    tar_file,
+)
+from reelcap.datasets.shards.prefetch import prefetch
+from reelcap.datasets.shards.previews import make_preview, pack_previews
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.datasets.shards.samples import FRAMES, Extractors, Pixels, visual_members
+from reelcap.datasets.shards.sources import Source
+
+DECODE_THREADS = min(8, os.cpu_count() or 1)
+_NO_PICTURE = np.zeros((1, 1, 1, 3), np.uint8)
+
+
+@dataclass(frozen=True)
+class _Copied:
+    """A stored sample's visuals."""
+
+    members: dict[str, bytes]
+    preview: bytes = b""
+
+
+def clips_ahead(visual: VisualSpec) -> int:
+    """How many decoded clips may wait for the encoder. Windows make a clip many times larger."""
+    return DECODE_THREADS * (1 if visual.motion else 4)
+
+
+def write_shard(out: Location, name: str, samples: Iterable[tuple[Clip, dict[str, bytes]]]) -> Shard:
+    """Write clips, each with its visual members, as one shard in the folder `out`."""
+    records: list[bytes] = []
+    offsets = [0]
+    with staged_file(out / tar_file(name)) as scratch, scratch.open("w+b") as file:
+        with TarWriter(file, encoder=False, mtime=0) as writer:
+            for clip, members in samples:
+                record = {field: value for field, value in clip.record().items() if field != "split"}
+                records.append(json.dumps(record, ensure_ascii=False).encode())
+                # WebDataset ends a key at its first dot, so ids cannot be keys.
+                writer.write({"__key__": f"{name}-{len(records):06d}", "json": records[-1], **members})
+                offsets.append(writer.tarstream.offset)
+        file.seek(0)
+        checksums = [zlib.crc32(file.read(end - start)) for start, end in pairwise(offsets)]
+        file.seek(0)
+        digest, size = hashlib.file_digest(file, "sha256"), file.tell()
+    index = ShardIndex(offsets=offsets, checksums=checksums).model_dump_json().encode()
+    captions = b"".join(record + b"\n" for record in records)
+    write_file(out / index_file(name), index)
+    write_file(out / captions_file(name), captions)
+    return Shard(
+        name=name,
+        count=len(records),
+        size=size,
+        sha256=digest.hexdigest(),
+        index_sha256=hashlib.sha256(index).hexdigest(),
+        captions_sha256=hashlib.sha256(captions).hexdigest(),
+    )
+
+
+class ShardWriter:
+    """Writes shards into `target`. Visuals that the shard folder `folder` holds already are copied from it."""
+
+    def __init__(
+        self, source: Source, folder: ShardFolder, target: Location, extractors: Extractors, batch_frames: int = 16
+    ) -> None:
+        self.source, self.folder, self.target, self.visual = source, folder, target, folder.manifest.visual
+        self.extractors, self.batch_frames = extractors, batch_frames
+
+    def write(self, name: str, items: Sequence[Item], advance: Callable[[int], None]) -> tuple[Shard, list[Skipped]]:
+        """Write the clips that can be read. The same input gives the same bytes."""
+        skipped: list[Skipped] = []
+        previews: list[bytes] = []
+        shard = write_shard(self.target, name, self._samples(items, skipped, previews, advance))
+        if previews:
+            write_file(self.target / previews_file(name), packed := pack_previews(previews))
+            shard.previews_sha256 = hashlib.sha256(packed).hexdigest()
+        return shard, skipped
+
+    def _samples(
+        self, items: Sequence[Item], skipped: list[Skipped], previews: list[bytes], advance: Callable[[int], None]
+    ) -> Iterator[tuple[Clip, dict[str, bytes]]]:
+        for batch in self._batches(items, skipped, advance):
+            decoded = [visuals for _, visuals in batch if not isinstance(visuals, _Copied)]
+            encoded = iter(visual_members(decoded, self.extractors) if decoded else ())
+            for clip, visuals in batch:
+                if self.extractors:
+                    previews.append(visuals.preview if isinstance(visuals, _Copied) else make_preview(visuals[FRAMES]))
+                yield clip, visuals.members if isinstance(visuals, _Copied) else next(encoded)
+            advance(len(batch))
+
+    def _batches(
+        self, items: Sequence[Item], skipped: list[Skipped], advance: Callable[[int], None]
+    ) -> Iterator[list[tuple[Clip, Pixels | _Copied]]]:
+        """Clips in groups with about `batch_frames` frames to encode. Clips that fail are added to `skipped`."""
+        batch: list[tuple[Clip, Pixels | _Copied]] = []
+        frames = 0
+        loaded = prefetch(self._decode, items, threads=DECODE_THREADS, ahead=clips_ahead(self.visual))
+        for clip, visuals in zip((item.clip for item in items), loaded, strict=True):
+            if isinstance(visuals, MediaError):
+                skipped.append(Skipped(id=clip.id, media=clip.media, split=str(clip.split), reason=visuals.reason))
+                advance(1)
+                continue
+            batch.append((clip, visuals))
+            if self.extractors and not isinstance(visuals, _Copied):
+                frames += len(visuals[FRAMES])
+            if not 0 < frames < self.batch_frames:
+                yield batch
+                batch, frames = [], 0
+        if batch:
+            yield batch
+
+    def _decode(self, item: Item) -> Pixels | _Copied | MediaError:
+        copied = self._copy(item)
+        if copied and item.held and item.held.content and (copied.preview or not self.extractors):
+            return copied
+        try:
+            pixels = self.source.load(item.clip, self.visual)
+        except MediaError as error:
+            if copied and item.is_last_copy:
+                return copied if copied.preview else replace(copied, preview=make_preview(_NO_PICTURE))
+            return error
+        # The sample does not say which file it was made from, so it is kept only if the file still looks the same.
+        if copied and self.extractors and copied.preview == make_preview(pixels[FRAMES]):
+            return copied
+        return pixels
+
+    def _copy(self, item: Item) -> _Copied | None:
+        """None if the folder holds no such sample, or a damaged one."""
+        copied = None
+        if held := item.held:
+            with suppress(ReelcapError):
+                copied = _Copied(self.folder.members(held.shard, held.sample))
+                if self.extractors:
+                    copied = replace(copied, preview=self.folder.preview(held.shard, held.sample) or b"")
+        return copied

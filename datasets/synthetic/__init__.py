@@ -1,0 +1,1 @@
+"""Synthetic clips with captions, for the demo and the tests."""

@@ -1,0 +1,1 @@
+"""A shard folder's tokenizers and translated captions."""

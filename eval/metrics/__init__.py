@@ -1,0 +1,1 @@
+"""The caption and translation metrics."""

@@ -1,0 +1,1 @@
+"""Files of predicted captions."""

@@ -1,0 +1,186 @@
+"""Read and write files of predicted captions, and match their ids to the references'."""
+
+import gzip
+import json
+import re
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from reelcap.base.errors import ReelcapError
+from reelcap.base.files import write_result
+from reelcap.base.storage import Location
+from reelcap.eval.predictions.tables import ID_KEYS, SECONDS, table_rows
+
+MAX_FILE_CHARS = 200_000_000
+_IDS_SHOWN = 5
+_NON_SPACE = re.compile(r"\S")
+_FILE_EXTENSION = re.compile(r"\.(?:[a-z]{2,4}\d?|m4v|3gp)$", re.IGNORECASE)
+_FINAL_NUMBER = re.compile(r"[0-9]+$")
+_LEADING_ZEROS = re.compile(r"^0+(?=[0-9])")
+# A bracket that opens a file's name, as in "[raw] a.mp4<TAB>a dog", opens no JSON.
+_JSON = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:["\[\]{]|$))')
+
+
+class Prediction(NamedTuple):
+    id: str  # a clip's id, or the path of its file
+    caption: str
+    start: float | None = None  # in seconds, for a part of a video
+    end: float | None = None
+
+
+def read_predictions(path: Path) -> list[Prediction]:
+    """Read JSON (a list, one inside an object, or JSON Lines) or a table, gzipped or not. The content decides."""
+    try:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_CHARS + 1)
+    except UnicodeDecodeError as error:
+        raise ReelcapError(f"{path} is not UTF-8 text. Save it as UTF-8, or end its name in .gz if gzipped.") from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise ReelcapError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+    if len(text) > MAX_FILE_CHARS:
+        raise ReelcapError(f"{path} is longer than {MAX_FILE_CHARS:,} characters, the limit for predictions.")
+
+    parse = _json_rows if _JSON.match(text) else table_rows
+    predictions = [_from_row(row, where) for where, row in parse(text, path)]
+    if not predictions:
+        raise ReelcapError(f"{path} holds no predictions.")
+    return predictions
+
+
+def is_predictions(head: bytes) -> bool:
+    """Whether a file that starts so is one that `write_predictions` wrote."""
+    with suppress(zlib.error):
+        head = zlib.decompressobj(wbits=31).decompress(head, 100)
+    return head.startswith(b'[\n{"image_id": "')
+
+
+def write_predictions(path: Location, predictions: Mapping[str, str]) -> None:
+    """Write COCO results, gzipped if the name ends in `.gz`."""
+    # Escaped to ASCII, because other scorers open the file in the locale's encoding.
+    rows = ",\n".join(json.dumps({"image_id": key, "caption": caption}) for key, caption in predictions.items())
+    content = f"[\n{rows}\n]\n".encode()
+    try:
+        write_result(path, gzip.compress(content, mtime=0) if path.name.lower().endswith(".gz") else content)
+    except OSError as error:
+        raise ReelcapError(f"Cannot write {path}: {error.strerror or error}") from error
+
+
+def match_predictions(
+    predictions: Sequence[tuple[str | int, str]], reference_ids: Collection[str], *, subset: bool = False
+) -> dict[str, str]:
+    """Key each caption by its reference id: the same string, or else the one id that ends in the same number.
+
+    Every reference id needs a prediction unless `subset` is set.
+    """
+    known = set(reference_ids)
+    by_number = _group_by_final_number(reference_ids)
+    matched, unknown = [], []
+    for given_id, caption in predictions:
+        name = str(given_id)
+        candidates = [name] if name in known else by_number.get(_LEADING_ZEROS.sub("", name), [])
+        if len(candidates) > 1:
+            raise ReelcapError(
+                f"Prediction id {name} is ambiguous: it could be {first_few(candidates)}. Give the ids in full."
+            )
+        if candidates:
+            matched.append((candidates[0], caption))
+        else:
+            unknown.append(name)
+
+    if unknown:
+        raise ReelcapError(
+            f"{len(unknown)} of {len(predictions)} predictions have ids that are not in the references: "
+            f"{first_few(unknown)}. Reference ids look like {first_few(list(reference_ids))}. "
+            "Check that both files are of the same data set and split."
+        )
+    if repeated := [name for name, count in Counter(name for name, _ in matched).items() if count > 1]:
+        raise ReelcapError(f"There is more than one prediction for {first_few(repeated)}. Keep one for each clip.")
+    captions = dict(matched)
+    if not subset and (missing := [name for name in reference_ids if name not in captions]):
+        raise ReelcapError(
+            f"{len(missing)} of {len(known)} reference clips have no prediction: {first_few(missing)}. "
+            "Add them, or pass --subset to score only the predicted clips."
+        )
+    return captions
+
+
+def _json_rows(text: str, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    rows = (row for value in _json_values(text, path) for row in _unwrap(value, path))
+    for number, row in enumerate(rows, 1):
+        where = f"{path}, prediction {number}"
+        if not isinstance(row, dict) or "caption" not in row or row.keys().isdisjoint(ID_KEYS):
+            raise ReelcapError(
+                f'{where}: expected an object with "image_id" and "caption", or "media" and "caption"; '
+                f"found {_excerpt(row)}"
+            )
+        yield where, row
+
+
+def _json_values(text: str, path: Path) -> Iterator[Any]:
+    """Yield the one value of a JSON file, or each value of a JSON Lines file."""
+    decoder = json.JSONDecoder()
+    position = 0
+    while start := _NON_SPACE.search(text, position):
+        try:
+            value, position = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise ReelcapError(f"{path}, line {error.lineno}, column {error.colno}: bad JSON: {error.msg}") from error
+        yield value
+
+
+def _unwrap(value: Any, path: Path) -> list[Any]:
+    """Return the rows in a list, in an object around such a list, or in a lone row."""
+    if isinstance(value, list):
+        return value
+    if not isinstance(value, dict) or "caption" in value:
+        return [value]
+    keys = [
+        key
+        for key, rows in value.items()
+        if isinstance(rows, list) and any(isinstance(row, dict) and "caption" in row for row in rows)
+    ]
+    if len(keys) > 1:
+        raise ReelcapError(f"{path} holds several lists of captions: {first_few(keys)}. Keep only the one to score.")
+    return value[keys[0]] if keys else [value]
+
+
+def _from_row(row: Mapping[str, Any], where: str) -> Prediction:
+    given_id, caption = row[key := next(key for key in ID_KEYS if key in row)], row["caption"]
+    if isinstance(given_id, float) and given_id.is_integer():  # as data frames write them
+        given_id = int(given_id)
+    if type(given_id) not in (str, int):
+        raise ReelcapError(f'{where}: "{key}" must be a string or an integer, not {_excerpt(given_id)}')
+    if not isinstance(caption, str):
+        raise ReelcapError(f'{where}: "caption" must be a string, not {_excerpt(caption)}')
+    return Prediction(str(given_id), caption, _seconds(row.get("start"), where), _seconds(row.get("end"), where))
+
+
+def _seconds(value: object, where: str) -> float | None:
+    if value in (None, ""):
+        return None
+    if not SECONDS.fullmatch(text := str(value)):
+        raise ReelcapError(f"{where}: a start or end is a number of seconds, not {_excerpt(value)}")
+    return float(text.replace(",", "."))
+
+
+def _group_by_final_number(ids: Collection[str]) -> dict[str, list[str]]:
+    """Keys have no leading zeros. A file extension is passed over, so the number of `clip7.mp4` is 7."""
+    groups = defaultdict(list)
+    for name in ids:
+        if number := _FINAL_NUMBER.search(_FILE_EXTENSION.sub("", name)):
+            groups[_LEADING_ZEROS.sub("", number[0])].append(name)
+    return groups
+
+
+def first_few(names: Sequence[str]) -> str:
+    shown = ", ".join(map(repr, names[:_IDS_SHOWN]))
+    return f"{shown} and {len(names) - _IDS_SHOWN} more" if len(names) > _IDS_SHOWN else shown
+
+
+def _excerpt(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 80 else f"{text[:77]}..."

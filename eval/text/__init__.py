@@ -1,0 +1,1 @@
+"""Tokenization for the metrics."""

@@ -1,0 +1,1 @@
+"""Using a trained model: model folders, captioning, translation, evaluation and reports."""

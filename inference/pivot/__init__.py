@@ -1,0 +1,1 @@
+"""Translators, for captions in another language."""

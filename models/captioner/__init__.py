@@ -1,0 +1,1 @@
+"""The policy and processor for models that read frame features and decode step by step."""

@@ -1,0 +1,131 @@
+"""CTA: video-guided translation with cross and temporal attention (Wang and Jiang).
+
+docs/methods.md gives the formulas and our choices where the paper is silent.
+"""
+
+from collections.abc import Mapping
+from typing import ClassVar, Literal
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from reelcap.models.captioner.base import Memory, ModelConfig, RowLoss, State, Visuals, Vocabulary
+from reelcap.models.captioner.recurrent import RecurrentCaptioner
+from reelcap.models.layers.common import (
+    AdditiveAttention,
+    BiLSTM,
+    Cell,
+    Dropout,
+    SplitGRU,
+    SplitLSTM,
+    log_mask,
+    masked_mean,
+    positions,
+)
+from reelcap.models.layers.words import WordLayer
+from reelcap.models.papers.cross_attention import CrossAttention, Direction, Pooling
+
+
+class CTAConfig(ModelConfig):
+    translates: ClassVar[bool] = True
+
+    width: int = Field(1024, ge=2, multiple_of=2)
+    embedding_width: PositiveInt = 512
+    attention_width: PositiveInt = 1024
+    tie_embeddings: bool = False
+    decoder: Literal["lstm", "gru"] = "lstm"
+    frames: Literal["attention", "mean", "none"] = "attention"
+    cross_attention: bool = True
+    direction: Direction = "both"
+    pooling: Pooling = "lse"
+    clip_slope: float = Field(0.0, ge=0, le=1)
+    margin: float = Field(0.2, ge=0)
+    triplet_weight: float = Field(1.0, ge=0)  # μ
+
+    @property
+    def looks(self) -> bool:
+        return self.frames != "none"
+
+
+class CTA(RecurrentCaptioner):
+    Config = CTAConfig
+
+    def __init__(self, config: CTAConfig, vocabulary: Vocabulary, widths: Mapping[str, int]) -> None:
+        super().__init__(config, vocabulary, widths)
+        self.config, self.dropout_rate, self.dropout = config, config.dropout, Dropout(config.dropout)
+        width, embedding = config.width, config.embedding_width
+        contexts = width * (1 + config.looks)
+        self.source_embedding = nn.Parameter(torch.randn(vocabulary.source_size, embedding) / embedding**0.5)
+        self.source_encoder = BiLSTM(embedding, width // 2)
+        self.source_attention = AdditiveAttention(width, width + embedding, config.attention_width)
+        self.first_cell = nn.Linear(width, 2 * width)
+        self.cell = (SplitLSTM if config.decoder == "lstm" else SplitGRU)(embedding, contexts, width)
+        self.output = nn.Linear(width + contexts + embedding, embedding)
+        self.words = WordLayer(vocabulary, embedding, config.tie_embeddings)
+        self.cross = None
+        if config.looks:
+            self.frames = nn.Linear(widths["features"], width)
+            if config.frames == "attention":
+                self.temporal_attention = AdditiveAttention(width, width, config.attention_width)
+            if config.cross_attention:
+                self.cross = CrossAttention(config.direction, config.pooling, config.clip_slope)
+                self.word_match = nn.Linear(width, width)
+
+    def encode(self, visuals: Visuals) -> Memory:
+        assert visuals.source is not None
+        source, mask = visuals.source, visuals.source.sentences.mask()
+        embedded = F.embedding(source.sentences.tokens, self.source_embedding) * self.words.scale
+        words = self.source_encoder(self.dropout(embedded), mask)
+        words = self.dropout(F.layer_norm(words, words.shape[2:]))
+        memory = {"words": words, "word_keys": self.source_attention.keys(words), "word_prior": log_mask(mask)}
+        memory["first"] = self.first_cell(masked_mean(words, mask)).float()
+        if not self.config.looks:
+            return memory
+
+        frames = self.frames(self.dropout(visuals.streams["features"])).float()
+        frames, frame_mask = F.layer_norm(frames, frames.shape[2:])[source.clips], visuals.mask[source.clips]
+        prior = log_mask(frame_mask)
+        if self.cross:
+            memory["unit_frames"] = F.normalize(frames, dim=2) * frame_mask[:, :, None]
+            memory["unit_words"] = F.normalize(self.word_match(words).float(), dim=2) * mask[:, :, None]
+            memory["identities"] = source.identities
+            prior = self.cross.frame_prior(memory["unit_frames"], memory["unit_words"])
+        if self.config.frames == "mean":
+            return memory | {"pooled": self.dropout((prior.softmax(1)[:, :, None] * frames).sum(1))}
+        frames = self.dropout(frames) + positions(frames)
+        return memory | {"frames": frames, "frame_keys": self.temporal_attention.keys(frames), "frame_prior": prior}
+
+    def first_state(self, memory: Memory, clips: Tensor) -> State:
+        hidden, content = memory["first"].index_select(0, clips).chunk(2, 1)
+        return {"hidden": hidden.tanh(), "content": content}
+
+    def advance(self, memory: Memory, state: State, word: Tensor) -> tuple[Tensor, State]:
+        last = Cell(state["hidden"], state["content"])
+        query, rows = torch.cat([last.hidden, word], 1), state["clip"]
+        contexts = [self.source_attention(query, memory["word_keys"], memory["words"], memory["word_prior"], rows)]
+        if self.config.frames == "attention":
+            frames = memory["frame_keys"], memory["frames"], memory["frame_prior"]
+            contexts.append(self.temporal_attention(last.hidden, *frames, rows))
+        elif self.config.frames == "mean":
+            contexts.append(memory["pooled"].index_select(0, rows))
+        context = torch.cat(contexts, 1)
+        cell = self.cell(self.cell.ahead(word), context, last)
+        return torch.cat([cell.hidden, context], 1), cell._asdict()
+
+    def looked_at(self, memory: Memory, before: State, after: State, tokens: Tensor) -> Tensor | None:
+        if self.config.frames != "attention":
+            return None
+        return self.temporal_attention.weights(
+            before["hidden"], memory["frame_keys"], memory["frame_prior"], after["clip"]
+        )
+
+    def project(self, output: Tensor, embedded: Tensor) -> Tensor:
+        return self.output(torch.cat([output, embedded], 1)).tanh()
+
+    def beside_cross_entropy(self, memory: Memory) -> dict[str, RowLoss]:
+        if not self.cross:
+            return {}
+        pairs = memory["unit_frames"], memory["unit_words"], memory["identities"]
+        return {"triplet": RowLoss(self.config.triplet_weight, self.cross.triplet_loss(*pairs, self.config.margin))}

@@ -1,0 +1,149 @@
+"""XLSNet: an X-Linear encoder and decoder around a semantic GRU (Li, Guan and Ni).
+
+docs/methods.md gives the formulas and our choices where the paper is silent.
+"""
+
+from collections.abc import Mapping
+from typing import Literal, Self
+
+import torch
+from pydantic import Field, PositiveInt, model_validator
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from reelcap.base.errors import ReelcapError
+from reelcap.models.captioner.base import Memory, ModelConfig, State, Visuals, Vocabulary
+from reelcap.models.captioner.recurrent import RecurrentCaptioner
+from reelcap.models.layers.common import Dropout, masked_mean, positions
+from reelcap.models.layers.words import WordLayer
+from reelcap.models.papers.segru import SEGRU
+from reelcap.models.papers.xlinear import XLinear
+from reelcap.models.precision import fp32_if_narrow
+
+RARE_TAG_LOGIT = -3.0  # where the detector starts: most tags are absent from most clips
+
+
+class XLSNetConfig(ModelConfig):
+    width: PositiveInt = 1024
+    heads: PositiveInt = 8
+    encoder_layers: PositiveInt = 2
+    embedding_width: PositiveInt = 300
+    factor_width: PositiveInt = 64
+    semantics: Literal["both", "tags", "classes", "none"] = "both"
+    tags: PositiveInt = 300
+    detector_width: PositiveInt = 512
+    variational_scale: float = Field(1.0, ge=0, le=1)
+    layer_norm: bool = True
+
+    @property
+    def tag_count(self) -> int:
+        return self.tags if self.semantics in ("both", "tags") else 0
+
+    @property
+    def reads_classes(self) -> bool:
+        return self.semantics in ("both", "classes")
+
+    def check_streams(self, widths: Mapping[str, int]) -> None:
+        if self.reads_classes and "classes" not in widths:
+            raise ReelcapError(
+                f"model.semantics={self.semantics} needs class probabilities, which the shards' encoder does not give: "
+                "set model.semantics=tags, or build them with one that has a classifier, such as resnet50"
+            )
+
+    @model_validator(mode="after")
+    def _heads_divide_the_width(self) -> Self:
+        if self.width % (2 * self.heads):
+            raise ValueError(f"model.width must be a multiple of twice model.heads, which is {2 * self.heads}")
+        return self
+
+
+class Detector(nn.Module):
+    """From the mean frame to a logit for each tag."""
+
+    def __init__(self, input_width: int, width: int, tags: int, dropout: float) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        for before in (input_width, width):
+            layers += [Dropout(dropout), nn.Linear(before, width), nn.ReLU()]
+        self.hidden, self.output = nn.Sequential(*layers), nn.Linear(width, tags)
+        nn.init.constant_(self.output.bias, RARE_TAG_LOGIT)
+
+    def forward(self, visuals: Visuals) -> Tensor:
+        return self.output(self.hidden(masked_mean(visuals.streams["features"], visuals.mask))).float()
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.attention = XLinear(width, heads)
+        self.update = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), Dropout(dropout))
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, summary: Tensor, items: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        clips = torch.arange(len(items), device=items.device)
+        summary = self.attention(summary, *self.attention.items(items), mask, clips)
+        return summary, self.norm(items + self.update(torch.cat([summary[:, None].expand_as(items), items], 2)))
+
+
+class XLSNet(RecurrentCaptioner):
+    Config = XLSNetConfig
+
+    def __init__(self, config: XLSNetConfig, vocabulary: Vocabulary, widths: Mapping[str, int]) -> None:
+        super().__init__(config, vocabulary, widths)
+        self.config, self.dropout_rate, self.dropout = config, config.dropout, Dropout(config.dropout)
+        width, layers = config.width, config.encoder_layers
+        self.frames = nn.Linear(widths["features"], width)
+        self.layers = nn.ModuleList(EncoderLayer(width, config.heads, config.dropout) for _ in range(layers))
+        self.video, self.video_norm = nn.Linear((layers + 1) * width, width), nn.LayerNorm(width)
+        self.attention = XLinear(width, config.heads)
+        self.attend, self.attend_norm = nn.Linear(2 * width, width), nn.LayerNorm(width)
+        self.context = nn.Linear(2 * width, 2 * width)
+        self.output = nn.Linear(width, config.embedding_width)
+        self.words = WordLayer(vocabulary, config.embedding_width, tied=True)
+        self.cell = SEGRU(
+            config.tag_count + (widths["classes"] if config.reads_classes else 0),
+            config.embedding_width + width,
+            config.factor_width,
+            width,
+            config.dropout * config.variational_scale,
+            config.layer_norm,
+        )
+        if config.tag_count:
+            self.detector = Detector(widths["features"], config.detector_width, config.tag_count, config.dropout)
+
+    def encode(self, visuals: Visuals) -> Memory:
+        items = self.frames(self.dropout(visuals.streams["features"]))
+        items = items + positions(items)
+        summaries = [masked_mean(items, visuals.mask)]
+        for layer in self.layers:
+            summary, items = layer(summaries[-1], items, visuals.mask)
+            summaries.append(summary)
+        video = self.dropout(self.video_norm(self.video(torch.cat(summaries, 1)).float()))
+        keys, values = self.attention.items(self.dropout(items))
+        semantics = [video.new_zeros(len(video), 0)]
+        if self.config.tag_count:
+            semantics.append(self.detector(visuals).sigmoid())
+        if self.config.reads_classes:
+            semantics.append(masked_mean(visuals.streams["classes"], visuals.mask))
+        return {"video": video, "keys": keys, "values": values, "mask": visuals.mask, "s": torch.cat(semantics, 1)}
+
+    def first_state(self, memory: Memory, clips: Tensor) -> State:
+        video = memory["video"].index_select(0, clips)
+        zeros = torch.zeros_like(video)
+        with fp32_if_narrow(self.config.width):
+            return {"hidden": zeros, "context": zeros, **self.cell.start(memory["s"].index_select(0, clips), video)}
+
+    def advance(self, memory: Memory, state: State, word: Tensor) -> tuple[Tensor, State]:
+        video = memory["video"].index_select(0, state["clip"])
+        with fp32_if_narrow(self.config.width):
+            hidden = self.cell(torch.cat([word, video + state["context"]], 1), state["hidden"], state)
+            seen = self.attention(hidden, memory["keys"], memory["values"], memory["mask"], state["clip"])
+            attended = self.attend_norm(self.attend(torch.cat([hidden, seen], 1)).float())
+            context = F.glu(self.context(torch.cat([attended, hidden], 1)).float())
+        return context, {"hidden": hidden, "context": context}
+
+    def looked_at(self, memory: Memory, before: State, after: State, tokens: Tensor) -> Tensor | None:
+        return self.attention.weights(after["hidden"], memory["keys"], memory["mask"], after["clip"])
+
+    def project(self, output: Tensor, embedded: Tensor) -> Tensor:
+        return self.output(output)

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, storage, files, text, the terminal, signals and plug-ins."""

@@ -1,0 +1,27 @@
+"""Where shards, runs and models live: on a path, or under s3://."""
+
+import re
+from os import PathLike, fspath
+from pathlib import Path
+
+from reelcap.base.errors import ReelcapError
+from reelcap.base.storage.s3 import S3Path
+
+Location = Path | S3Path
+Address = str | PathLike[str] | S3Path
+
+_URL = re.compile(r"(s3):/+(.*)|([a-z][a-z0-9]+)://.*", re.IGNORECASE)  # a Path keeps only one slash of s3://
+
+
+def locate(address: Address) -> Location:
+    """A bucket is asked at once whether it answers, as later calls would take silence for an outage and wait."""
+    if isinstance(address, S3Path):
+        return address
+    if not (url := _URL.fullmatch(fspath(address))):
+        return Path(address)
+    if not url[1]:
+        raise ReelcapError(f"cannot use {address}: give a path that every node sees, or s3://BUCKET/FOLDER")
+    bucket, *parts = [part for part in url[2].split("/") if part] or [""]
+    found = S3Path(bucket, "/".join(parts))
+    found.check_bucket()
+    return found

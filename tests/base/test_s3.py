@@ -1,0 +1,217 @@
+"""Shards, runs and models on a real S3 server: SeaweedFS, on loopback."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import pytest
+import torch
+
+import reelcap
+from reelcap import ReelcapError
+from reelcap.base.files import exclusive, guarding_writes, staged_folder, write_file
+from reelcap.base.storage import lease, locate, s3
+from reelcap.base.storage.cache import node_cache
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.models.weights import read_tensors
+from reelcap.training.tracking.events import Stepped
+from support import prepare, train_here
+
+pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="this needs SeaweedFS, the program `weed`")
+PORTS = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+
+
+class Server:
+    def __init__(self, folder):
+        with ExitStack() as stack:
+            free = [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in PORTS]
+        self.folder, self.address = folder, f"http://127.0.0.1:{free[0]}"
+        self.line = ["weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"]
+        self.line += [f"-{name}={port}" for name, port in zip(PORTS, free, strict=True)]
+        self.line += ["-s3.port.iceberg=0", "-master.telemetry=false", "-master.volumeSizeLimitMB=256"]
+        self.line += ["-volume.max=64", "-volume.minFreeSpace=100MiB"]
+
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(self.line, cwd=self.folder, stdout=log, stderr=log)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    server = Server(tmp_path_factory.mktemp("weed"))
+    settings = {"ENDPOINT_URL": server.address, "EC2_METADATA_DISABLED": "true", "DEFAULT_REGION": "us-east-1"}
+    settings |= {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test"}
+    settings |= dict.fromkeys(("CONFIG_FILE", "SHARED_CREDENTIALS_FILE"), os.devnull)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_") or "proxy" in name.lower()]:
+            patch.delenv(name)
+        for name, value in settings.items():
+            patch.setenv(f"AWS_{name}", value)
+        s3.client.cache_clear()
+        server.start()
+        try:
+            s3.S3Path("tests", "")._patiently(lambda: s3.client().create_bucket(Bucket="tests"), 120)
+            yield server
+        finally:
+            server.kill()
+            s3.client.cache_clear()
+
+
+@pytest.fixture
+def folder(server):
+    return locate(f"s3://tests/{uuid.uuid4().hex}/a b")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("REELCAP_CACHE", str(tmp_path / "cache"))
+    node_cache.cache_clear()
+    yield tmp_path / "cache"
+    node_cache.cache_clear()
+
+
+@pytest.fixture
+def shards(clips, timm_encoder, folder):
+    options = {"encoder": timm_encoder, "frames": 3, "clips_per_shard": 10}
+    reelcap.build_shards(clips / "captions.jsonl", media=clips, out=str(folder / "shards"), **options)
+    return folder / "shards"
+
+
+@pytest.fixture
+def quick_leases(monkeypatch):
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.2)
+    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 3)
+
+
+def test_a_run_on_s3_equals_one_on_disk(shards, folder, feature_shards, clips, process_group, tmp_path):
+    assert reelcap.verify_shards(str(shards)) == reelcap.verify_shards(feature_shards)
+    out, here, overrides = folder / "run", tmp_path / "run", {"checkpoint.every": 2, "model.dropout": 0.3}
+
+    def crash(event):
+        if isinstance(event, Stepped) and event.step == 5:
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        train_here(shards, out, overrides, crash)
+    # An upload that broke off has no document.
+    write_file(out / "checkpoints/step-000000006/weights.safetensors", b"half")
+    write_file(note := out / "checkpoints/step-000000004/notes.txt", b"mine")
+    assert prepare(shards, out, overrides).position().step == 4
+    train_here(shards, out, overrides)
+    assert note.read_bytes() == b"mine"
+    note.unlink()
+    train_here(feature_shards, here, overrides)
+    assert [path.name for path in (out / "checkpoints").iterdir()] == ["step-000000008", "step-000000010"]
+    ends = (read_tensors(run / "checkpoints/step-000000010/weights.safetensors") for run in (out, here))
+    torch.testing.assert_close(*ends, atol=0, rtol=0)
+
+    remote = reelcap.evaluate(f"{out}/model/", data=str(shards), predictions=f"{out}/test.json", meteor=False)
+    local = reelcap.evaluate(here / "model", data=feature_shards, predictions=here / "test.json", meteor=False)
+    assert remote == local and (out / "test.json").read_bytes() == (here / "test.json").read_bytes()
+    clip = "synthetic-test-0000"
+    assert reelcap.caption(f"{out}/model", clips / f"{clip}.mp4") == [local.captions[clip]]
+
+
+def test_samples_are_fetched_once_and_a_cut_shard_is_named(shards, cache):
+    reader = ShardFolder(shards)
+    places = reader.places("train")[:10]
+    ids = [sample.id for sample in reader.read_many(places)]
+    write_file(shards / "train-00000.tar", (shards / "train-00000.tar").read_bytes(0, 2000))
+    assert [sample.id for sample in ShardFolder(shards).read_many(places)] == ids
+    shutil.rmtree(cache)
+    for read in (lambda: reader.read(*places[0]), lambda: reader.read(*places[9]), lambda: reader.check_sizes("train")):
+        with pytest.raises(ReelcapError, match=r"cut or altered: train-00000\.tar"):
+            read()
+
+
+def test_an_outage_is_waited_out_and_is_no_missing_file(server, folder, monkeypatch):
+    write_file(folder / "old", b"old")
+    server.kill()
+    with ThreadPoolExecutor() as pool:
+        try:
+            with pytest.raises(ReelcapError, match="AWS_ENDPOINT_URL"):
+                locate(str(folder))
+            with monkeypatch.context() as patch, pytest.raises(ReelcapError, match="cannot use"):
+                patch.setattr(s3, "PATIENCE_SECONDS", 0.5)
+                (folder / "old").exists()
+            reading, writing = pool.submit((folder / "old").read_bytes), pool.submit(write_file, folder / "new", b"new")
+            time.sleep(1)
+            assert not reading.done() and not writing.done()
+        finally:
+            server.start()
+    writing.result()
+    assert (reading.result(), (folder / "new").read_bytes()) == (b"old", b"new")
+
+
+@pytest.mark.parametrize(
+    ("address", "message"),
+    [
+        ("s3://nowhere/shards", "there is no bucket nowhere"),
+        ("s3://", "bucket"),
+        ("S3://tests/nothing/", "s3://tests/nothing is not a finished shard folder: it does not exist"),
+        ("gs://tests/shards", "s3://BUCKET/FOLDER"),
+    ],
+)
+def test_a_wrong_address_is_explained(server, address, message):
+    with pytest.raises(ReelcapError, match=message):
+        reelcap.verify_shards(address)
+
+
+def test_of_commands_that_start_together_one_may_write(folder, quick_leases):
+    with ExitStack() as held, ThreadPoolExecutor(6) as pool:
+
+        def claim(_):
+            with suppress(ReelcapError):
+                held.enter_context(exclusive(folder))
+                return True
+
+        assert list(pool.map(claim, range(6))).count(True) == 1
+    assert not (folder / ".lock").exists()
+
+
+def test_a_killed_command_is_replaced_and_a_replaced_one_writes_no_more(folder, quick_leases):
+    write_file(folder / ".lock", uuid.uuid4().bytes + uuid.uuid4().bytes)
+    with exclusive(folder):
+        write_file(folder / "first", b"")
+        write_file(folder / ".lock", b"of the next command")
+        with pytest.raises(ReelcapError, match="has taken over"):
+            for _ in range(300):
+                write_file(folder / "second", b"")
+                time.sleep(0.1)
+    assert (folder / ".lock").read_bytes() == b"of the next command"
+
+
+@pytest.mark.parametrize("content", [b"", b"d41d8cd98f00b204e9800998ecf8427e"])
+def test_a_users_lock_object_is_not_taken(folder, quick_leases, content):
+    write_file(folder / ".lock", content)
+    with pytest.raises(ReelcapError, match=r"already holds \.lock"), exclusive(folder):
+        pass
+    assert (folder / ".lock").read_bytes() == content
+
+
+@pytest.mark.parametrize("on_s3", [False, True])
+def test_a_worker_that_is_given_up_while_it_writes_finishes_no_folder(folder, tmp_path, on_s3):
+    target, answers = (folder if on_s3 else tmp_path) / "checkpoint", [True]
+    with pytest.raises(IndexError), guarding_writes(answers.pop), staged_folder(target) as scratch:
+        for name in ("a.json", "weights"):
+            (scratch / name).write_text("")
+    assert not answers and not (target / "a.json").exists()
+
+
+def test_a_rebuild_on_s3_leaves_what_a_new_folder_would_hold(clips, folder, tmp_path):
+    rows, options = (clips / "captions.jsonl").read_text().splitlines(), {"encoder": "tiny", "frames": 1}
+    for kept, out in ((rows[20:], folder), (rows[18:22], folder), (rows[18:22], tmp_path / "fresh")):
+        (tmp_path / "a.jsonl").write_text("\n".join(kept))
+        reelcap.build_shards(tmp_path / "a.jsonl", media=clips, out=out, **options)
+    assert reelcap.verify_shards(folder) == reelcap.verify_shards(tmp_path / "fresh")
+    assert [tar.name for tar in folder.glob("*.tar")] == ["train-00000.tar"]
+    assert not (folder / "receipts/next").exists()

@@ -1,0 +1,108 @@
+"""From each run's scores to a table of means, spreads and paired intervals."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+
+from reelcap.eval.bootstrap import paired_interval
+from reelcap.eval.titles import METRIC_TITLES, main_metric
+from reelcap.training.comparisons.variants import VariantSet
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One variant with one seed."""
+
+    scores: dict[str, float]
+    validation: float | None
+    minutes: float | None  # in training steps
+    captions: dict[str, str]
+    signature: str
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ComparisonRow:
+    name: str
+    scores: dict[str, list[float]]  # by metric, one for each seed
+    means: dict[str, float]
+    spreads: dict[str, float]  # standard deviations over the seeds; empty with one seed
+    validation: float | None  # the mean of `metric` on the validation split
+    minutes: float | None
+    metric: str  # of `difference` and `interval`
+    signature: str  # of that metric's scorer
+    against: str | None
+    difference: float | None
+    interval: tuple[float, float] | None  # 95%, by resampling items and seeds
+
+
+@dataclass(frozen=True)
+class Comparison:
+    split: str
+    rows: list[ComparisonRow]
+    mlflow_uri: str
+    mlflow_run_id: str
+    mlflow_ui: str
+
+    def markdown(self) -> str:
+        main = METRIC_TITLES[self.rows[0].metric]
+        metrics = [metric for metric in METRIC_TITLES if any(metric in row.means for row in self.rows)]
+        titles = [METRIC_TITLES[metric] for metric in metrics]
+        lines = [["Variant", "Minutes", f"Validation {main}", *titles, f"{main} difference (95%)"]]
+        for row in self.rows:
+            own = ("" if value is None else f"{value:.1f}" for value in (row.minutes, row.validation))
+            lines.append([row.name, *own, *(_mean(row, metric) for metric in metrics), _difference(row)])
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        lines.insert(1, ["-" * width for width in widths])
+        table = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines]
+        signatures = dict.fromkeys(f"`{row.signature}`" for row in self.rows)
+        return "\n".join([*table, "", f"The {self.split} split, scored by {', '.join(signatures)}"])
+
+
+def _mean(row: ComparisonRow, metric: str) -> str:
+    if metric not in row.means:
+        return ""
+    return f"{row.means[metric]:.1f}" + (f" ± {row.spreads[metric]:.1f}" if row.spreads else "")
+
+
+def _difference(row: ComparisonRow) -> str:
+    if row.interval is None:
+        return ""
+    return f"{row.difference:+.1f} ({row.interval[0]:+.1f} to {row.interval[1]:+.1f}) on {row.against}"
+
+
+def tabulate(
+    chosen: VariantSet,
+    outcomes: Mapping[str, Sequence[Outcome]],
+    references: Mapping[str, Mapping[str, Sequence[str]]],
+    languages: Mapping[str, str],
+) -> list[ComparisonRow]:
+    """Each mapping is by variant."""
+    rows = []
+    for name, own in outcomes.items():
+        common = [metric for metric in own[0].scores if all(metric in outcome.scores for outcome in own)]
+        scores = {metric: [outcome.scores[metric] for outcome in own] for metric in common}
+        metric, against, gap = main_metric(scores), chosen.baseline_of(name), None
+        if against:
+            sides = ([outcome.captions for outcome in side] for side in (own, outcomes[against]))
+            gap = paired_interval(metric, next(sides), next(sides), references[name], languages[name])
+        row = ComparisonRow(
+            name=name,
+            scores=scores,
+            means={metric: fmean(values) for metric, values in scores.items()},
+            spreads={metric: stdev(values) for metric, values in scores.items() if len(values) > 1},
+            validation=_mean_if_known([outcome.validation for outcome in own]),
+            minutes=_mean_if_known([outcome.minutes for outcome in own]),
+            metric=metric,
+            signature=own[0].signature,
+            against=against,
+            difference=gap.mean if gap else None,
+            interval=(gap.low, gap.high) if gap else None,
+        )
+        rows.append(row)
+    return rows
+
+
+def _mean_if_known(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

@@ -1,0 +1,1 @@
+"""Batches in, optimiser steps out, through DeepSpeed."""

@@ -1,0 +1,122 @@
+"""Checkpoints: weights, optimiser and position, with no pickle, and the same for any number of workers.
+
+The step is the whole position, as the schedule, the data order and the random numbers are functions of it.
+"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import ClassVar
+
+from pydantic import Field
+from torch import Tensor
+
+from reelcap.base.errors import ReelcapError
+from reelcap.base.files import DamagedDocument, Document, has_sha256, remove_own_files, sha256_of, staged_folder
+from reelcap.base.storage import Location
+from reelcap.base.storage.folders import CHECKPOINT
+from reelcap.inference.model_folder import Validated
+from reelcap.models.captioner.policy import Network
+from reelcap.models.weights import load_weights, read_tensors, save_weights, tensor_bytes
+
+_WEIGHTS, _OPTIMIZER = "weights.safetensors", "optimizer.safetensors"
+_FOLDER = "step-" + "[0-9]" * 9
+
+
+class Position(Document):
+    FILE: ClassVar[str] = CHECKPOINT.document
+    KIND: ClassVar[str] = "checkpoint"
+
+    step: int  # finished steps, counted through all stages
+    best: dict[str, Validated] = Field(default_factory=dict)  # by stage
+    reward_bests: dict[str, float] = Field(default_factory=dict)  # each metric's highest batch mean, for a mixed reward
+    loss_scale: float | None = None
+    sha256: dict[str, str] = Field(default_factory=dict)  # by file
+
+
+class Checkpoints:
+    """The folders `step-N`. Users may keep other files among and inside them, and copies under other names."""
+
+    def __init__(self, folder: Location, keep: int) -> None:
+        self.folder, self.keep = folder, keep
+
+    def latest(self) -> Position | None:
+        """Without reading its tensors. `recover` checks those."""
+        return next((position for _, position in self._newest_first() if position), None)
+
+    def recover(self) -> list[str]:
+        """Remove what is unfinished or damaged down to the newest whole checkpoint, and return a warning for each.
+
+        If none is whole, nothing is removed.
+        """
+        broken = self._find(f".{_FOLDER}.partial")
+        for folder, position in self._newest_first():
+            if position and all(has_sha256(folder / name, digest) for name, digest in position.sha256.items()):
+                for unusable in broken:
+                    remove_own_files(unusable, CHECKPOINT)
+                return [f"{path} was unfinished or damaged, so step {position.step} is used" for path in broken]
+            broken.append(folder)
+        if any(not path.name.startswith(".") and _step_of(path) for path in broken):
+            raise ReelcapError(f"every checkpoint in {self.folder} is damaged: restore one, or choose another --out")
+        self.clear()
+        return []
+
+    def save(self, position: Position, network: Network, optimizer: dict[str, Tensor]) -> None:
+        with staged_folder(self._path(position)) as scratch:
+            save_weights(network, scratch / _WEIGHTS)
+            (scratch / _OPTIMIZER).write_bytes(tensor_bytes(optimizer))
+            position.sha256 = {name: sha256_of(scratch / name) for name in (_WEIGHTS, _OPTIMIZER)}
+            position.save(scratch)
+        for old in [folder for folder in self._own() if _step_of(folder) <= position.step][: -self.keep]:
+            remove_own_files(old, CHECKPOINT)
+
+    def clear(self) -> None:
+        for saved in self._own():
+            remove_own_files(saved, CHECKPOINT)
+
+    def check_free(self, steps: range) -> None:
+        """Raise if saving at one of these steps would replace something of the user's."""
+        for path in self.folder.glob(_FOLDER):
+            if _step_of(path) in steps and (_is_foreign(path) or (isinstance(path, Path) and path.is_symlink())):
+                raise ReelcapError(f"{path} is not this run's checkpoint of that step, and would be lost: rename it")
+
+    def load_weights(self, position: Position, network: Network) -> None:
+        load_weights(network, self._path(position) / _WEIGHTS)
+
+    def optimizer_state(self, position: Position) -> dict[str, Tensor]:
+        return read_tensors(self._path(position) / _OPTIMIZER)
+
+    def _path(self, position: Position) -> Location:
+        return self.folder / f"step-{position.step:09d}"
+
+    def _find(self, pattern: str) -> list[Location]:
+        return sorted(self.folder.glob(pattern), key=str)
+
+    def _own(self) -> list[Location]:
+        """The checkpoints, whole or not, oldest first."""
+        return [folder for folder in self._find(_FOLDER) if CHECKPOINT.own_paths(folder) and not _is_foreign(folder)]
+
+    def _newest_first(self) -> Iterator[tuple[Location, Position | None]]:
+        for folder in reversed(self._own()):
+            try:
+                position = Position.load(folder)
+            except DamagedDocument:
+                yield folder, None
+            else:
+                yield folder, position if self._path(position) == folder else None
+
+
+def _step_of(folder: Location) -> int:
+    return int(folder.name[-9:])
+
+
+def _is_foreign(path: Location) -> bool:
+    """Whether something with a checkpoint's name is a file, another program's folder, or a copy of another step."""
+    if path.is_file():
+        return True
+    if (fields := CHECKPOINT.read(path)) is not None:
+        return fields.get("step", _step_of(path)) != _step_of(path)
+    try:
+        return "format_version" not in json.loads((path / CHECKPOINT.document).read_bytes())
+    except (FileNotFoundError, ValueError, TypeError):  # unfinished or damaged
+        return False
