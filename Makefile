@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test lint gpu
+.PHONY: install demo test test-quick lint gpu
 
 install: .venv/installed
 
@@ -16,7 +17,10 @@ demo: install
 	$(BIN)/reelcap demo
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
+
+test-quick: install
+	$(PYTEST) --ignore tests/with_ray -m "not slow"
 
 gpu: install
 	timeout 600 $(BIN)/python benchmarks/gpu.py

@@ -16,12 +16,10 @@ for _name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(_name, None)
 
 
-SLOW_FILES = {"demo", "embedded", "deepspeed", "submitted", "end_to_end", "every_recipe", "faults", "compare"}
-
-
 def pytest_collection_modifyitems(items):
-    """Slow files go first, so that no process is left to run them alone at the end."""
-    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOW_FILES)
+    """Put the files that start Ray first, then those with slow tests, so that no process ends on a long file alone."""
+    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: ("with_ray" not in item.path.parts, item.path not in slow_files))
 
 
 def pytest_unconfigure():
