@@ -1,10 +1,10 @@
 """Tables of predictions: CSV or TSV with a header, and lines without one, such as `reelcap caption` prints."""
 
-import csv
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from reelcap.base.csv_rows import StrayQuote, read_csv_rows
 from reelcap.base.errors import ReelcapError
 from reelcap.base.storage.sheets import restored
 
@@ -98,16 +98,7 @@ def _unquote(cell: str) -> str:
 
 
 def _csv_cells(lines: Sequence[str], first: int, delimiter: str, path: Path) -> Iterator[tuple[str, list[str]]]:
-    reader = csv.reader(
-        (f"{line}\n" for line in lines[first:]), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
-    place = f"{path}, line {first + 1}"
-    try:
-        for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]):
-                yield place, cells
-            place = f"{path}, line {first + reader.line_num + 1}"
-    except csv.Error as error:
-        raise ReelcapError(
-            f'{place}: a quote is unclosed or misplaced ({error}); write one inside a cell as ""'
-        ) from None
+    for row in read_csv_rows(path, [f"{line}\n" for line in lines], delimiter, skip=first):
+        if isinstance(row, StrayQuote):
+            raise ReelcapError(f"{row.place}: {row.detail}")
+        yield row.place, [cell.strip() for cell in row.cells]

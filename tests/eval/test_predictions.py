@@ -58,6 +58,7 @@ def test_reads_a_lone_row_with_a_numeric_id(tmp_path, number):
         ("commas", b"v1\ta\n\nv2,b", "line 3"),
         ("unquoted", b"id,caption\nv1,a dog, running", "line 2.*double quotes"),
         ("unclosed", b'id,caption\nv1,a\nv2,"a dog\nv3,b', "line 3: a quote is unclosed"),
+        ("paired-quotes", b'media,caption\na.mp4,"a dog\nb.mp4,a nail of 3"', "line 2: .*runs on into the next row"),
         ("above", b"v1,a\nid,caption\nv2,b", "line 1: a full row stands above"),
         ("two-captions", b"id,caption,prediction\nv1,a,b", "two columns give the caption"),
         ("time", b"media,caption,start,end\nv1,a,soon,5", "line 2: a start or end is a number"),

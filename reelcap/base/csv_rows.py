@@ -1,0 +1,52 @@
+"""The rows of a CSV or TSV file, for every reader of users' tables."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(slots=True)
+class CsvRow:
+    place: str  # the file and the line, for messages
+    text: str  # as written
+    cells: list[str]
+
+
+@dataclass(slots=True)
+class StrayQuote:
+    """A line that cannot be split into cells. `detail` gives the cause and the remedy."""
+
+    place: str
+    detail: str
+
+
+def read_csv_rows(path: Path, lines: Sequence[str], delimiter: str, skip: int = 0) -> Iterator[CsvRow | StrayQuote]:
+    """Yield the rows that are not empty, after the first `skip` lines. `lines` keep their line ends.
+
+    A stray quote costs its own line, and reading goes on with the next.
+    """
+    # Two stray quotes pair up and hide the rows between them in one cell.
+    mark = re.escape(delimiter)
+    hidden_row = re.compile(rf"\n[^\s{mark}]+\.[A-Za-z]\w{{2,3}} *{mark}")
+    at, prefix = skip, f"{path}, line"
+    while at < len(lines):
+        first = at
+        rest = map(lines.__getitem__, range(first, len(lines)))
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            for cells in reader:
+                written = lines[at : first + reader.line_num]
+                if len(written) > 1 and any(map(hidden_row.search, cells)):
+                    raise csv.Error("the cell runs on into the next row")
+                if any(map(str.strip, cells)):
+                    yield CsvRow(f"{prefix} {at + 1}", "".join(written), cells)
+                at += len(written)
+        except csv.Error as error:
+            at += 1
+            detail = (
+                f"a quote is unclosed or misplaced, or a cell is far too long ({error}); "
+                'quote the whole cell, and write a quote inside it as ""'
+            )
+            yield StrayQuote(f"{prefix} {at}", detail)
