@@ -10,10 +10,9 @@ import pytest
 
 import reelcap
 from reelcap import Description
-from reelcap.api.caption_command import CaptionOutput
 from reelcap.datasets.annotations import read_references
 from reelcap.datasets.synthetic.shapes import write_video
-from reelcap.inference.outputs import FORMATS
+from reelcap.inference.outputs.writer import CaptionOutput
 from support import command
 
 
@@ -83,7 +82,7 @@ def test_a_caption_stays_text_in_subtitles(tmp_path):
     texts = ["<i>a</i> & b", "<i>a</i> & b", "00:00:09,000 --> 00:00:10,000"]
     parts = [Description("v", text, 3599.5 + at, 3600.5 + at) for at, text in enumerate(texts)]
     for kind, first in {"vtt": "&lt;i&gt;a&lt;/i&gt; &amp; b", "srt": "<\u2060i>a<\u2060/i> & b"}.items():
-        (tmp_path / f"a.{kind}").write_text("".join(FORMATS[kind](parts)))
+        CaptionOutput.choose(["v"], None, tmp_path / f"a.{kind}", None, None).write(parts, print)
         cues = played(tmp_path / f"a.{kind}")
         assert cues[0] == (3599.5, 3601.5, first) and [cue[:2] for cue in cues[1:]] == [(3601.5, 3602.5)]
 

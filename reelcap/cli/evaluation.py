@@ -1,0 +1,100 @@
+"""`reelcap evaluate`, `score` and `report`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+import reelcap
+from reelcap.cli import options
+
+app = Typer()
+
+
+@app.command()
+def evaluate(
+    model: options.Model,
+    data: options.Data,
+    split: options.Split = "test",
+    predictions: Annotated[str | None, Option(help="Write the captions to this JSON file, as COCO results.")] = None,
+    beam: options.Beam = None,
+    precision: options.Precision = None,
+    samples: options.Samples = None,
+    ensemble: options.Ensemble = None,
+    shuffle: Annotated[bool, Option("--shuffle", help="A control: give each clip another clip's pictures.")] = False,
+    mask_source: Annotated[
+        float | None, Option(help="Hide this share, 0 to 1, of the content words to translate. Default: as trained.")
+    ] = None,
+    references: options.References = None,
+    translator: options.Translator = None,
+    lang: options.TargetLang = None,
+    meteor: options.Meteor = True,
+    as_json: options.Json = False,
+) -> None:
+    """Caption or translate a split and score it. The shards need the encoder and frames that the model trained on."""
+    evaluation = reelcap.evaluate(
+        model,
+        data=data,
+        split=split,
+        predictions=predictions,
+        beam=beam,
+        precision=precision,
+        samples=samples,
+        ensemble=ensemble,
+        shuffle=shuffle,
+        mask_source=mask_source,
+        references=references,
+        translator=translator,
+        lang=lang,
+        meteor=meteor,
+    )
+    _print_scores(evaluation.scores, as_json)
+
+
+@app.command()
+def score(
+    predictions: Annotated[Path, Argument(help="Output of `caption`, COCO results, or a table of id and caption.")],
+    references: Annotated[list[Path], Argument(help="Annotation files, in any format that `shards build` reads.")],
+    lang: Annotated[str, Option(help="The language to score, as a code or a name.")] = "en",
+    columns: options.Columns = None,
+    subset: Annotated[bool, Option("--subset", help="Score only the clips that have a prediction.")] = False,
+    meteor: options.Meteor = True,
+    as_json: options.Json = False,
+) -> None:
+    """Score any model's captions against references. Without --subset, they must cover whole splits."""
+    from reelcap.datasets.annotations import parse_columns
+
+    named = parse_columns(columns) if columns else None
+    scores = reelcap.score(predictions, references, lang=lang, columns=named, subset=subset, meteor=meteor)
+    _print_scores(scores, as_json)
+
+
+@app.command()
+def report(
+    models: Annotated[list[str], Argument(help="Model folders. The others are compared with the first.")],
+    data: Annotated[list[str], Option(help="A shard folder, or one for each model if their encoders differ.")],
+    out: Annotated[str, Option(help="The HTML file to write. It replaces only an unedited report.")] = "report.html",
+    split: options.Split = "test",
+    clips: Annotated[int, Option(help="Clips to show besides each model's five worst. Scores cover the split.")] = 100,
+) -> None:
+    """Write one page with the models' captions, scores and attention, beside the frames."""
+    for name, scores in reelcap.report(models, data=data, out=out, split=split, clips=clips).items():
+        print(f"{name}: CIDEr {scores.cider:.1f}")
+    print(f"The report is {out}")
+
+
+def _print_scores(scores: "reelcap.Scores", as_json: bool) -> None:
+    for note in scores.notes:
+        print(note, file=sys.stderr)
+    if as_json:
+        print(json.dumps(scores.as_dict()))
+        return
+    bleu = {f"BLEU-{order}": getattr(scores, f"bleu{order}") for order in (1, 2, 3, 4)}
+    for name, value in (bleu | {"METEOR": scores.meteor, "ROUGE-L": scores.rouge_l, "CIDEr": scores.cider}).items():
+        print(f"{name:8}{'null' if value is None else format(value, '.2f'):>7}")
+    print(f"{scores.distinct:.0%} distinct, mean length {scores.length:.1f}, {scores.mid_phrase:.0%} stop mid-phrase")
+    print(scores.signature)
+    if scores.sacrebleu is not None:
+        print(f"sacreBLEU {scores.sacrebleu:.2f}\n{scores.sacrebleu_signature}")

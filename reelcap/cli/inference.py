@@ -1,0 +1,70 @@
+"""`reelcap caption` and `translate`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+import reelcap
+from reelcap.cli.options import Beam, Ensemble, Json, Model, Precision, Samples, TargetLang, Translator
+from reelcap.inference.outputs import FORMATS
+
+app = Typer()
+
+
+@app.command()
+def caption(
+    model: Model,
+    media: Annotated[list[str], Argument(help="Videos, images, or folders, which are searched at any depth.")],
+    window: Annotated[
+        float | None, Option(help="Caption a video in parts of this many seconds, at least 0.1. For subtitles: 5.")
+    ] = None,
+    output_format: Annotated[
+        str | None, Option("--format", help=f"One of {', '.join(FORMATS)}. Default: the extension of --out, or text.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="Write the captions to this file, which must not exist yet.")] = None,
+    beam: Beam = None,
+    precision: Precision = None,
+    samples: Samples = None,
+    ensemble: Ensemble = None,
+    best: Annotated[
+        int | None, Option(help="List this many captions, up to 256, with token probabilities. For text and JSON.")
+    ] = None,
+    translator: Translator = None,
+    lang: TargetLang = None,
+    as_json: Json = False,
+) -> None:
+    """Caption videos or images.
+
+    A file that cannot be read is named, the others are still captioned, and the exit status is 1. Subtitles take one
+    video. --best takes neither --samples nor --translator. Put -- before a name that starts with a dash.
+    """
+    from reelcap.inference.outputs.writer import CaptionOutput
+
+    output = CaptionOutput.choose(media, "json" if as_json else output_format, out, window, best)
+    captioner = reelcap.CaptionModel(
+        model, translator=translator, lang=lang, precision=precision, samples=samples, ensemble=ensemble
+    )
+    descriptions = captioner.describe(media, window=output.window, beam=beam, best=best)
+    output.write(descriptions, warn=lambda text: print(text, file=sys.stderr))
+
+
+@app.command()
+def translate(
+    model: Model,
+    text: Annotated[list[str], Option(help="One sentence to translate. Repeatable.")],
+    media: Annotated[list[str] | None, Option(help="The video or image of each --text, or one for all.")] = None,
+    beam: Beam = None,
+    precision: Precision = None,
+    samples: Samples = None,
+    ensemble: Ensemble = None,
+    as_json: Json = False,
+) -> None:
+    """Translate sentences, with the help of their pictures. A text-only model needs no --media."""
+    translations = reelcap.translate(
+        model, text, media, beam=beam, precision=precision, samples=samples, ensemble=ensemble
+    )
+    rows = [{"text": source, "translation": target} for source, target in zip(text, translations, strict=True)]
+    print(json.dumps(rows) if as_json else "\n".join(translations))

@@ -1,0 +1,29 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+SHARDS = "A folder made by `shards build`: a path, or s3://BUCKET/FOLDER."
+TRANSLATOR = "A text-only reelcap model, a Hugging Face sequence-to-sequence model, or a file of ready translations."
+
+Model = Annotated[str, Argument(help="A model folder, such as OUT/model of a run: a path, or s3://BUCKET/FOLDER.")]
+Data = Annotated[str, Option(help=SHARDS)]
+Split = Annotated[str, Option(help="The split to score: train, val or test. Use val while you choose settings.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
+Beam = Annotated[int | None, Option(help="Beam width, from 1 (greedy) to 256. Default: the recipe's.")]
+Precision = Annotated[str | None, Option(help="Decode in fp32, bf16, fp16 or auto. Default: the recipe's.")]
+Samples = Annotated[
+    int | None, Option(help="Pick the consensus of this many samples, up to 1024; 0 for none. Default: the recipe's.")
+]
+Ensemble = Annotated[
+    list[str] | None, Option(help="Another model to decode with, of the same encoder, frames and language. Repeatable.")
+]
+Meteor = Annotated[bool, Option(help="Compute METEOR, which needs Java and takes some seconds.")]
+Columns = Annotated[str | None, Option(help="Which column or key holds what, as in media=videoid,caption=name.")]
+References = Annotated[
+    list[Path] | None, Option(help="Score against this annotation file, which must cover the split. Repeatable.")
+]
+Translator = Annotated[str | None, Option(help=f"Translate the captions into --lang. {TRANSLATOR}")]
+TargetLang = Annotated[str | None, Option(help="The language to translate into. Only a reelcap model knows its own.")]
