@@ -41,7 +41,6 @@ class ShardFolder:
         """With a `manifest`, the folder need not be finished."""
         self.path = path
         self.manifest = manifest or Manifest.load(path)
-        self._storage = fsspec.filesystem("file")
         self._index = lru_cache(maxsize=1024)(self._load_index)
         self._previews = lru_cache(maxsize=2)(lambda name, digest: unpack_previews(self._checked_bytes(name, digest)))
 
@@ -141,18 +140,19 @@ class ShardFolder:
         return self._bytes(name, digest, lambda data: hashlib.sha256(data).hexdigest() == digest)
 
     def _bytes(
-        self, name: str, digest: str, intact: Callable[[bytes], bool], start: int = 0, end: int | None = None
+        self, name: str, digest: str, intact: Callable[[bytes], bool], start: int | None = None, end: int | None = None
     ) -> bytes:
-        path = self.path / name
+        """Read a file or a byte range, from S3 through the node's cache. Raises ReelcapError unless it is intact."""
+        path, data = self.path / name, None
         with suppress(FileNotFoundError):
             if isinstance(path, S3Path):
-                if (
-                    data := node_cache().get(f"{digest}:{start}:{end}", partial(path.read_bytes, start, end), intact)
-                ) is not None:
-                    return data
-            elif intact(data := self._storage.cat_file(str(path.absolute()), start, end)):
-                return data
-        raise self._damaged(name)
+                fetch = partial(path.fs.cat_file, path.path, start=start, end=end, max_concurrency=1)
+                data = node_cache().get(f"{digest}:{start}:{end}", fetch, intact)
+            elif intact(stored := fsspec.filesystem("file").cat_file(str(path.absolute()), start, end)):
+                data = stored
+        if data is None:
+            raise self._damaged(name)
+        return data
 
     def _damaged(self, name: str) -> ReelcapError:
         return ReelcapError(f"{self.path}: missing, cut or altered: {name}; {_REMEDY}")

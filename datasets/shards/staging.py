@@ -64,9 +64,8 @@ def discard_staging(out: Location) -> None:
         for file in list(entries):
             if re.fullmatch(rf"{own}|\.({own})\.partial", file.name) and file.is_file():
                 file.unlink()
-        if isinstance(folder, Path):
-            with suppress(OSError):  # it holds a user's file, or is a link
-                folder.rmdir()
+        with suppress(OSError):  # it holds a user's file, or is a link
+            folder.rmdir()
 
 
 def _move(file: Location, to: Location) -> None:

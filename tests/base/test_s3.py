@@ -1,28 +1,37 @@
 """Shards, runs and models on a real S3 server: SeaweedFS, on loopback."""
 
+import hashlib
+import multiprocessing
 import os
+import pickle
 import shutil
 import socket
 import subprocess
+import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import torch
 
 import reelcap
 from reelcap import ReelcapError
-from reelcap.base.files import exclusive, guarding_writes, staged_folder, write_file
-from reelcap.base.storage import lease, locate, s3
+from reelcap.base.files import exclusive, guarding_writes, sha256_of, size_of, staged_folder, write_file
+from reelcap.base.storage import S3Path, lease, locate, s3_client
 from reelcap.base.storage.cache import node_cache
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.models.weights import read_tensors
 from reelcap.training.tracking.events import Stepped
 from support import prepare, train_here
 
-pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="this needs SeaweedFS, the program `weed`")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("weed"), reason="this needs SeaweedFS, the program `weed`"),
+]
 PORTS = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
 
 
@@ -56,14 +65,14 @@ def server(tmp_path_factory):
             patch.delenv(name)
         for name, value in settings.items():
             patch.setenv(f"AWS_{name}", value)
-        s3.client.cache_clear()
+        s3_client.RetryingS3.clear_instance_cache()
         server.start()
         try:
-            s3.S3Path("tests", "")._patiently(lambda: s3.client().create_bucket(Bucket="tests"), 120)
+            s3_client.s3_client().request("create_bucket", Bucket="tests", seconds=120)
             yield server
         finally:
             server.kill()
-            s3.client.cache_clear()
+            s3_client.RetryingS3.clear_instance_cache()
 
 
 @pytest.fixture
@@ -125,7 +134,7 @@ def test_samples_are_fetched_once_and_a_cut_shard_is_named(shards, cache):
     reader = ShardFolder(shards)
     places = reader.places("train")[:10]
     ids = [sample.id for sample in reader.read_many(places)]
-    write_file(shards / "train-00000.tar", (shards / "train-00000.tar").read_bytes(0, 2000))
+    write_file(shards / "train-00000.tar", (shards / "train-00000.tar").read_bytes()[:2000])
     assert [sample.id for sample in ShardFolder(shards).read_many(places)] == ids
     shutil.rmtree(cache)
     for read in (lambda: reader.read(*places[0]), lambda: reader.read(*places[9]), lambda: reader.check_sizes("train")):
@@ -140,9 +149,11 @@ def test_an_outage_is_waited_out_and_is_no_missing_file(server, folder, monkeypa
         try:
             with pytest.raises(ReelcapError, match="AWS_ENDPOINT_URL"):
                 locate(str(folder))
-            with monkeypatch.context() as patch, pytest.raises(ReelcapError, match="cannot use"):
-                patch.setattr(s3, "PATIENCE_SECONDS", 0.5)
-                (folder / "old").exists()
+            old = folder / "old"
+            for ask in (old.exists, old.is_file, folder.is_dir, lambda: list(folder.glob("*")), lambda: size_of(old)):
+                with monkeypatch.context() as patch, pytest.raises(ReelcapError, match="cannot use"):
+                    patch.setattr(s3_client, "RETRY_SECONDS", 0.2)
+                    ask()
             reading, writing = pool.submit((folder / "old").read_bytes), pool.submit(write_file, folder / "new", b"new")
             time.sleep(1)
             assert not reading.done() and not writing.done()
@@ -152,11 +163,83 @@ def test_an_outage_is_waited_out_and_is_no_missing_file(server, folder, monkeypa
     assert (reading.result(), (folder / "new").read_bytes()) == (b"old", b"new")
 
 
+@pytest.fixture
+def faults(server, monkeypatch):
+    """Send requests through a proxy. Each (text, fault) in the list spoils the next request whose line has the text."""
+    pending = []
+
+    class Proxy(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def forward(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            fault = pending.pop(0)[1] if pending and pending[0][0] in self.requestline else None
+            self.close_connection = True
+            if fault == "hang up":
+                return
+            if fault == "busy":
+                return self.send_error(503)
+            upstream = HTTPConnection(server.address.removeprefix("http://"))
+            upstream.request(self.command, self.path, body, {k: v for k, v in self.headers.items() if k != "Expect"})
+            answer = upstream.getresponse()
+            data = answer.read()
+            self.send_response_only(answer.status)
+            for name, value in answer.getheaders():
+                if name != "Transfer-Encoding":
+                    self.send_header(name, value)
+            self.send_header("Connection", "close")
+            self.end_headers()
+            self.wfile.write(data[: len(data) // 2] if fault == "cut" else data)
+            upstream.close()
+
+        do_GET = do_HEAD = do_PUT = do_POST = forward
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.server_port}")
+        s3_client.RetryingS3.clear_instance_cache()
+        yield pending
+        proxy.shutdown()
+    s3_client.RetryingS3.clear_instance_cache()
+
+
+def test_each_part_of_an_upload_and_each_broken_body_is_retried(folder, faults, monkeypatch):
+    monkeypatch.setattr(s3_client, "LONGEST_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr("reelcap.base.files.atomic.UPLOAD_PART_BYTES", 5 << 20)
+    data = os.urandom(11 << 20)
+    faults += [("?uploads", "busy"), *[("partNumber=2", "hang up"), ("partNumber=2", "busy")] * 4, ("POST", "busy")]
+    write_file(folder / "large", data)
+    assert not faults
+    for read, wanted in ((S3Path.read_bytes, data), (sha256_of, hashlib.sha256(data).hexdigest())):
+        faults += [("GET", "cut")] * 6
+        assert read(folder / "large") == wanted and not faults
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
+def test_a_path_works_in_other_processes_and_what_they_change_is_seen(folder):
+    file = folder / "run [1] é+%20?#*" / "a"
+    copy = pickle.loads(pickle.dumps(file))
+    assert copy == file == locate(str(file)) and type(copy) is type(file.parent) is S3Path
+    assert str(file) == f"{folder}/run [1] é+%20?#*/a" and str(folder).startswith("s3://tests/")
+    write_file(file.parent / "b", b"old")
+    assert not file.exists() and list(file.parent.glob("*")) == [file.parent / "b"]
+    child = multiprocessing.get_context("fork").Process(target=write_file, args=(file, b"new"))
+    child.start()
+    child.join()
+    assert file.is_file() and copy.read_bytes() == b"new" and list(file.parent.iterdir()) == [file, file.parent / "b"]
+    file.parent.rmdir()
+    file.unlink()
+    assert (file.parent / "b").is_file() and not (file.parent / "b").is_dir()
+    (file.parent / "b").unlink()
+    assert not folder.exists()
+
+
 @pytest.mark.parametrize(
     ("address", "message"),
     [
         ("s3://nowhere/shards", "there is no bucket nowhere"),
         ("s3://", "bucket"),
+        ("s3://tests/a::b", "without ::"),
         ("S3://tests/nothing/", "s3://tests/nothing is not a finished shard folder: it does not exist"),
         ("gs://tests/shards", "s3://BUCKET/FOLDER"),
     ],

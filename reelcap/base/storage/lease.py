@@ -7,14 +7,14 @@ from contextlib import contextmanager, suppress
 from threading import Event, Thread
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.storage.s3 import Overtaken, S3Path
+from reelcap.base.storage.s3 import S3Path
 
 RENEW_SECONDS, EXPIRY_SECONDS = 3.0, 20.0
 _lost: set[S3Path] = set()
 
 
 def check_leases() -> None:
-    """A command that was out of touch for long may have been replaced by another, and must then write no more."""
+    """Raise ReelcapError if another command has taken over one of this process's leases, as after a long outage."""
     for lock in _lost.copy():
         raise ReelcapError(f"another reelcap command has taken over {lock.parent}")
 
@@ -28,11 +28,11 @@ def is_lease(lock: S3Path) -> bool:
 
 @contextmanager
 def leased(lock: S3Path) -> Iterator[None]:
-    """Raises Overtaken if another command holds the lease."""
+    """Hold the lease during the block. Raises FileExistsError if another command holds it."""
     holder, released = uuid.uuid4().bytes, Event()
     _write(lock, holder, _abandoned_version(lock))
     if not _read(lock)[0].startswith(holder):
-        raise Overtaken
+        raise FileExistsError(lock)
 
     def renew() -> None:
         while not released.wait(RENEW_SECONDS):
@@ -56,23 +56,26 @@ def leased(lock: S3Path) -> Iterator[None]:
 
 
 def _abandoned_version(lock: S3Path) -> str | None:
+    """Wait for a lease to expire, and return its ETag, or None if there is none. Raises if it is renewed."""
     version, expiry = _read(lock)[1], time.monotonic() + EXPIRY_SECONDS
     while version and time.monotonic() < expiry:
         time.sleep(RENEW_SECONDS / 4)
         if (now := _read(lock)[1]) not in (None, version):
-            raise Overtaken
+            raise FileExistsError(lock)
         version = now
     return version
 
 
 def _read(lock: S3Path) -> tuple[bytes, str | None]:
     try:
-        return lock.read_with_version()
+        response = lock.fs.request("get_object", Bucket=lock.bucket, Key=lock.key)
     except FileNotFoundError:
         return b"", None
+    return response["Body"].getvalue(), response["ETag"]
 
 
 def _write(lock: S3Path, holder: bytes, version: str | None) -> None:
-    """A retried write can be overtaken by its own first try, so only reading tells who holds the lease."""
-    with suppress(Overtaken, FileNotFoundError):
-        lock.write_if(holder + uuid.uuid4().bytes, version)
+    """Write over that version only. A retry can fail on its own first try, so only a read tells who won."""
+    condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
+    with suppress(FileExistsError, FileNotFoundError):
+        lock.fs.request("put_object", Bucket=lock.bucket, Key=lock.key, Body=holder + uuid.uuid4().bytes, **condition)

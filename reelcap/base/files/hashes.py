@@ -1,0 +1,21 @@
+"""The size and hash of a stored file."""
+
+import hashlib
+import io
+from typing import cast
+
+from reelcap.base.storage import Location
+
+
+def size_of(path: Location) -> int | None:
+    """Return the size in bytes, or None if there is no such file."""
+    return path.stat().st_size if path.is_file() else None
+
+
+def sha256_of(path: Location) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()
+
+
+def has_sha256(path: Location, digest: str) -> bool:
+    return path.is_file() and sha256_of(path) == digest
