@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+# The tests start many Pythons, which must not each compile the source again.
+PYTEST := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test test-quick lint gpu
+.PHONY: install demo test test-quick docs lint gpu
 
 install: .venv/installed
 
@@ -21,6 +22,9 @@ test: install
 
 test-quick: install
 	$(PYTEST) --ignore tests/with_ray -m "not slow"
+
+docs: install
+	$(BIN)/python docs/generate.py
 
 gpu: install
 	timeout 600 $(BIN)/python benchmarks/gpu.py
