@@ -1,4 +1,4 @@
-"""Dealing independent jobs to actors all over the cluster, each of which loads its model once."""
+"""Running independent jobs on actors all over the cluster, each of which loads its model once."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import ray
 
 from reelcap.base.errors import ReelcapError
-from reelcap.cluster.nodes import node_kinds
+from reelcap.cluster.nodes import node_types
 from reelcap.cluster.plan import local_cores
 from reelcap.cluster.session import is_embedded, ray_session
 
@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 
 class JobActor:
-    """It loads on first use, so a restarted actor loads again."""
+    """Runs jobs with the function that `load` returns. It loads at its first job, and so again after a restart."""
 
     def __init__(self, load: Callable[[], Any], threads: int) -> None:
         import torch
@@ -28,8 +28,11 @@ class JobActor:
         self.load = load
         self.function: Any = None
 
-    def do(self, job: object) -> object:
-        """A mistake is returned: raised, it would reach the driver inside a traceback."""
+    def ready(self) -> None:
+        """Return once the actor has been placed and has started."""
+
+    def run(self, job: object) -> object:
+        """Run a job. An error in the user's input is returned, since Ray would wrap a raised one in a traceback."""
         try:
             self.function = self.function or self.load()
             return self.function(job)
@@ -39,12 +42,12 @@ class JobActor:
 
 
 def plan_actors(workers: int | None, jobs: int, cpus: int, gpus: int, embedded: bool = True) -> int:
-    """Never more than there are jobs, or devices to hold them."""
+    """Return how many actors to start: never more than there are jobs, or devices to hold them."""
     return max(1, min(workers or gpus or (DEFAULT_CPU_WORKERS if embedded else cpus), gpus or cpus, jobs))
 
 
 def fan_out_session(workers: int | None) -> AbstractContextManager[None]:
-    """Calls of `fan_out` within it share one cluster, where each would start its own."""
+    """Return a context in which calls of `fan_out` share one cluster. Outside it, each starts its own."""
     return ray_session(max(workers or 1, local_cores()))
 
 
@@ -54,10 +57,13 @@ def fan_out(
     workers: int | None,
     finished: Callable[[Key, Result], None],
 ) -> None:
-    """Call `finished` with each job's key and result as they arrive. `load` returns the function that does a job."""
+    """Call `finished` with each job's key and result as they arrive. `load` returns the function that does a job.
+
+    Raises the first `ReelcapError` of a job, or one that names the remedy if an actor keeps dying.
+    """
     embedded = is_embedded()
     with fan_out_session(workers):
-        cpus, gpus = _most("CPU"), _most("GPU")
+        cpus, gpus = _capacity("CPU"), _capacity("GPU")
         if not cpus + gpus:
             raise ReelcapError("the cluster declares no CPU and no GPU: add a node, or give the head --num-cpus")
         count = plan_actors(workers, len(jobs), cpus, gpus, embedded)
@@ -71,7 +77,7 @@ def fan_out(
         )
         actors: list[Any] = [remote(JobActor).remote(load, threads) for _ in range(count)]
         try:
-            _deal(actors, jobs, finished)
+            _dispatch(actors, jobs, finished)
         except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError):
             raise ReelcapError(
                 "a worker died, perhaps for lack of memory: run the command again with fewer --workers"
@@ -81,25 +87,25 @@ def fan_out(
                 ray.kill(actor)
 
 
-def _most(resource: str) -> int:
-    """As the cluster is, or as far as it scales."""
-    return int(max(sum(each.get(resource, 0) * most for each, most in kinds) for kinds in node_kinds()))
+def _capacity(resource: str) -> int:
+    """Return how much of a resource the cluster has, or can scale to."""
+    return int(max(sum(each.get(resource, 0) * count for each, count in types) for types in node_types()))
 
 
-def _deal(actors: list[Any], jobs: Mapping[Key, Job], finished: Callable[[Key, Any], None]) -> None:
-    """An actor gets a job when it is free, so one that the cluster has no room for holds nothing up."""
+def _dispatch(actors: list[Any], jobs: Mapping[Key, Job], finished: Callable[[Key, Any], None]) -> None:
+    """Give each actor a job whenever it is free, so that one for which there is no room holds nothing up."""
     waiting, left = list(reversed(list(jobs))), len(jobs)
-    calls: dict[Any, tuple[Any, Key | None]] = {actor.__ray_ready__.remote(): (actor, None) for actor in actors}
+    calls: dict[Any, tuple[Any, Key | None]] = {actor.ready.remote(): (actor, None) for actor in actors}
     while left:
         (call,), _ = ray.wait(list(calls))
-        (actor, key), answer = calls.pop(call), ray.get(call)
-        if isinstance(answer, ReelcapError):
-            raise answer
+        (actor, key), result = calls.pop(call), ray.get(call)
+        if isinstance(result, ReelcapError):
+            raise result
         if waiting:
             following = waiting.pop()
-            calls[actor.do.remote(jobs[following])] = actor, following
+            calls[actor.run.remote(jobs[following])] = actor, following
         else:
             ray.kill(actor)  # its place may be needed by one whose node is lost
         if key is not None:
-            finished(key, answer)
+            finished(key, result)
             left -= 1

@@ -9,19 +9,19 @@ from typing import Any
 
 import ray
 import yaml
-from ray._private import state
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
 from reelcap.base.errors import ReelcapError
 from reelcap.cluster import NODE_ID
-from reelcap.cluster.plan import NodeKind, Plan, plan_attached, plan_embedded
-from reelcap.cluster.probe import Witness, find_fault
+from reelcap.cluster.plan import NodeType, Plan, plan_attached, plan_embedded
+from reelcap.cluster.probe import MarkerFile, probe_node
+from reelcap.cluster.ray_internals import available_resources_per_node
 from reelcap.cluster.session import is_embedded
 from reelcap.training.config.recipe import ClusterConfig
 
 PREFLIGHT_SECONDS, PROBE_AGAIN_SECONDS = 30, 30
-# By node, what the runs of this process have taken. Ray shows it as free for some seconds more.
-_taken: defaultdict[str, Counter[str]] = defaultdict(Counter)
+# By node, what the runs of this process have reserved. Ray shows it as free for some seconds more.
+_reserved: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
 
 def living_nodes() -> dict[str, dict[str, Any]]:
@@ -29,34 +29,37 @@ def living_nodes() -> dict[str, dict[str, Any]]:
 
 
 def plan_cluster(config: ClusterConfig) -> Plan:
+    """Plan a job on the cluster that this process has joined. Raises if the job can never fit."""
     if is_embedded():
         return plan_embedded(config, int(ray.cluster_resources().get("GPU", 0)))
-    return plan_attached(config, *node_kinds())
+    return plan_attached(config, *node_types())
 
 
-def node_kinds() -> tuple[list[NodeKind], list[NodeKind]]:
-    """The nodes that are there, and those that the autoscaler may keep.
+def node_types() -> tuple[list[NodeType], list[NodeType]]:
+    """Return the nodes that are there, and those that the autoscaler may keep.
 
     Ray does not publish the latter, but `ray up` leaves its file on the head.
     """
     file = Path.home() / "ray_bootstrap_config.yaml"
     launcher = (yaml.safe_load(file.read_bytes()) if file.is_file() and not is_embedded() else None) or {}
-    scalable = [
-        NodeKind(kind.get("resources", {}), kind.get("max_workers", 0) + (name == launcher.get("head_node_type")))
-        for name, kind in launcher.get("available_node_types", {}).items()
-    ]
-    return [NodeKind(node["Resources"]) for node in living_nodes().values()], scalable
+    scalable = []
+    for name, node_type in launcher.get("available_node_types", {}).items():
+        heads = 1 if name == launcher.get("head_node_type") else 0
+        scalable.append(NodeType(node_type.get("resources", {}), max_count=node_type.get("max_workers", 0) + heads))
+    return [NodeType(node["Resources"]) for node in living_nodes().values()], scalable
 
 
 class Nodes:
-    def __init__(self, plan: Plan, witnesses: Sequence[Witness]) -> None:
-        self.plan, self.witnesses = plan, witnesses
+    """Probes the nodes that could hold a worker of `plan`, and keeps track of those that have passed."""
+
+    def __init__(self, plan: Plan, markers: Sequence[MarkerFile]) -> None:
+        self.plan, self.markers = plan, markers
         self._probes: dict[str, Any] = {}  # those without an answer yet
         self._ready: set[str] = set()
-        self._refused: dict[str, float] = {}  # and when
+        self._refused: dict[str, float] = {}  # when each failed its probe
         self._faults: dict[str, str] = {}
         self._request: PlacementGroup | None = None
-        self._asked_at = -float("inf")
+        self._request_removed_at = -float("inf")
 
     def preflight(self) -> None:
         """Raise if a node that could hold a worker cannot do the job. One that is slow to answer may join later."""
@@ -69,21 +72,25 @@ class Nodes:
             raise ReelcapError(faults[0])
 
     def refresh(self) -> list[str]:
-        """Probe new nodes, and take in answers. Returns the faults that are new."""
-        nodes = {key: node for key, node in living_nodes().items() if self.plan.room(*[node["Resources"]] * 2)}
+        """Probe new nodes, collect the answers that have arrived, and return the faults that are new."""
+        nodes = {
+            node_id: node
+            for node_id, node in living_nodes().items()
+            if self.plan.slots(node["Resources"], free=node["Resources"])
+        }
         if self.plan.embedded:
             self._ready = set(nodes)
         now, faults = time.monotonic(), []
         self._ready &= nodes.keys()
-        self._probes = {key: probe for key, probe in self._probes.items() if key in nodes}
-        self._refused = {key: when for key, when in self._refused.items() if now - when < PROBE_AGAIN_SECONDS}
-        for key in nodes.keys() - self._ready - self._probes.keys() - self._refused.keys():
-            task = ray.remote(num_cpus=0, label_selector={NODE_ID: key})(find_fault)
-            self._probes[key] = task.remote(self.witnesses)
-        for key, probe in list(self._probes.items()):
+        self._probes = {node_id: probe for node_id, probe in self._probes.items() if node_id in nodes}
+        self._refused = {node_id: when for node_id, when in self._refused.items() if now - when < PROBE_AGAIN_SECONDS}
+        for node_id in nodes.keys() - self._ready - self._probes.keys() - self._refused.keys():
+            task = ray.remote(num_cpus=0, label_selector={NODE_ID: node_id})(probe_node)
+            self._probes[node_id] = task.remote(self.markers)
+        for node_id, probe in list(self._probes.items()):
             if not ray.wait([probe], timeout=0)[0]:
                 continue
-            del self._probes[key]
+            del self._probes[node_id]
             try:
                 fault = ray.get(probe)
             except (ray.exceptions.RayTaskError, ray.exceptions.RuntimeEnvSetupError) as error:
@@ -91,47 +98,47 @@ class Nodes:
             except ray.exceptions.RayError:
                 continue  # it went away
             if fault is None:
-                self._ready.add(key)
+                self._ready.add(node_id)
                 continue
-            if self._faults.get(key) != fault:
-                faults.append(f"node {nodes[key]['NodeManagerAddress']} {fault}")
-            self._faults[key], self._refused[key] = fault, now
+            if self._faults.get(node_id) != fault:
+                faults.append(f"node {nodes[node_id]['NodeManagerAddress']} {fault}")
+            self._faults[node_id], self._refused[node_id] = fault, now
         return faults
 
-    def doubt(self) -> None:
-        """After a failure, every node must answer again."""
+    def probe_again(self) -> None:
+        """Use no node until it has answered a new probe."""
         self._ready.clear()
 
-    def seats(self) -> list[str]:
-        """A node for each further worker that fits, up to the most that the job wants."""
-        free, nodes = state.available_resources_per_node(), living_nodes()
-        ready = sorted(self._ready & nodes.keys())
-        rooms = {}
-        for key in ready:
-            whole = nodes[key]["Resources"]
-            left = {
-                name: min(amount, whole.get(name, 0) - _taken[key][name]) for name, amount in free.get(key, {}).items()
+    def free_slots(self) -> list[str]:
+        """Return a node id for each further worker that fits, up to the plan's maximum. The emptiest node is first."""
+        available, nodes, slots = available_resources_per_node(), living_nodes(), Counter[str]()
+        for node_id in sorted(self._ready & nodes.keys()):
+            total = nodes[node_id]["Resources"]
+            free = {
+                name: min(amount, total.get(name, 0) - _reserved[node_id][name])
+                for name, amount in available.get(node_id, {}).items()
             }
-            rooms[key] = self.plan.room(whole, left)
-        return [key for key in sorted(rooms, key=lambda key: -rooms[key]) for _ in range(rooms[key])][: self.plan.most]
+            slots[node_id] = self.plan.slots(total, free)
+        return [node_id for node_id, count in slots.most_common() for _ in range(count)][: self.plan.max_workers]
 
     @contextmanager
-    def taking(self, seats: Sequence[str]) -> Iterator[None]:
-        for key in seats:
-            _taken[key].update(self.plan.demand)
+    def reserve(self, worker_nodes: Sequence[str]) -> Iterator[None]:
+        """Keep this process's other runs out of these slots for the block."""
+        for node_id in worker_nodes:
+            _reserved[node_id].update(self.plan.worker_resources)
         try:
             yield
         finally:
-            for key in seats:
-                _taken[key].subtract(self.plan.demand)
+            for node_id in worker_nodes:
+                _reserved[node_id].subtract(self.plan.worker_resources)
 
-    def ask_for(self, wanted: int) -> None:
-        """Show an autoscaler the demand for so many more, as a placement group that is given up once it is placed."""
+    def request_workers(self, wanted: int) -> None:
+        """Ask the autoscaler for room for so many more workers, by a placement group that is removed once placed."""
         if self._request and (
             len(self._request.bundle_specs) != wanted
             or ray.util.placement_group_table(self._request)["state"] == "CREATED"
         ):
             remove_placement_group(self._request)
-            self._request, self._asked_at = None, time.monotonic()
-        if wanted > 0 and not self._request and time.monotonic() - self._asked_at > PROBE_AGAIN_SECONDS:
-            self._request = placement_group([self.plan.demand] * wanted)
+            self._request, self._request_removed_at = None, time.monotonic()
+        if wanted > 0 and not self._request and time.monotonic() - self._request_removed_at > PROBE_AGAIN_SECONDS:
+            self._request = placement_group([self.plan.worker_resources] * wanted)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from reelcap.base.errors import ReelcapError
 from reelcap.training.config.recipe import ClusterConfig
 
-# A node that declares one of these as a custom resource is of that kind. Each user takes a token amount.
+# A node that declares one of these as a custom resource is of that type. Each actor takes a token amount.
 TRAINER, REWARD, TOKEN_AMOUNT = "reelcap_trainer", "reelcap_reward", 0.001
 # Together these take a third off a step on a CPU: keep generated bf16 kernels, and keep freed memory mapped.
 WORKER_TUNING = {
@@ -21,39 +21,49 @@ WORKER_TUNING = {
 Resources = Mapping[str, float]
 
 
-class NodeKind(NamedTuple):
+class NodeType(NamedTuple):
     resources: Resources
-    most: int = 1
+    max_count: int = 1
 
 
 @dataclass(frozen=True)
 class Plan:
-    fewest: int
-    most: int
+    """How many workers a job runs, and what each of them needs."""
+
+    min_workers: int
+    max_workers: int
     capacity: int  # the workers that the cluster can hold as it is, or as far as it scales
     gpu: bool
-    threads: int
-    embedded: bool
-    trainer_nodes: bool = False  # whether workers need nodes of their own kind
+    threads: int  # of each worker
+    embedded: bool  # whether reelcap starts the cluster itself, on this machine
+    trainer_nodes: bool = False  # whether workers need nodes of their own type
     reward_nodes: bool = False  # the same for reward actors; workers then keep off those
     shares_reward_nodes: bool = False  # ... unless no other node can hold one
 
     @property
-    def demand(self) -> dict[str, float]:
-        """Of one worker."""
-        wanted = {"CPU": self.threads, "GPU": int(self.gpu), TRAINER: TOKEN_AMOUNT * self.trainer_nodes}
-        return {name: amount for name, amount in wanted.items() if amount}
+    def worker_resources(self) -> dict[str, float]:
+        """The Ray resources that one worker holds."""
+        resources: dict[str, float] = {"CPU": self.threads}
+        if self.gpu:
+            resources["GPU"] = 1
+        if self.trainer_nodes:
+            resources[TRAINER] = TOKEN_AMOUNT
+        return resources
 
-    def room(self, node: Resources, free: Resources) -> int:
-        """How many more workers fit on a node."""
+    def slots(self, node: Resources, free: Resources) -> int:
+        """Return how many more workers fit on a node, given all its resources and those that are free."""
         if REWARD in node and TRAINER not in node and not self.shares_reward_nodes:
             return 0
-        return min(int(free.get(name, 0) / amount + 1e-6) for name, amount in self.demand.items())
+        return min(int(free.get(name, 0) / amount + 1e-6) for name, amount in self.worker_resources.items())
 
     def describe(self) -> str:
-        count = str(self.most) if self.fewest == self.most else f"{self.fewest} to {self.most}"
-        each = "1 GPU and " * self.gpu + f"{self.threads} CPU{'s' * (self.threads > 1)}"
-        return f"{count} worker{'s' * (self.most > 1)} with {each}{f' on {TRAINER} nodes' * self.trainer_nodes}"
+        """Return the plan in words, such as "2 to 4 workers with 1 GPU and 1 CPU"."""
+        workers = f"{self.max_workers} workers" if self.max_workers > 1 else "1 worker"
+        if self.min_workers < self.max_workers:
+            workers = f"{self.min_workers} to {workers}"
+        cpus = f"{self.threads} CPUs" if self.threads > 1 else "1 CPU"
+        text = f"{workers} with 1 GPU and {cpus}" if self.gpu else f"{workers} with {cpus}"
+        return f"{text} on {TRAINER} nodes" if self.trainer_nodes else text
 
 
 def local_cores() -> int:
@@ -61,35 +71,41 @@ def local_cores() -> int:
 
 
 def embedded_cpus(config: ClusterConfig) -> int:
-    """Ray's CPUs are only a count, so an embedded cluster declares as many as the recipe asks for."""
+    """Return the CPUs that an embedded cluster declares. To Ray they are only a count, so they may exceed the cores."""
     most = config.worker_range[1]
     return most * (config.threads or max(1, local_cores() // most))
 
 
 def plan_embedded(config: ClusterConfig, gpus: int) -> Plan:
+    """Plan a job on this machine. Raises if the recipe asks for GPUs and there are too few."""
     fewest, most = config.worker_range
     gpu = config.device == "gpu" or (config.device == "auto" and gpus > 0)
-    if gpu and config.device == "gpu" and gpus < fewest:
+    if config.device == "gpu" and gpus < fewest:
         raise ReelcapError(
             f"{fewest} workers need a GPU each, and there are {gpus}: lower cluster.workers or set cluster.device=cpu"
         )
     if gpu:
         fewest, most = min(fewest, gpus), min(most, gpus)
-    return Plan(fewest, most, most, gpu, config.threads or embedded_cpus(config) // most, embedded=True)
+    threads = config.threads or embedded_cpus(config) // most
+    return Plan(fewest, most, capacity=most, gpu=gpu, threads=threads, embedded=True)
 
 
-def plan_attached(config: ClusterConfig, present: Sequence[NodeKind], scalable: Sequence[NodeKind] = ()) -> Plan:
-    """Ray would wait for ever for workers that cannot be placed. `scalable` is what an autoscaler may start."""
-    declared = {name for kind in (*present, *scalable) for name, amount in kind.resources.items() if amount}
+def plan_attached(config: ClusterConfig, present: Sequence[NodeType], scalable: Sequence[NodeType] = ()) -> Plan:
+    """Plan a job on the user's cluster. `scalable` is what its autoscaler may start.
+
+    Raises if the workers can never be placed, for which Ray would wait for ever.
+    """
+    declared = {name for node in (*present, *scalable) for name, amount in node.resources.items() if amount}
     gpu = config.device == "gpu" or (config.device == "auto" and "GPU" in declared)
-    plan = Plan(*config.worker_range, 0, gpu, config.threads or 1, False, TRAINER in declared, REWARD in declared)
+    plan = Plan(*config.worker_range, capacity=0, gpu=gpu, threads=config.threads or 1, embedded=False)
+    plan = replace(plan, trainer_nodes=TRAINER in declared, reward_nodes=REWARD in declared)
 
     def capacity(plan: Plan) -> int:
-        return max(sum(plan.room(each, each) * most for each, most in kinds) for kinds in (present, scalable))
+        return max(sum(plan.slots(each, each) * count for each, count in types) for types in (present, scalable))
 
     if not capacity(plan):
         plan = replace(plan, shares_reward_nodes=True)
-    if capacity(plan) < plan.fewest:
+    if capacity(plan) < plan.min_workers:
         remedy = "add nodes, lower cluster.workers" + (" or set cluster.device=cpu" if gpu else " or cluster.threads")
         raise ReelcapError(f"the job needs {plan.describe()}, and the cluster can hold {capacity(plan)}: {remedy}")
     return replace(plan, capacity=capacity(plan))

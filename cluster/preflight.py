@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from reelcap.base.files import refuse_disposable, sha256_of
 from reelcap.cluster.nodes import Nodes, plan_cluster
 from reelcap.cluster.plan import Plan
-from reelcap.cluster.probe import Witness
+from reelcap.cluster.probe import MarkerFile
 from reelcap.cluster.session import is_embedded, ray_session
 from reelcap.datasets.shards.manifest import Manifest
 from reelcap.training.run.run import Run
 
 
-def data_witness(run: Run) -> Witness:
-    return Witness(run.data, Manifest.FILE, sha256_of(run.data / Manifest.FILE))
+def data_marker(run: Run) -> MarkerFile:
+    return MarkerFile(run.data, Manifest.FILE, sha256_of(run.data / Manifest.FILE))
 
 
 @contextmanager
@@ -29,6 +29,6 @@ def checked_cluster(runs: Sequence[Run]) -> Iterator[list[Plan]]:
         return
     with ray_session(0):
         plans = [plan_cluster(run.recipe.cluster) for run in runs]
-        for plan, witness in {(plan, data_witness(run)) for plan, run in zip(plans, runs, strict=True)}:
-            Nodes(plan, [witness]).preflight()
+        for plan, marker in {(plan, data_marker(run)) for plan, run in zip(plans, runs, strict=True)}:
+            Nodes(plan, [marker]).preflight()
         yield plans

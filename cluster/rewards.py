@@ -1,5 +1,6 @@
 """The reward pool: actors that the driver owns and the workers ask without blocking. Actors never import PyTorch."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -15,7 +16,10 @@ MIN_SENTENCES_FOR_ACTOR = 32
 
 
 class RewardActor:
-    """Each call names the reward, so a restarted actor finds it again. In a list, Ray leaves the reference unread."""
+    """Scores sentences. Each call carries a reference to the reward, so that a restarted actor finds it again.
+
+    The reference is in a list, where Ray does not fetch it for every call.
+    """
 
     reward: Reward | None = None
 
@@ -28,34 +32,35 @@ class RewardActor:
 
 
 def _new_actor(**placement: Any) -> Any:
-    """It reserves no CPU, so it never crowds out a worker."""
+    """Start a reward actor. It reserves no CPU, so it never crowds out a worker."""
     return ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=3, **placement)(RewardActor).remote()
 
 
 @dataclass
 class RewardPool:
-    """Ray restarts an actor that dies. For one that is frozen or out of reach, a spare on the asking node stands in."""
+    """Ray restarts an actor that dies. If one is frozen or out of reach, a fallback on this node answers."""
 
     actors: list[Any]
     shared_reward: Any  # a reference into Ray's object store
-    patience: float
-    turn: int = 0  # the next actor to ask
+    timeout: float  # seconds after which an actor counts as frozen
+    next_actor: int = 0
     _overdue: dict[int, Any] = field(default_factory=dict)  # by actor, the call that it still owes
-    _spare: Any = None
+    _fallback: Any = None
 
     @classmethod
     def start(
-        cls, reward: Reward, size: int, resources: Mapping[str, float] | None = None, patience: float = 10
+        cls, reward: Reward, size: int, resources: Mapping[str, float] | None = None, timeout: float = 10
     ) -> Self:
-        """Actors on one node share the reward's arrays."""
+        """Start `size` actors, spread over the nodes with `resources`. Those on a node share the reward's arrays."""
         actors = [_new_actor(resources=dict(resources or {}), scheduling_strategy="SPREAD") for _ in range(size)]
-        return cls(actors, ray.put(reward), patience)
+        return cls(actors, ray.put(reward), timeout)
 
     def submit(self, ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool]) -> Callable[[], np.ndarray]:
-        size = max(MIN_SENTENCES_FOR_ACTOR, -(-len(ids) // len(self.actors)))
+        """Divide the sentences among the actors, and return a function that waits for their rewards."""
+        size = max(MIN_SENTENCES_FOR_ACTOR, math.ceil(len(ids) / len(self.actors)))
         parts = (slice(start, start + size) for start in range(0, len(ids), size))
-        answers = [self._ask([self.shared_reward], ids[part], sentences[part], ended[part]) for part in parts]
-        return lambda: np.concatenate([answer() for answer in answers])
+        results = [self._submit_part([self.shared_reward], ids[part], sentences[part], ended[part]) for part in parts]
+        return lambda: np.concatenate([result() for result in results])
 
     def warm_up(self) -> None:
         """Have every actor load its compiled code now, so that the first step does not wait for that."""
@@ -63,23 +68,25 @@ class RewardPool:
             actor.score.remote([self.shared_reward], [], [], [])
 
     def close(self) -> None:
-        for actor in filter(None, [*self.actors, self._spare]):
+        for actor in filter(None, [*self.actors, self._fallback]):
             ray.kill(actor)
 
-    def _ask(self, *question: object) -> Callable[[], np.ndarray]:
-        number, self.turn = self.turn % len(self.actors), self.turn + 1
+    def _submit_part(self, *arguments: object) -> Callable[[], np.ndarray]:
+        number, self.next_actor = self.next_actor % len(self.actors), self.next_actor + 1
         if number in self._overdue:
             if not ray.wait([self._overdue[number]], timeout=0)[0]:
-                by_spare = self._spare.score.remote(*question)
-                return lambda: ray.get(by_spare)
+                by_fallback = self._fallback.score.remote(*arguments)
+                return lambda: ray.get(by_fallback)
             del self._overdue[number]
-        call = self.actors[number].score.remote(*question)
+        call = self.actors[number].score.remote(*arguments)
 
-        def answer() -> np.ndarray:
-            if ray.wait([call], timeout=self.patience)[0]:
+        def result() -> np.ndarray:
+            if ray.wait([call], timeout=self.timeout)[0]:
                 return ray.get(call)
             self._overdue[number] = call
-            self._spare = self._spare or _new_actor(label_selector={NODE_ID: ray.get_runtime_context().get_node_id()})
-            return ray.get(ray.wait([call, self._spare.score.remote(*question)])[0][0])
+            self._fallback = self._fallback or _new_actor(
+                label_selector={NODE_ID: ray.get_runtime_context().get_node_id()}
+            )
+            return ray.get(ray.wait([call, self._fallback.score.remote(*arguments)])[0][0])
 
-        return answer
+        return result

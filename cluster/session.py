@@ -10,16 +10,14 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private import ray_constants, services
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.privacy import NO_TELEMETRY
+from reelcap.cluster.ray_internals import EMBEDDED_VARIABLES, embedded_node_settings
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 _OBJECT_STORE_BYTES = 512 << 20  # it holds the reward's references and little else, and spills to disk beyond this
@@ -35,7 +33,10 @@ def is_embedded() -> bool:
 
 @contextmanager
 def ray_session(embedded_cpus: int) -> Iterator[None]:
-    """A connection that the caller had already opened is used, and left open."""
+    """Connect to Ray for the block. A connection that the caller had already opened is used, and left open.
+
+    Raises if RAY_ADDRESS names a cluster that cannot be joined.
+    """
     if ray.is_initialized():
         yield
     elif is_embedded():
@@ -56,7 +57,7 @@ def ray_session(embedded_cpus: int) -> Iterator[None]:
 
 
 def _init(address: str | None = None, **options: Any) -> None:
-    """Ray makes SIGTERM an exit, which must not replace a handler that saves a checkpoint first."""
+    """Call `ray.init`, but keep our SIGTERM handler, which saves a checkpoint. Ray's would exit at once."""
     handler = signal.getsignal(signal.SIGTERM)
     ray.init(address, **options, **_QUIET)
     if callable(handler) and signal.getsignal(signal.SIGTERM) is not handler:
@@ -65,26 +66,23 @@ def _init(address: str | None = None, **options: Any) -> None:
 
 @contextmanager
 def _embedded_cluster(cpus: int) -> Iterator[None]:
+    """Run a one-node cluster that listens on loopback only, and lets in only this process and its children."""
     real_home = str(Path.home())
-    settings = NO_TELEMETRY | {
-        # Ray calls this switch by the systems that it was made for. Off, every address is the loopback one.
-        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+    variables = {
+        **NO_TELEMETRY,
+        **EMBEDDED_VARIABLES,
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         # In Ray's usual folder, Ray Train would find the address of the last `ray start`, and connect to it.
         "RAY_TMPDIR": str(Path(os.environ.get("RAY_TMPDIR", tempfile.gettempdir())) / f"reelcap-{os.getuid()}"),
-        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
-        ray_constants.RAY_WORKER_NICENESS: "0",  # at Ray's 15, any other busy program all but stops training
         "PYTHONUSERBASE": site.getuserbase(),
     }
-    clusters_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
-    with tempfile.TemporaryDirectory(prefix="reelcap-") as private_home, _environment(settings):
-        # Without this file in its home, Ray's head asks cloud metadata addresses which cloud it is on.
-        (Path(private_home) / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        AuthenticationTokenLoader.instance().reset_cache()
+    with tempfile.TemporaryDirectory(prefix="reelcap-") as home, _environment(variables), embedded_node_settings():
+        # Without this file in its home, Ray's head may ask cloud metadata addresses which cloud it is on.
+        (Path(home) / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         try:
-            with _environment({"HOME": private_home}), _own_process_groups():
+            with _environment({"HOME": home}):
                 _init(
                     "local",
                     num_cpus=cpus,
@@ -97,24 +95,11 @@ def _embedded_cluster(cpus: int) -> Iterator[None]:
         finally:
             _embedded_is_open.set(False)
             ray.shutdown()
-            ray_constants.ENABLE_RAY_CLUSTER = clusters_enabled
-            AuthenticationTokenLoader.instance().reset_cache()
-
-
-@contextmanager
-def _own_process_groups() -> Iterator[None]:
-    """`timeout` sends SIGTERM to our whole group, which Ray must outlive for a checkpoint. It still dies with us."""
-    usual = services.ConsolePopen
-    if sys.platform == "linux":  # elsewhere, it is through the group that Ray dies with us
-        services.ConsolePopen = partial(usual, process_group=0)  # type: ignore[misc, assignment]
-    try:
-        yield
-    finally:
-        services.ConsolePopen = usual  # type: ignore[misc]
 
 
 @contextmanager
 def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set these variables for the block. Those that Ray sets meanwhile stay, which `patch.dict` would undo."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

@@ -1,6 +1,7 @@
-"""What a Ray Train worker does: run the loop, keep in touch with the driver, and say why it stopped."""
+"""A Ray Train worker: it trains, sends heartbeats and events to the driver, and says why it stopped."""
 
 import errno
+import gc
 import pickle
 import re
 import traceback
@@ -19,7 +20,7 @@ from reelcap.cluster.rewards import RewardPool
 from reelcap.training.run.run import Run
 from reelcap.training.run.trainer import Trainer
 
-BEAT_SECONDS = 0.3
+HEARTBEAT_SECONDS = 0.3
 _COLLECTIVE_FAILED = re.compile(r"gloo/transport|\bNCCL\b")  # gloo raises a plain RuntimeError
 
 
@@ -31,19 +32,20 @@ class Failure:
     cause: str = ""
 
 
-def brief(error: object) -> str:
-    """Ray and NCCL give the cause last."""
+def short_cause(error: object) -> str:
+    """Return the end of an error's message on one line. Ray and NCCL give the cause last."""
     return " ".join(str(error).split())[-300:]
 
 
-def failure_of(error: BaseException) -> Failure:
+def classify_failure(error: BaseException) -> Failure:
+    """Tell an error that a restart may mend from a bug or bad input, which ends the run."""
     if isinstance(error, ray.exceptions.RayTaskError):  # from a reward actor
         error = error.cause
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Failure(OSError(error.errno, error.strerror))
     from_elsewhere = ray.exceptions.RayError | torch.distributed.DistError
     if isinstance(error, from_elsewhere) or _COLLECTIVE_FAILED.search(str(error)):
-        return Failure(None, brief(error))
+        return Failure(None, short_cause(error))
     if isinstance(error, ReelcapError | OSError):
         return Failure(ReelcapError(str(error)))
     if isinstance(error, torch.OutOfMemoryError):
@@ -51,27 +53,35 @@ def failure_of(error: BaseException) -> Failure:
     return Failure(RuntimeError("a worker failed:\n" + "".join(traceback.format_exception(error))))
 
 
-def work(run: Run, threads: int, pool: RewardPool | None, mailbox: Any) -> None:
+def train_worker(run: Run, threads: int, pool: RewardPool | None, monitor: Any) -> None:
+    """Train from the last checkpoint. An error is sent to the monitor as a `Failure`, and then raised."""
+    gc.freeze()  # the imports' objects need never be examined
+    gc.enable()  # Ray Train started this worker with the collector off
     rank, stop, finished = ray.train.get_context().get_world_rank(), Event(), Event()
 
-    def beat() -> None:
-        with suppress(ray.exceptions.RayError):  # the driver has given these workers up
+    def send_heartbeats() -> None:
+        with suppress(ray.exceptions.RayError):  # the driver has killed the monitor
             while not finished.is_set():
-                if ray.get(mailbox.beat.remote(rank)):
+                if ray.get(monitor.heartbeat.remote(rank)):
                     stop.set()
-                finished.wait(BEAT_SECONDS)
+                finished.wait(HEARTBEAT_SECONDS)
 
-    Thread(target=beat, daemon=True).start()
+    Thread(target=send_heartbeats, daemon=True).start()
     torch.set_num_threads(threads)
     if pool:
-        pool.turn = rank
+        pool.next_actor = rank
+
+    def report(event: object) -> None:
+        monitor.send.remote(pickle.dumps(event))
+
     try:
+        # Once the driver has killed the monitor, a heartbeat raises, so this worker cannot overwrite newer files.
         # An actor serves one caller's calls in order, so each answer also shows that all earlier events have arrived.
-        with guarding_writes(lambda: ray.get(mailbox.beat.remote(rank))):  # which raises once we are given up
-            Trainer(run, get_device(), pool, lambda event: mailbox.put.remote(pickle.dumps(event)), stop.is_set).train()
-        ray.get(mailbox.finish.remote(rank))
+        with guarding_writes(lambda: ray.get(monitor.heartbeat.remote(rank))):
+            Trainer(run, get_device(), pool, report, stop.is_set).train()
+        ray.get(monitor.finish.remote(rank))
     except Exception as error:
-        ray.get(mailbox.put.remote(pickle.dumps(failure_of(error))))
+        ray.get(monitor.send.remote(pickle.dumps(classify_failure(error))))
         raise
     finally:
         finished.set()

@@ -147,6 +147,20 @@ def text_translator(paired_shards, process_group, tmp_path_factory):
 
 
 @pytest.fixture
+def cli(monkeypatch, capsys):
+    """Run a command in this process; return its exit status or message, and what it printed."""
+    from reelcap.cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["reelcap", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
 def fake_java(tmp_path, monkeypatch):
     """Install a Python script as the only `java`. Returns the file in which it records its process id."""
 

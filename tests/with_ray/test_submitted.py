@@ -12,7 +12,7 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 
 import reelcap
 from namespaces import OWN_ADDRESS, run_isolated
-from reelcap.cluster.plan import REWARD, TRAINER, NodeKind, plan_attached
+from reelcap.cluster.plan import REWARD, TRAINER, NodeType, plan_attached
 from reelcap.training.config.loading import load_recipe, parse_overrides
 from support import SHORT, as_arguments, history
 
@@ -50,9 +50,9 @@ def test_the_kuberay_job_fits_its_own_nodes():
         limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
         (own,) = shlex.split(group["rayStartParams"]["resources"])
         resources = {"CPU": limits["cpu"], "GPU": limits.get("nvidia.com/gpu", 0), **json.loads(own)}
-        kinds.append(NodeKind(resources, group["maxReplicas"]))
+        kinds.append(NodeType(resources, group["maxReplicas"]))
     plan = plan_attached(recipe.cluster, [], kinds)
-    assert (plan.capacity, plan.gpu, plan.trainer_nodes, plan.reward_nodes) == (plan.most, True, True, True)
+    assert (plan.capacity, plan.gpu, plan.trainer_nodes, plan.reward_nodes) == (plan.max_workers, True, True, True)
 
 
 def test_a_job_makes_the_autoscaler_start_each_kind_of_node(clips, frame_shards, tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
 from reelcap import ReelcapError
-from reelcap.cluster.plan import REWARD, TRAINER, NodeKind, plan_attached, plan_embedded
+from reelcap.cluster.plan import REWARD, TRAINER, NodeType, plan_attached, plan_embedded
 from reelcap.training.config.recipe import ClusterConfig
 
 HEAD, CPUS, GPUS = {"CPU": 0}, {"CPU": 8}, {"CPU": 8, "GPU": 2}
@@ -13,7 +13,7 @@ HEAD, CPUS, GPUS = {"CPU": 0}, {"CPU": 8}, {"CPU": 8, "GPU": 2}
 )
 def test_two_workers_fit_the_machine(device, gpus, expected):
     plan = plan_embedded(ClusterConfig(workers=2, device=device), gpus)
-    assert (plan.fewest, plan.gpu) == expected and plan.most == plan.fewest
+    assert (plan.min_workers, plan.gpu) == expected and plan.max_workers == plan.min_workers
 
 
 def test_gpus_that_were_asked_for_must_exist():
@@ -22,7 +22,7 @@ def test_gpus_that_were_asked_for_must_exist():
 
 
 @pytest.mark.parametrize(
-    ("nodes", "settings", "rooms"),
+    ("nodes", "settings", "slots"),
     [
         ([HEAD, CPUS, GPUS], {}, [0, 0, 2]),
         ([HEAD, CPUS, GPUS], {"device": "cpu", "threads": 3}, [0, 2, 2]),
@@ -32,9 +32,9 @@ def test_gpus_that_were_asked_for_must_exist():
         ([CPUS, CPUS | {TRAINER: 1, REWARD: 1}], {}, [0, 8]),
     ],
 )
-def test_workers_keep_to_their_kind_of_node(nodes, settings, rooms):
-    plan = plan_attached(ClusterConfig(workers=2, **settings), [NodeKind(node) for node in nodes])
-    assert [plan.room(node, node) for node in nodes] == rooms and plan.capacity == sum(rooms)
+def test_workers_keep_to_their_kind_of_node(nodes, settings, slots):
+    plan = plan_attached(ClusterConfig(workers=2, **settings), [NodeType(node) for node in nodes])
+    assert [plan.slots(node, node) for node in nodes] == slots and plan.capacity == sum(slots)
 
 
 @pytest.mark.parametrize(
@@ -46,10 +46,10 @@ def test_workers_keep_to_their_kind_of_node(nodes, settings, rooms):
 )
 def test_a_job_that_can_never_fit_is_refused(settings, message):
     with pytest.raises(ReelcapError, match=message):
-        plan_attached(ClusterConfig(**settings), [NodeKind(GPUS), NodeKind(GPUS)])
+        plan_attached(ClusterConfig(**settings), [NodeType(GPUS), NodeType(GPUS)])
 
 
 def test_nodes_that_an_autoscaler_may_start_count():
-    scalable = [NodeKind(HEAD), NodeKind(GPUS | {TRAINER: 1}, 3), NodeKind(CPUS | {REWARD: 1}, 2)]
-    plan = plan_attached(ClusterConfig(workers=(2, 16)), [NodeKind(HEAD)], scalable)
+    scalable = [NodeType(HEAD), NodeType(GPUS | {TRAINER: 1}, 3), NodeType(CPUS | {REWARD: 1}, 2)]
+    plan = plan_attached(ClusterConfig(workers=(2, 16)), [NodeType(HEAD)], scalable)
     assert (plan.capacity, plan.gpu, plan.trainer_nodes, plan.reward_nodes) == (6, True, True, True)

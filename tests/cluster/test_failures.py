@@ -7,7 +7,7 @@ import ray
 from torch.distributed import DistBackendError
 
 from reelcap import ReelcapError
-from reelcap.cluster.worker import failure_of
+from reelcap.cluster.worker import classify_failure
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ from reelcap.cluster.worker import failure_of
     ],
 )
 def test_what_another_process_caused_is_retried_and_keeps_its_cause(error):
-    failure = failure_of(error)
+    failure = classify_failure(error)
     assert failure.error is None and failure.cause.endswith(str(error).splitlines()[-1])
 
 
@@ -33,4 +33,4 @@ def test_what_another_process_caused_is_retried_and_keeps_its_cause(error):
     ],
 )
 def test_bugs_and_bad_input_are_not(error, kind):
-    assert type(failure_of(error).error) is kind
+    assert type(classify_failure(error).error) is kind
