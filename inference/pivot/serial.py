@@ -7,6 +7,7 @@ from reelcap.inference.pivot.translators import Translator, open_translator
 
 
 def open_serial_translator(name: Address | None, model_lang: str, lang: str | None) -> Translator | None:
+    """Load the translator of a model's captions, if one is named. Raises if `lang` needs one and none is."""
     if name is not None:
         return open_translator(name, model_lang, lang)
     if lang is not None and not same_language(canonical_lang(lang), model_lang):

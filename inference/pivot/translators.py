@@ -12,7 +12,7 @@ from reelcap.base.files import sha256_of
 from reelcap.base.storage import Address, Location, S3Path, locate
 from reelcap.base.text import canonical_lang, same_language
 from reelcap.base.text.normalisation import normalise, normalise_as_format_1
-from reelcap.inference.pivot.hf_translator import HuggingFaceTranslator, loading, other_languages
+from reelcap.models.pretrained.translator import HuggingFaceTranslator, loading, other_languages
 
 Kind = Literal["reelcap", "folder", "hub", "ready"]
 _CONFIG = "config.json"
@@ -29,7 +29,7 @@ class Translator(Protocol):
 
 
 def open_translator(name: Address, source_lang: str, lang: str | None) -> Translator:
-    """Only a reelcap model knows its target language, so only there may `lang` be None."""
+    """Load a translator, and raise if it lacks these languages. `lang` may be None only for a reelcap model."""
     kind, source_lang = translator_kind(name), canonical_lang(source_lang)
     lang = None if lang is None else canonical_lang(lang)
     if lang == source_lang:
@@ -66,7 +66,7 @@ def translator_kind(name: Address) -> Kind:
 
 
 def translator_identity(name: Address) -> str:
-    """A hub model's name and commit, or else a hash of the content, which stays the same when the files move."""
+    """Return a hub model's name and commit, or a hash of the content, which stays the same when the files move."""
     kind, path = translator_kind(name), locate(name)
     if kind == "hub":
         from huggingface_hub import hf_hub_download
@@ -91,6 +91,8 @@ def _reelcap_model(folder: Location, source_lang: str, lang: str | None) -> Tran
 
 
 class ReadyTranslator:
+    """Looks sentences up in a file of translations, and raises if any is missing."""
+
     def __init__(self, path: Path, source_lang: str, lang: str) -> None:
         from reelcap.datasets.text.ready_translations import read_translations
 

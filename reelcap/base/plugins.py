@@ -18,7 +18,7 @@ def is_import_path(name: str) -> bool:
 
 
 def import_named(path: str) -> Any:
-    """For a path that the user wrote. Modules in the current folder are found, as they are by `python -m`."""
+    """Import a path that the user wrote, looking in the current folder too, as `python -m` does."""
     module, _, attribute = path.partition(":")
     if module not in sys.modules and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
@@ -32,7 +32,7 @@ def import_named(path: str) -> Any:
 
 
 def import_stored(path: str) -> Any:
-    """For a path that a file names. A model folder from elsewhere must not choose what is imported."""
+    """Import a path that a file names. Raises unless the module is trusted, as the file may be a stranger's."""
     module = path.partition(":")[0]
     if module not in sys.modules and module not in os.environ.get(TRUSTED, "").split(","):
         raise ReelcapError(f"the model's code is in the module {module}: if you trust it, set {TRUSTED}={module}")

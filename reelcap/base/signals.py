@@ -8,20 +8,20 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred_signals() -> Iterator[Callable[[], bool]]:
-    """Yields whether a signal has come. It takes effect when the block ends, and a second one at once."""
+    """Yield a function that says whether a signal has come. The first raises after the block, a second at once."""
     received: list[int] = []
 
-    def note(number: int, _frame: object) -> None:
+    def record(number: int, _frame: object) -> None:
         received.append(number)
         if len(received) > 1:
             raise _as_exception(number)
 
     in_main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if in_main}
+    previous = {number: signal.signal(number, record) for number in (signal.SIGINT, signal.SIGTERM) if in_main}
     try:
         yield lambda: bool(received)
     finally:
-        for number, handler in before.items():
+        for number, handler in previous.items():
             signal.signal(number, handler)
     if received:
         raise _as_exception(received[0])

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from types import TracebackType
 from typing import Self
 
 from rich.console import Console
@@ -15,7 +14,7 @@ LOG_EVERY_SECONDS = 15
 
 
 def make_console(quiet: bool = False) -> Console:
-    """Captions and paths are printed as they are, never read as markup."""
+    """Return a console on standard error that prints captions and paths as they are, never as markup."""
     return Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
@@ -39,7 +38,7 @@ def quiet_transformers() -> Iterator[None]:
 class ProgressBar:
     def __init__(self, console: Console, title: str, total: int, done: int = 0) -> None:
         self.console, self.title, self.total, self.done = console, title, total, done
-        self._start, self._first = done, (time.monotonic(), done)
+        self._done_at_start, self._rate_origin = done, (time.monotonic(), done)
         self._logged_at = time.monotonic()
         columns = TextColumn(title, markup=False), BarColumn(24), TextColumn("{task.fields[status]}", markup=False)
         self._live = Progress(
@@ -51,17 +50,17 @@ class ProgressBar:
         self._live.start()
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, *_exception: object) -> None:
         if self.console.is_terminal:
             self._live.stop()
 
     def advance(self, count: int, detail: str = "") -> None:
         self.done += count
         now = time.monotonic()
-        started, done_before = self._first
+        started, done_before = self._rate_origin
         # Neither start-up nor work that was already finished says anything about the rate.
-        if self.done == self._start + count or (now - started < 0.5 and count > 1):
-            self._first = started, done_before = now, self.done
+        if self.done == self._done_at_start + count or (now - started < 0.5 and count > 1):
+            self._rate_origin = started, done_before = now, self.done
         status = f"{self.done}/{self.total}  {detail}".rstrip()
         if done_before < self.done < self.total:
             left = (now - started) / (self.done - done_before) * (self.total - self.done)

@@ -11,7 +11,6 @@ import torch
 import transformers
 
 from reelcap import ReelcapError, TranslationModel
-from reelcap.inference.pivot import hf_translator
 from reelcap.inference.pivot.translators import open_translator, translator_identity
 
 SENTENCES = ["a dog runs", "two men play in the park", "a cat runs", "a man sings", "a dog runs", "the red ball moves"]
@@ -100,7 +99,7 @@ def test_batches_give_what_transformers_writes_for_one_sentence(
         written = written[2:] if option == "forced_bos_token_id" else written
         expected.append(" ".join(tokenizer.decode(written, skip_special_tokens=True).split()))
     assert len(set(expected)) > 1
-    monkeypatch.setattr(hf_translator, "BATCH_SENTENCES", 2)
+    monkeypatch.setattr("reelcap.models.pretrained.translator.BATCH_SENTENCES", 2)
     translator = open_translator(tmp_path, "en", lang)
     assert translator.lang == {"zh-TW": "zh-hant", "swh_Latn": "sw"}.get(lang, lang.lower())
     assert translator.translate([*SENTENCES, " "]) == [*expected, ""]

@@ -50,8 +50,8 @@ class Comparison:
         titles = [METRIC_TITLES[metric] for metric in metrics]
         lines = [["Variant", "Minutes", f"Validation {main}", *titles, f"{main} difference (95%)"]]
         for row in self.rows:
-            own = ("" if value is None else f"{value:.1f}" for value in (row.minutes, row.validation))
-            lines.append([row.name, *own, *(_mean(row, metric) for metric in metrics), _difference(row)])
+            extras = ("" if value is None else f"{value:.1f}" for value in (row.minutes, row.validation))
+            lines.append([row.name, *extras, *(_mean(row, metric) for metric in metrics), _difference(row)])
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, ["-" * width for width in widths])
         table = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines]
@@ -72,29 +72,29 @@ def _difference(row: ComparisonRow) -> str:
 
 
 def tabulate(
-    chosen: VariantSet,
+    variant_set: VariantSet,
     outcomes: Mapping[str, Sequence[Outcome]],
     references: Mapping[str, Mapping[str, Sequence[str]]],
     languages: Mapping[str, str],
 ) -> list[ComparisonRow]:
-    """Each mapping is by variant."""
+    """Return a row for each variant, compared with its baseline. Each mapping is by variant."""
     rows = []
-    for name, own in outcomes.items():
-        common = [metric for metric in own[0].scores if all(metric in outcome.scores for outcome in own)]
-        scores = {metric: [outcome.scores[metric] for outcome in own] for metric in common}
-        metric, against, gap = main_metric(scores), chosen.baseline_of(name), None
+    for name, seeds in outcomes.items():
+        common = [metric for metric in seeds[0].scores if all(metric in outcome.scores for outcome in seeds)]
+        scores = {metric: [outcome.scores[metric] for outcome in seeds] for metric in common}
+        metric, against, gap = main_metric(scores), variant_set.baseline_of(name), None
         if against:
-            sides = ([outcome.captions for outcome in side] for side in (own, outcomes[against]))
-            gap = paired_interval(metric, next(sides), next(sides), references[name], languages[name])
+            captions, baseline = ([outcome.captions for outcome in outcomes[side]] for side in (name, against))
+            gap = paired_interval(metric, captions, baseline, references[name], languages[name])
         row = ComparisonRow(
             name=name,
             scores=scores,
             means={metric: fmean(values) for metric, values in scores.items()},
             spreads={metric: stdev(values) for metric, values in scores.items() if len(values) > 1},
-            validation=_mean_if_known([outcome.validation for outcome in own]),
-            minutes=_mean_if_known([outcome.minutes for outcome in own]),
+            validation=_mean_if_known([outcome.validation for outcome in seeds]),
+            minutes=_mean_if_known([outcome.minutes for outcome in seeds]),
             metric=metric,
-            signature=own[0].signature,
+            signature=seeds[0].signature,
             against=against,
             difference=gap.mean if gap else None,
             interval=(gap.low, gap.high) if gap else None,

@@ -1,25 +1,38 @@
-"""A set of variants to compare, from YAML. docs/comparisons.md describes the format."""
+"""A set of variants to compare, from YAML. docs/evaluation.md describes the format."""
 
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, StringConstraints, ValidationError, model_validator
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.settings import Settings
+from reelcap.base.storage import Location
 from reelcap.training.config.loading import load_recipe, packaged_recipes, parse_yaml
 from reelcap.training.config.recipe import Recipe
 
 SET_VERSION = 1
+SEED_IS_SET = "a comparison sets each run's seed: use --seeds to say how many"
 _PACKAGED = Path(str(resources.files("reelcap"))) / "comparisons"
 # A variant's name is a folder's too.
 Name = Annotated[str, StringConstraints(pattern=r"^\w[\w+-]{0,63}$")]
 
 
+class Trial(NamedTuple):
+    variant: str
+    seed: int
+
+    def __str__(self) -> str:
+        return f"{self.variant} seed {self.seed}"
+
+    def folder(self, out: Location) -> Location:
+        return out / self.variant / f"seed-{self.seed}"
+
+
 class Variant(Settings):
-    """One that names a `model` trains nothing, and scores that variant's model in another way."""
+    """A variant that names a `model` trains nothing, and scores that variant's model in another way."""
 
     recipe: str | None = None
     train: dict[str, Any] = Field(default_factory=dict)
@@ -50,7 +63,7 @@ class VariantSet(Settings):
         return None if baseline == name else baseline
 
     def recipe_of(self, name: str, overrides: Mapping[str, Any]) -> Recipe:
-        """The variant's keys win over `overrides`, and those over the set's settings."""
+        """Resolve a variant's recipe. Its own keys win over `overrides`, and those over the set's settings."""
         variant = self.variants[name]
         base, settings = (variant.recipe, {}) if variant.recipe else (self.recipe, self.settings)
         try:
@@ -71,7 +84,7 @@ class VariantSet(Settings):
                 if getattr(variant, key) not in (None, *known):
                     raise ValueError(f"the {key} of {name} must be one of {', '.join(known)}")
             if "seed" in self.settings | variant.train:
-                raise ValueError("a comparison sets each run's seed: use --seeds to say how many")
+                raise ValueError(SEED_IS_SET)
             if variant.model and (variant.train or variant.recipe):
                 raise ValueError(f"{name} uses the model of {variant.model}, so it takes neither recipe nor train")
         return self
@@ -82,7 +95,7 @@ def packaged_sets() -> list[str]:
 
 
 def load_set(name: str, recipe: str | None = None) -> VariantSet:
-    """`name` is a packaged set or a YAML file. Another `recipe` replaces the set's, and the settings made for that."""
+    """Read a packaged set or a YAML file, and raise if it is invalid. `recipe` replaces its recipe and settings."""
     path = _PACKAGED / f"{name}.yaml" if name in packaged_sets() else Path(name)
     if not path.is_file():
         raise ReelcapError(f"{name} is neither a file nor a packaged set ({', '.join(packaged_sets())})")

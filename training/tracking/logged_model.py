@@ -14,7 +14,7 @@ NAME = "model"
 
 
 def log_model(client: MlflowClient, run_id: str, folder: Location, step: int) -> None:
-    """It loads as runs:/RUN_ID/model. A run that has its model already is left alone."""
+    """Log a model folder as runs:/RUN_ID/model, unless the run has its model already."""
     from mlflow import pyfunc
     from mlflow.models import Model
 
@@ -23,16 +23,16 @@ def log_model(client: MlflowClient, run_id: str, folder: Location, step: int) ->
         return
     logged = client.create_logged_model(run.info.experiment_id, NAME, source_run_id=run_id)
     with TemporaryDirectory(prefix="reelcap-") as scratch:
-        (own := Path(scratch, NAME)).mkdir()
+        (staged := Path(scratch, NAME)).mkdir()
         for file in MODEL.own_paths(folder):  # not the notes that a user keeps there
             if isinstance(file, Path):
-                (own / file.name).symlink_to(file.absolute())
+                (staged / file.name).symlink_to(file.absolute())
             else:
-                (own / file.name).write_bytes(file.read_bytes())
+                (staged / file.name).write_bytes(file.read_bytes())
         pyfunc.save_model(
             saved := str(Path(scratch, "saved")),
             loader_module="reelcap.mlflow_model",
-            data_path=str(own),
+            data_path=str(staged),
             pip_requirements=[f"reelcap>={__version__}"],
             mlflow_model=Model(run_id=run_id, model_id=logged.model_id),
         )

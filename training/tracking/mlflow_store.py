@@ -10,26 +10,20 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cache
+from importlib import resources
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import quote, unquote
 
+from alembic.script import ScriptDirectory
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.files import refuse_disposable, size_of, write_file
-from reelcap.base.storage import Location, S3Path, locate
+from reelcap.base.storage import Location, S3Path, folders, locate
 from reelcap.base.storage.cache import cache_home
-from reelcap.base.storage.folders import (
-    COMPARISON,
-    MLFLOW_ARTIFACTS,
-    MLFLOW_DATABASE,
-    RUN,
-    has_mlflow_run,
-    mlflow_schema,
-)
 from reelcap.training.config.recipe import Recipe
 
 OUT_TAG = "reelcap.out"
@@ -47,15 +41,15 @@ def tracking_uri(recipe: Recipe, out: Location) -> str:
 
 
 def _default_database(out: Location) -> Path:
-    """The one that has the folder's run already; or else the one beside `out` or, failing that, the one inside it."""
+    """Choose the database that has the folder's run, or else the one beside `out`, or else the one inside it."""
     if isinstance(out, S3Path):  # SQLite needs a disk
         folder = cache_home() / "mlflow" / out.bucket / out.key
     else:
         folder = Path(os.path.normpath(out.absolute()))
-    shared, own = folder.parent / MLFLOW_DATABASE, folder / MLFLOW_DATABASE
+    shared, own = folder.parent / folders.MLFLOW_DATABASE, folder / folders.MLFLOW_DATABASE
     if run_id := _recorded_run(out):
         for database in (own, shared):
-            if has_mlflow_run(database, run_id):
+            if folders.has_mlflow_run(database, run_id):
                 return database
     # What lies above a mounted folder, such as a container's volume, may vanish with the container.
     if not (os.path.ismount(folder) or _is_private(folder)) and _is_writable(shared) and _is_free_or_current(shared):
@@ -74,7 +68,7 @@ def _is_private(folder: Path) -> bool:
 def _is_writable(database: Path) -> bool:
     """SQLite writes a journal beside the database."""
     folder = next(folder for folder in database.parents if os.path.lexists(folder))
-    artifacts = database.with_name(MLFLOW_ARTIFACTS)
+    artifacts = database.with_name(folders.MLFLOW_ARTIFACTS)
     present = [path for path in (folder, database, artifacts) if os.path.lexists(path)]
     return all(os.access(path, os.W_OK, effective_ids=True) for path in present) and not artifacts.is_file()
 
@@ -83,13 +77,12 @@ def _is_free_or_current(database: Path) -> bool:
     """MLflow would add its tables to another program's database, and upgrade an older store past its owner's MLflow."""
     if not os.path.lexists(database) or size_of(database) == 0:
         return True
-    from mlflow.store.db.utils import _get_latest_schema_revision
-
-    return mlflow_schema(database) == _get_latest_schema_revision()
+    migrations = ScriptDirectory(str(resources.files("mlflow.store.db_migrations")))
+    return folders.mlflow_schema(database) == migrations.get_current_head()
 
 
 def ui_command(uri: str) -> str:
-    """What to type to see the run or, for a tracking server, its address."""
+    """Return the command that opens the store in a browser, or a tracking server's address."""
     if is_server(uri):
         return uri
     beside_python = Path(sys.executable).with_name("mlflow")
@@ -102,7 +95,7 @@ def is_server(uri: str) -> bool:
 
 
 def database_of(uri: str) -> Path | None:
-    """The file of a SQLite store."""
+    """Return the file of a SQLite store, or None for any other store."""
     return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])) if uri.startswith(_SQLITE) else None
 
 
@@ -112,24 +105,25 @@ def connect(uri: str) -> MlflowClient:
     # By default, a dead server holds each call for minutes.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
-    if (database := database_of(uri)) and not size_of(database := database.resolve()):
-        database.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(database.with_name(f".{database.name}.lock")):
-            if not size_of(database):
-                write_file(database, _empty_database())
+    database = database_of(uri)
+    if database and not size_of(file := database.resolve()):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(file.with_name(f".{file.name}.lock")):
+            if not size_of(file):
+                write_file(file, _empty_database())
     client = MlflowClient(uri)
-    if database := database_of(uri):
+    if database:
         _follow_move(database)
     return client
 
 
 def _follow_move(database: Path) -> None:
-    """MLflow keeps absolute paths, so a store that was moved or copied would go on using its old artifact folder."""
-    artifacts = database.with_name(MLFLOW_ARTIFACTS)
+    """Point a store that was moved or copied at the artifacts beside it, as MLflow keeps absolute paths."""
+    artifacts = database.with_name(folders.MLFLOW_ARTIFACTS)
     with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
         runs = connection.execute("SELECT run_uuid, artifact_uri FROM runs").fetchall()
-        folders = {uri.removesuffix(f"/{run}/artifacts") for run, uri in runs if (artifacts / run).is_dir()}
-        for old in {folder for folder in folders if folder.startswith("file:")} - {artifacts.as_uri()}:
+        roots = {uri.removesuffix(f"/{run}/artifacts") for run, uri in runs if (artifacts / run).is_dir()}
+        for old in {root for root in roots if root.startswith("file:")} - {artifacts.as_uri()}:
             for table, column in _ARTIFACT_COLUMNS.items():
                 connection.execute(
                     f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
@@ -141,13 +135,14 @@ def _follow_move(database: Path) -> None:
 @cache
 def _empty_database() -> bytes:
     with TemporaryDirectory(prefix="reelcap-") as scratch:
-        database = Path(scratch, MLFLOW_DATABASE)
+        database = Path(scratch, folders.MLFLOW_DATABASE)
         MlflowClient(_SQLITE + quote(str(database)))
         return database.read_bytes()
 
 
 @contextmanager
 def reporting_failure(uri: str) -> Iterator[None]:
+    """Turn any failure of the store into a one-line ReelcapError."""
     try:
         yield
     except ReelcapError:
@@ -181,7 +176,7 @@ def reopen(client: MlflowClient, uri: str, out: Location) -> str | None:
 
 
 def _recorded_run(out: Location) -> str | None:
-    return (RUN.read(out) or COMPARISON.read(out) or {}).get("mlflow_run")
+    return (folders.RUN.read(out) or folders.COMPARISON.read(out) or {}).get("mlflow_run")
 
 
 def _is_elsewhere(run_id: str, address: str | None, out: Location) -> bool:
@@ -199,7 +194,7 @@ def experiment_id(client: MlflowClient, uri: str, name: str) -> str:
     if not client.get_experiment_by_name(name):
         # MLflow would put a SQLite store's artifacts under whichever folder is the current one.
         database = database_of(uri)
-        artifacts = database.with_name(MLFLOW_ARTIFACTS).as_uri() if database else None
+        artifacts = database.with_name(folders.MLFLOW_ARTIFACTS).as_uri() if database else None
         try:
             # Without this tag, MLflow opens the experiment at its pages for chat applications.
             return client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})

@@ -7,9 +7,12 @@ from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
 
+import torch
+
 from reelcap.base.errors import ReelcapError
 from reelcap.base.terminal import quiet_transformers
 from reelcap.base.text import language_tag, primary_language
+from reelcap.models.precision import best_device
 
 BATCH_SENTENCES = 32
 # Each language's name for T5, and its code for NLLB.
@@ -45,7 +48,6 @@ _COMMON_LETTERS = {"ar": "ا", "hi": "क", "ja": "の", "ko": "다", "th": "า
 
 class HuggingFaceTranslator:
     def __init__(self, name: str, source_lang: str, lang: str) -> None:
-        import torch
         from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
         self.name, self.lang = name, lang
@@ -64,16 +66,14 @@ class HuggingFaceTranslator:
         self._prefix = ""
         self._options: dict[str, Any] = {"do_sample": False, "num_return_sequences": 1}
         if self._model.config.model_type in ("t5", "mt5", "umt5", "longt5"):
-            self._set_task(source_lang, lang)
+            self._configure_t5(source_lang, lang)
         elif hasattr(self._tokenizer, "src_lang"):
-            self._set_codes(source_lang, lang)
+            self._configure_language_tokens(source_lang, lang)
         elif self._model.config.model_type == "marian":
-            self._set_marian(source_lang, lang)
+            self._configure_marian(source_lang, lang)
 
     def translate(self, sentences: Sequence[str]) -> list[str]:
-        """A batch holds sentences of one length, so neither padding nor the length limit depends on the others."""
-        from reelcap.models.precision import best_device
-
+        """Translate in batches of one length, so that neither padding nor the length limit depends on the others."""
         self._model.to(best_device())  # only now, so that opening a translator to check it takes no GPU
         found: dict[str, str] = {}
         with quiet_transformers():
@@ -86,20 +86,18 @@ class HuggingFaceTranslator:
         return [found.get(sentence, "") for sentence in sentences]
 
     def _generate(self, rows: list[list[int]], example: str) -> list[str]:
-        import torch
-
-        length, most = len(rows[0]), getattr(self._model.config, "max_position_embeddings", 1024)
-        if length > most:
-            raise ReelcapError(f"{self.name} reads {most} tokens, and {example[:60]!r}... has {length}: shorten it")
+        length, max_length = len(rows[0]), getattr(self._model.config, "max_position_embeddings", 1024)
+        if length > max_length:
+            raise ReelcapError(f"{self.name} reads {max_length} tokens; {example[:60]!r}... has {length}: shorten it")
         ids = torch.tensor(rows, device=self._model.device)
-        limit = {"max_length": min(3 * length + 16, most), "max_new_tokens": None}
-        written = self._model.generate(ids, attention_mask=torch.ones_like(ids), **limit, **self._options)
+        limit = {"max_length": min(3 * length + 16, max_length), "max_new_tokens": None}
+        generated = self._model.generate(ids, attention_mask=torch.ones_like(ids), **limit, **self._options)
         skipped = {*self._tokenizer.all_special_ids, self._options.get("forced_bos_token_id")}
-        texts = (self._tokenizer.decode([token for token in row if token not in skipped]) for row in written.tolist())
+        texts = (self._tokenizer.decode([token for token in row if token not in skipped]) for row in generated.tolist())
         return [" ".join(text.split()) for text in texts]
 
-    def _set_task(self, source_lang: str, lang: str) -> None:
-        """T5 is told in words."""
+    def _configure_t5(self, source_lang: str, lang: str) -> None:
+        """Set the task prefix, which names the languages in words."""
         tasks = getattr(self._model.config, "task_specific_params", None) or {}
         task = tasks.get(f"translation_{_base(source_lang)}_to_{_base(lang)}", {})
         self._options |= {key: task[key] for key in ("num_beams", "early_stopping") if key in task}
@@ -114,7 +112,7 @@ class HuggingFaceTranslator:
             if self._tokenizer.unk_token_id in self._tokenizer(_COMMON_LETTERS.get(_base(tag), "")).input_ids:
                 raise ReelcapError(f"{self.name} lacks the script of {tag}: choose another --translator")
 
-    def _set_codes(self, source_lang: str, lang: str) -> None:
+    def _configure_language_tokens(self, source_lang: str, lang: str) -> None:
         """M2M100, NLLB and mBART have a token for each language."""
         nllb = {code: at for code, at in self._tokenizer.get_vocab().items() if re.fullmatch(r"\w{3}_[A-Z]\w{3}", code)}
         codes = getattr(self._tokenizer, "lang_code_to_id", nllb)
@@ -132,22 +130,22 @@ class HuggingFaceTranslator:
         starts = type(self._tokenizer).__name__ == "MBartTokenizer"  # the others write it after their start token
         self._options["decoder_start_token_id" if starts else "forced_bos_token_id"] = codes[code_of(lang)]
 
-    def _set_marian(self, source_lang: str, lang: str) -> None:
+    def _configure_marian(self, source_lang: str, lang: str) -> None:
         """Most Marian models have one pair of languages; those that write several take a mark such as >>fr<<."""
-        own = [getattr(self._tokenizer, side, None) or "?" for side in ("source_lang", "target_lang")]
+        pair = [getattr(self._tokenizer, side, None) or "?" for side in ("source_lang", "target_lang")]
         tags = {_base(code): _base(tag) for tag, (_, code) in _LANGUAGES.items()}
-        own = [tags.get(name, name) for name in own]
+        pair = [tags.get(name, name) for name in pair]
         # Other long names may be those of families.
-        sides = zip(own, (source_lang, lang), strict=True)
+        sides = zip(pair, (source_lang, lang), strict=True)
         if any(len(has) == 2 and primary_language(has) != primary_language(asked) for has, asked in sides):
-            raise other_languages(self.name, own, (source_lang, lang))
+            raise other_languages(self.name, pair, (source_lang, lang))
         marks = {mark.strip("<>").lower(): mark for mark in getattr(self._tokenizer, "supported_language_codes", ())}
         marks = {language_tag(name).replace("-", "_"): mark for name, mark in marks.items()} | marks
         code = _language(lang)[1].lower()
         wanted = (lang.replace("-", "_"), _MARIAN_CODES.get(code), code, _base(lang), _base(code))
         if mark := next((marks[name] for name in wanted if name in marks), None):
             self._prefix = f"{mark} "
-        elif marks and own[1] != _base(lang):
+        elif marks and pair[1] != _base(lang):
             raise ReelcapError(
                 f"{self.name} has no language {lang}: use one of its codes, such as {min(marks.values()).strip('<>')}"
             )
@@ -161,14 +159,15 @@ def _language(tag: str) -> tuple[str, str]:
     return _LANGUAGES.get(tag) or _LANGUAGES.get(_base(tag), ("", ""))
 
 
-def other_languages(name: object, own: Sequence[str], asked: Sequence[str]) -> ReelcapError:
+def other_languages(name: object, has: Sequence[str], asked: Sequence[str]) -> ReelcapError:
     return ReelcapError(
-        f"{name} translates {' to '.join(own)}, not {' to '.join(asked)}: change --lang, or choose another --translator"
+        f"{name} translates {' to '.join(has)}, not {' to '.join(asked)}: change --lang, or choose another --translator"
     )
 
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
+    """Turn any failure to load a translator into a one-line ReelcapError."""
     try:
         yield
     except Exception as error:  # each file format, and the hub, has errors of its own
