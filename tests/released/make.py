@@ -1,14 +1,17 @@
-"""Writes format-1/: synthetic shards, runs and models as release 6bd030f stores them, and what it then computes.
+"""Writes format-1/: synthetic shards, runs, models and recipes as release 6bd030f stores them, and its results.
 
 Run it from a checkout of that release, never with today's code:
 
-    PYTHONPATH=$PWD python PATH/TO/make.py
+    PYTHONPATH=$PWD:$PWD/tests python PATH/TO/make.py
+
+Its imports are that release's, so they do not follow the modules when those move.
 """
 
 import json
 import os
 import shutil
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -17,14 +20,18 @@ from PIL import Image
 from torch import distributed
 
 import reelcap
-from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.datasets.synthetic.shapes import Scene, write_video
-from reelcap.training.config.loading import load_recipe
-from reelcap.training.run.run import plan_run, prepare_folder
-from reelcap.training.run.trainer import Trainer
-from reelcap.training.tracking.events import Stepped
+from language_models import save_language_model
+from reelcap.api.dry_run import describe_run
+from reelcap.datasets.reader import ShardFolder
+from reelcap.datasets.synthetic import Scene, write_video
+from reelcap.training.events import Stepped
+from reelcap.training.logged_model import log_model
+from reelcap.training.loop import Trainer
+from reelcap.training.recipe_files import load_recipe
+from reelcap.training.run import plan_run, prepare_folder
+from reelcap.training.tracking import connect
 
-FOLDER = Path(__file__).parent / "format-1"
+FOLDER = Path(__file__).absolute().parent / "format-1"
 SPLITS = ["train"] * 8 + ["val"] * 2 + ["test"] * 2
 COLOURS, THAI_COLOURS, CHINESE_COLOURS = ("red", "green", "blue"), ("แดง", "เขียว", "น้ำเงิน"), "红绿蓝"
 SMALL = {
@@ -80,6 +87,15 @@ RUNS = {
         | {"model": {"frames": "none", "width": 8, "embedding_width": 8, "attention_width": 4}},
     },
 }
+# Of each model, a packaged recipe and its overrides.
+RECIPES = {
+    "cta-small": {"data.source_lang": "english", "data.lang": "chinese"},
+    "dcrl-small": {"data.lang": "english"},
+    "nic-small": {"data.lang": "english"},
+    "pooled-tiny": {"data.lang": "english"},
+    "vlm-small": {"data.lang": "english", "model.language": "tiny-gpt2"},
+    "xlsnet-small": {"data.lang": "english", "model.semantics": "tags", "model.tags": 8, "detector.steps": 3},
+}
 TO_TRANSLATE = ["A red battery is 50% charged at -5 °C.", "A blue battery is 70% charged at -5 °C."]
 
 
@@ -129,6 +145,26 @@ def train(case, out, stop=None):
     return [event.metrics["loss/total"] for event in events if isinstance(event, Stepped)]
 
 
+def write_logged_model(scratch):
+    """The artifacts of the model `frames`, as MLflow stores them."""
+    client = connect(f"sqlite:///{scratch}/mlflow.db")
+    run = client.create_run(client.create_experiment("released", (scratch / "artifacts").as_uri()))
+    log_model(client, run.info.run_id, shutil.copytree(FOLDER / "models/frames", scratch / "model"), 150)
+    (description,) = (scratch / "artifacts").rglob("MLmodel")
+    shutil.copytree(description.parent, FOLDER / "logged-model")
+
+
+def write_recipes(scratch):
+    """What `train --dry-run` prints, less the comments that hold absolute paths."""
+    (FOLDER / "recipes").mkdir()
+    with chdir(scratch):
+        save_language_model("gpt2", Path("tiny-gpt2"))
+        for name, overrides in RECIPES.items():
+            printed = describe_run(name, str(FOLDER / "feature-shards"), "unused", overrides).splitlines()
+            kept = [line for line in printed if not line.startswith(("# data:", "# output:", "# mlflow:"))]
+            (FOLDER / "recipes" / f"{name}.yaml").write_text("\n".join(kept) + "\n")
+
+
 def main(scratch):
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir()
@@ -159,6 +195,8 @@ def main(scratch):
         zip(TO_TRANSLATE, reelcap.translate("models/translator", TO_TRANSLATE), strict=True)
     )
     Path("expected.json").write_text(json.dumps(expected, indent=1, ensure_ascii=False) + "\n")
+    write_logged_model(scratch)
+    write_recipes(scratch)
     for lock in FOLDER.rglob(".lock"):
         lock.unlink()
 

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 import reelcap
 from reelcap.datasets.shards.reader import ShardFolder
@@ -24,6 +25,7 @@ def test_shards_verify_and_keep_their_fingerprint(name):
     assert reelcap.verify_shards(STORED / name).fingerprint == EXPECTED["fingerprints"][name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPECTED["runs"])
 def test_a_stopped_run_resumes_with_the_same_command_and_the_same_losses(name, process_group, tmp_path):
     case, events = EXPECTED["runs"][name], []
@@ -41,6 +43,24 @@ def test_a_stopped_run_resumes_with_the_same_command_and_the_same_losses(name, p
 def test_a_model_folder_captions_as_it_did(name):
     captions = EXPECTED["captions"][name]
     assert reelcap.caption(STORED / "models" / name, [STORED / file for file in captions]) == list(captions.values())
+
+
+@pytest.mark.slow
+def test_a_logged_mlflow_model_captions_as_its_folder_did():
+    from mlflow import pyfunc
+
+    captions = EXPECTED["captions"]["frames"]
+    model = pyfunc.load_model(str(STORED / "logged-model"))
+    assert model.predict([str(STORED / file) for file in captions]) == list(captions.values())
+
+
+@pytest.mark.parametrize("name", ["cta-small", "dcrl-small", "nic-small", "pooled-tiny", "vlm-small", "xlsnet-small"])
+def test_a_resolved_recipe_loads_with_its_values(name):
+    file = STORED / "recipes" / f"{name}.yaml"
+    loaded = load_recipe(str(file)).model_dump(mode="json")
+    for group, stored in yaml.safe_load(file.read_text()).items():
+        kept = {key: loaded[group][key] for key in stored} if isinstance(stored, dict) else loaded[group]
+        assert kept == stored, group
 
 
 def test_a_model_folder_translates_as_it_did():
