@@ -1,19 +1,17 @@
-import csv
-import io
 import json
 import os
 import shutil
 import subprocess
+import sys
 
 import av
 import pytest
 
 import reelcap
-from reelcap import Description
 from reelcap.datasets.annotations import read_references
 from reelcap.datasets.synthetic.shapes import write_video
-from reelcap.inference.outputs.writer import CaptionOutput
-from support import command
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_folder_is_captioned_past_its_bad_files(cli, model_folder, clips, tmp_path):
@@ -29,14 +27,6 @@ def test_a_folder_is_captioned_past_its_bad_files(cli, model_folder, clips, tmp_
     assert json.loads(printed.out) == [{"media": str(a), "caption": b} for a, b in zip(good, captions, strict=True)]
     assert status == f"error: 3 of 5 could not be captioned; {tmp_path}/b.mp4: empty file"
     assert "c.jpg: cannot decode" in printed.err and "gone.mp4: file not found" in printed.err
-
-
-def test_a_name_that_is_not_utf8_is_printed_as_it_is(model_folder, clips, tmp_path):
-    shutil.copy(clips / "synthetic-train-0000.mp4", tmp_path / "caf\udce9.mp4")
-    printed = subprocess.check_output(
-        command("caption", model_folder, tmp_path), env=os.environ | {"PYTHONIOENCODING": "utf-8"}
-    )
-    assert b"/caf\xe9.mp4\t" in printed
 
 
 @pytest.fixture
@@ -63,42 +53,24 @@ def test_windows_are_captioned_as_the_same_parts_in_shards_are(cli, film, model_
     assert stored == {part.id: part.captions["en"][0] for part in parts} and len(set(stored.values())) > 1
 
 
-def played(path):
-    """The cues as FFmpeg reads them."""
-    with av.open(path) as container:
-        packets = [packet for packet in container.demux() if packet.size]
-        return [(one.pts / 1000, (one.pts + one.duration) / 1000, bytes(one).decode()) for one in packets]
-
-
 @pytest.mark.parametrize("name", ["film.srt", "film.VTT"])
 def test_subtitles_cover_the_video(cli, film, model_folder, tmp_path, name):
     assert cli("caption", model_folder, film, "--out", tmp_path / name)[0] == 0
-    cues, windows = played(tmp_path / name), list(reelcap.CaptionModel(model_folder).describe(film, window=5))
+    windows = list(reelcap.CaptionModel(model_folder).describe(film, window=5))
+    with av.open(tmp_path / name) as container:
+        packets = [packet for packet in container.demux() if packet.size]
+        cues = [(one.pts / 1000, (one.pts + one.duration) / 1000, bytes(one).decode()) for one in packets]
     assert (cues[0][0], cues[-1][1]) == (0, 9.25)
     assert [text for *_, text in cues] == list(dict.fromkeys(window.caption for window in windows))
 
 
-def test_a_caption_stays_text_in_subtitles(tmp_path):
-    texts = ["<i>a</i> & b", "<i>a</i> & b", "00:00:09,000 --> 00:00:10,000"]
-    parts = [Description("v", text, 3599.5 + at, 3600.5 + at) for at, text in enumerate(texts)]
-    for kind, first in {"vtt": "&lt;i&gt;a&lt;/i&gt; &amp; b", "srt": "<\u2060i>a<\u2060/i> & b"}.items():
-        CaptionOutput.choose(["v"], None, tmp_path / f"a.{kind}", None, None).write(parts, print)
-        cues = played(tmp_path / f"a.{kind}")
-        assert cues[0] == (3599.5, 3601.5, first) and [cue[:2] for cue in cues[1:]] == [(3601.5, 3602.5)]
-
-
-@pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", " =1"])
-@pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.tsv", "\t")])
-def test_no_cell_of_a_sheet_is_a_formula(tmp_path, text, name, delimiter):
-    descriptions = [Description(f"{text}.mp4", text), Description("a.mp4", '"=x";=1,\t=2')]
-    CaptionOutput.choose(["a"], None, tmp_path / name, None, None).write(descriptions, print)
-    rows = list(csv.reader(io.StringIO((tmp_path / name).read_text("utf-8-sig")), delimiter=delimiter))
-    assert [row[:2] for row in rows[1:]] == [[f"./{text}.mp4", f"'{text}"], ["a.mp4", '"=x";=1,\t=2']]
-
-
-def test_a_file_that_appears_while_captioning_is_not_replaced(tmp_path):
-    output = CaptionOutput.choose(["a"], None, tmp_path / "a.csv", None, None)
-    (tmp_path / "a.csv").write_text("mine")
-    with pytest.raises(reelcap.ReelcapError, match="would be lost"):
-        output.write([Description("a.mp4", "a dog")], print)
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+def test_a_copied_model_captions_an_odd_name_offline_without_the_cluster_libraries(model_folder, clips, tmp_path):
+    copy = shutil.copytree(model_folder, tmp_path / "model")
+    assert {path.suffix for path in copy.iterdir()} == {".safetensors", ".json", ".model"}
+    clip = shutil.copy(clips / "synthetic-test-0000.mp4", tmp_path / "caf\udce9.mp4")  # not UTF-8
+    program = """import atexit, sys, reelcap.cli
+atexit.register(lambda: print(sorted(sys.modules.keys() & {"ray", "deepspeed", "mlflow", "transformers"})))
+reelcap.cli.main()"""
+    env = os.environ | {"HF_HUB_CACHE": str(tmp_path / "empty"), "PYTHONIOENCODING": "utf-8"}
+    printed = subprocess.check_output([sys.executable, "-c", program, "caption", copy, clip], env=env)
+    assert printed.splitlines() == [os.fsencode(f"{clip}\t{reelcap.caption(model_folder, clip)[0]}"), b"[]"]

@@ -1,9 +1,6 @@
 import json
 import os
-import shutil
 import socket
-import subprocess
-import sys
 
 import pytest
 
@@ -15,6 +12,7 @@ SCORES = {"cider", "bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "meteor", "sig
 SCORES |= {"distinct", "commonest", "length", "mid_phrase"}
 
 
+@pytest.mark.slow
 def test_evaluate_score_and_caption_agree(cli, model_folder, feature_shards, clips, tmp_path):
     written = tmp_path / "predictions.json"
     options = "--json", "--no-meteor"
@@ -27,13 +25,7 @@ def test_evaluate_score_and_caption_agree(cli, model_folder, feature_shards, cli
     assert len(captioned) == 6 and captioned == [{"media": path, "caption": text} for path, text in stored.items()]
 
 
-def test_build_and_verify_print_json(cli, clips, tmp_path):
-    options = "--media", clips, "--out", tmp_path, "--encoder", "tiny", "--frames", 1, "--json"
-    built = json.loads(cli("shards", "build", clips / "captions.jsonl", *options)[1].out)
-    assert built["clips"] == {"train": 23, "val": 5, "test": 6}
-    assert json.loads(cli("shards", "verify", tmp_path, "--json")[1].out) == built
-
-
+@pytest.mark.slow
 def test_without_java_meteor_is_null_with_one_line(clips, tmp_path):
     (tmp_path / "p.tsv").write_text("synthetic-val-0000\ta square\nsynthetic-val-0001\ta red circle\n")
     arguments = "score", tmp_path / "p.tsv", clips / "captions.jsonl", "--subset", "--json"
@@ -92,22 +84,12 @@ def test_without_java_meteor_is_null_with_one_line(clips, tmp_path):
         ("train dcrl-small --from {model} --data {features} --out {tmp}/run", "use the recipe finetune"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_is_named(cli, model_folder, feature_shards, frame_shards, clips, tmp_path, arguments, message):
     places = {"model": model_folder, "features": feature_shards, "frames": frame_shards, "clips": clips}
     status, printed = cli(*(word.format(**places, tmp=tmp_path) for word in arguments.split()))
     assert status.startswith("error: ") and message in status and not printed.out
     assert list(tmp_path.iterdir()) == []
-
-
-def test_a_copied_model_captions_offline_without_the_cluster_libraries(model_folder, clips, tmp_path):
-    copy = shutil.copytree(model_folder, tmp_path / "model")
-    assert {path.suffix for path in copy.iterdir()} == {".safetensors", ".json", ".model"}
-    program = """import sys, reelcap
-print(reelcap.caption(sys.argv[1], sys.argv[2])[0])
-print(sorted(sys.modules.keys() & {"ray", "deepspeed", "mlflow"}))"""
-    clip, no_hub = clips / "synthetic-test-0000.mp4", os.environ | {"HF_HUB_CACHE": str(tmp_path / "empty")}
-    printed = subprocess.check_output([sys.executable, "-c", program, copy, clip], text=True, env=no_hub)
-    assert printed.splitlines() == [reelcap.caption(model_folder, clip)[0], "[]"]
 
 
 def test_every_public_name_imports():
@@ -126,6 +108,7 @@ def test_score_takes_predictions_for_a_split_that_was_dealt(clips, tmp_path):
         reelcap.score(tmp_path / "p.tsv", tmp_path / "a.csv", meteor=False)
 
 
+@pytest.mark.slow
 def test_a_dry_run_prints_the_recipe_and_the_plan_and_writes_nothing(cli, frame_shards, tmp_path):
     line = "train", "dcrl-tiny", "--data", frame_shards, "--out", tmp_path / "run", "--dry-run"
     status, printed = cli(*line, "xe.steps=7", "cluster.workers=[1,2]", "cluster.device=cpu", "cluster.threads=1")
@@ -136,3 +119,10 @@ def test_a_dry_run_prints_the_recipe_and_the_plan_and_writes_nothing(cli, frame_
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         assert "change mlflow.uri" in cli(*line, f"mlflow.uri=http://127.0.0.1:{deaf.getsockname()[1]}")[0]
+
+
+def test_score_takes_the_same_columns(tmp_path, cli):
+    (tmp_path / "a.csv").write_text("which,words\nv0,a red card\nv1,two dogs run\n")
+    (tmp_path / "p.tsv").write_text("v0\ta red card\nv1\ttwo dogs run\n")
+    options = "--columns", "media=which,caption=words", "--no-meteor", "--json"
+    assert json.loads(cli("score", tmp_path / "p.tsv", tmp_path / "a.csv", *options)[1].out)["rouge_l"] == 100

@@ -25,6 +25,7 @@ def test_help_imports_no_heavy_library():
         ("compare", "--seeds", "event-order --data {tmp} --out {tmp}"),
     ],
 )
+@pytest.mark.slow
 def test_the_limit_in_the_help_is_the_one_that_is_enforced(cli, model_folder, tmp_path, command, option, arguments):
     given = arguments.format(model=model_folder, tmp=tmp_path).split()
     (limit,) = re.findall(r"between 1 and (\d+)", cli(*command.split(), *given, option, 10**6)[0])

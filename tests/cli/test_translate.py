@@ -15,6 +15,8 @@ from reelcap.inference.model_folder import Model, ModelCard
 from reelcap.inference.prediction import with_other_pictures
 from support import CPU, train_here
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def events(process_group, tmp_path_factory):
@@ -24,8 +26,8 @@ def events(process_group, tmp_path_factory):
     folder = tmp_path_factory.mktemp("events")
     write_event_set(folder, {"train": 216, "val": 2, "test": 40})
     reelcap.build_shards(folder / "captions.jsonl", media=folder, out=folder / "shards", encoder="tiny", frames=2)
-    overrides = {"xe.steps": 400, "xe.batch_clips": 16, "xe.warmup": 20, "xe.validate_every": 400, "scst.steps": 0}
-    train_here(folder / "shards", folder / "run", overrides, recipe="cta-tiny")
+    overrides = {"xe.steps": 200, "xe.lr": 0.01, "xe.batch_clips": 16, "xe.warmup": 20, "xe.validate_every": 200}
+    train_here(folder / "shards", folder / "run", overrides | {"scst.steps": 0}, recipe="cta-tiny")
     return folder
 
 

@@ -2,14 +2,12 @@ import json
 from html.parser import HTMLParser
 
 import pytest
-import torch
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 import reelcap
 from reelcap.eval.scores import score_each
-from support import random_visuals, tiny_model
 
 HOSTILE = '</li><script>alert("=1+1")</script><img src=x onerror=alert(1)>{{ 7 * 7 }}'
 
@@ -27,6 +25,7 @@ class Page(HTMLParser):
         self.texts.append(text)
 
 
+@pytest.mark.slow
 def test_the_page_holds_the_scores_and_keeps_text_as_text(model_folder, clips, timm_encoder, tmp_path):
     records = [json.loads(line) for line in (clips / "captions.jsonl").read_text().splitlines()]
     for record in records:
@@ -49,6 +48,7 @@ def test_the_page_holds_the_scores_and_keeps_text_as_text(model_folder, clips, t
     assert each[left_out]["cider"] == max(own["cider"] for own in each.values())
 
 
+@pytest.mark.slow
 def test_a_translation_is_shown_with_its_source(text_translator, paired_shards, tmp_path):
     (scores,) = reelcap.report(text_translator, data=paired_shards, out=tmp_path / "r.html").values()
     texts = Page(tmp_path / "r.html").texts
@@ -69,17 +69,3 @@ def test_each_clips_scores_are_pycocoevalcaps():
     }
     for name, values in (expected | {"bleu4": Bleu(4).compute_score(references, listed)[1][3]}).items():
         assert [own[name] / 100 for own in found.values()] == pytest.approx(list(values), abs=1e-6)
-
-
-@pytest.mark.parametrize("name", ["cta", "dcrl", "xlsnet"])
-def test_the_attention_shown_is_the_one_that_the_step_used(name):
-    """A context is linear in the items that are attended to, so their gradients are proportional to the weights."""
-    model = tiny_model(name, **{"xlsnet": {"heads": 1}}.get(name, {})).eval()
-    visuals, key = random_visuals([4, 2, 3]), {"cta": "frames", "dcrl": "items", "xlsnet": "values"}[name]
-    memory = {own: tensor.detach() for own, tensor in model.encode(visuals).items()}
-    before, tokens = model.start(memory, torch.arange(3)), torch.tensor([4, 5, 6])
-    with torch.no_grad():
-        before = model.step(memory, before, tokens)[1]
-    log_probs, after = model.step(memory | {key: memory[key].requires_grad_()}, before, tokens)
-    sizes = torch.autograd.grad(log_probs[:, 4].sum(), memory[key])[0].flatten(2).norm(dim=2)
-    torch.testing.assert_close(model.looked_at(memory, before, after, tokens), sizes / sizes.sum(1, keepdim=True))

@@ -1,8 +1,6 @@
 import io
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -84,6 +82,7 @@ def save_model(family, folder, **marian):
         ("mbart", "de", "", ("en_XX", "de_DE"), "decoder_start_token_id"),
     ],
 )
+@pytest.mark.slow
 def test_batches_give_what_transformers_writes_for_one_sentence(
     family, lang, prefix, codes, option, tmp_path, monkeypatch
 ):
@@ -193,6 +192,7 @@ def test_a_ready_file_is_looked_up_exactly_and_then_as_a_captioner_writes(tmp_pa
     assert "--lang" in refusal(path, None)
 
 
+@pytest.mark.slow
 def test_a_reelcap_model_knows_its_languages(text_translator, model_folder):
     translator = open_translator(text_translator, "en", None)
     assert translator.lang == "de"
@@ -201,9 +201,3 @@ def test_a_reelcap_model_knows_its_languages(text_translator, model_folder):
         open_translator(text_translator, "en", "fr")
     with pytest.raises(ReelcapError, match="captions, and does not translate"):
         open_translator(model_folder, "en", "de")
-
-
-def test_importing_needs_no_training_library():
-    heavy = {"ray", "deepspeed", "mlflow", "transformers"}
-    code = f"import sys, reelcap.inference.pivot.translators; print(*{heavy} & {{*sys.modules}})"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.split() == []

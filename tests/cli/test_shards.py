@@ -26,6 +26,7 @@ gone,gone.mp4,train,en,,,one
 
 
 @pytest.mark.parametrize("store", ["features", "frames"])
+@pytest.mark.slow
 def test_it_reports_what_was_stored(cli, clips, timm_encoder, tmp_path, monkeypatch, store):
     for name, number in {"a": 0, "copy": 0, "b": 1, "c": 2, "d": 3}.items():
         shutil.copy(clips / f"synthetic-train-000{number}.mp4", tmp_path / f"{name}.mp4")
@@ -53,6 +54,7 @@ def test_it_reports_what_was_stored(cli, clips, timm_encoder, tmp_path, monkeypa
     assert (np.ptp(sheet, axis=2) > 100).mean() > 0.005  # the shapes are the only colour
 
 
+@pytest.mark.slow
 def test_previews_show_their_own_clip_and_are_verified(clips, feature_shards, tmp_path):
     shards = ShardFolder(shutil.copytree(feature_shards, tmp_path / "shards"))
     encoder = shards.manifest.visual.encoder
@@ -64,6 +66,7 @@ def test_previews_show_their_own_clip_and_are_verified(clips, feature_shards, tm
         reelcap.verify_shards(shards.path)
 
 
+@pytest.mark.slow
 def test_shards_without_previews_have_the_same_fingerprint_and_still_open(feature_shards, tmp_path):
     folder = shutil.copytree(feature_shards, tmp_path / "shards", ignore=shutil.ignore_patterns("previews"))
     manifest = json.loads((folder / "manifest.json").read_text())
@@ -72,3 +75,34 @@ def test_shards_without_previews_have_the_same_fingerprint_and_still_open(featur
     (folder / "manifest.json").write_text(json.dumps(manifest))
     assert reelcap.verify_shards(folder) == reelcap.verify_shards(feature_shards)
     assert reelcap.inspect_shards(folder, sheet=tmp_path / "a.png").overlaps == []
+
+
+def test_every_row_is_kept_or_listed_with_its_reason(tmp_path, cli):
+    for name, colour in {"v0": "red", "v1": "blue", "v3": "green"}.items():
+        Image.new("RGB", (9, 9), colour).save(tmp_path / f"{name}.png")
+    (tmp_path / "v2.bmp").write_bytes(b"broken")
+    rows = ["v0,a", "v0,b", "v1,c", "v2,d", "v2,e", "v9,f", "v3,"]
+    (tmp_path / "a.csv").write_text("\n".join(["which,words", *rows]))
+    command = "shards", "build", tmp_path / "a.csv", "--out", (out := tmp_path / "out"), "--encoder", "tiny"
+    command += "--columns", "media=which,caption=words"
+    printed = cli(*command)[1].out
+    assert "7 rows read: 3 kept, 4 left out" in printed and f"{out}/left-out.jsonl" in printed
+    counts = json.loads(cli(*command, "--json")[1].out)["rows"]
+    assert (counts["read"], counts["kept"], counts["left_out"], sum(counts["reasons"].values())) == (7, 3, 4, 4)
+    assert {"unusable media": 2, "missing media": 1}.items() < counts["reasons"].items()
+    listed = [json.loads(line) for line in (out / counts["file"]).read_text().splitlines()]
+    assert sorted(row["place"].rpartition(" ")[2] for row in listed) == ["5", "6", "7", "8"]
+
+
+def test_annotations_without_a_caption_build_nothing(tmp_path, cli):
+    Image.new("RGB", (9, 9), "red").save(tmp_path / "a.png")
+    (tmp_path / "a.jsonl").write_text('{"media": "a.png", "words": "a red card"}')
+    status, _ = cli("shards", "build", tmp_path / "a.jsonl", "--out", tmp_path / "out", "--encoder", "tiny")
+    assert "--columns" in str(status) and not (tmp_path / "out").exists()
+
+
+def test_build_and_verify_print_json(cli, clips, tmp_path):
+    options = "--media", clips, "--out", tmp_path, "--encoder", "tiny", "--frames", 1, "--json"
+    built = json.loads(cli("shards", "build", clips / "captions.jsonl", *options)[1].out)
+    assert built["clips"] == {"train": 23, "val": 5, "test": 6}
+    assert json.loads(cli("shards", "verify", tmp_path, "--json")[1].out) == built
