@@ -3,6 +3,7 @@
 Times are in ticks of the video stream's time base.
 """
 
+import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
@@ -38,6 +39,10 @@ _MAX_REORDERED_FRAMES = 16
 _PACKETS_TO_FIND_MOTION = 100
 _GAP_SHARE_TO_SEARCH, _PACKETS_OF_RECORDING = 0.1, 16
 _REMEMBER_SCAN_BYTES = 1 << 22
+# How each codec's frames begin in MPEG-TS. FFmpeg reports one codec for a stream, even where it changes at a join.
+_FRAME_START = re.compile(
+    rb"\0\0(?:(?P<H264>\0\x01\x09.\0\0)|(?P<HEVC>\0\x01\x46\x01)|(?P<MPEG2>\x01\xb3|\x01\0[^\x01]))", re.DOTALL
+)
 
 
 @dataclass
@@ -197,13 +202,14 @@ class Demuxer:
             raise UnusableMedia(f"cut short or damaged: only {found:.1f} s of {declared:.1f} s can be read")
 
     def scan_on(self) -> _Scan:
-        """Read every stream to the end of the file."""
+        """Read every stream to the end of the file. Raises UnusableMedia for a join that cannot be played."""
         scan, video, recording = _Scan(), self.stream.index, _Recording()
         scan.recordings[0] = recording
         ticks = {stream.index: float((stream.time_base or 0) / self.tick) for stream in self.container.streams}
         sounds = {stream.index for stream in self.container.streams.audio[:1]}
         number = clock = delay = 0
         previous_dts, sound_ahead, positions = None, 0.0, [0]
+        codecs = Counter[str | None]()
         for packet in _demux(self.container):
             if packet.is_discard or (not packet.size and packet.pts is None):
                 continue
@@ -232,6 +238,10 @@ class Demuxer:
             number += bool(packet.size)
             if self.kind == "mpegts" and packet.pos is not None:
                 positions.append(packet.pos)
+            if self.kind == "mpegts" and packet.size and (start := _FRAME_START.match(memoryview(packet))):
+                codecs[start.lastgroup] += 1
+        if len(names := [str(name) for name, frames in codecs.items() if frames > 1]) > 1:  # one may be damage
+            raise UnusableMedia(f"it changes codec from {names[0]} to {names[1]}; encode its recordings in one codec")
         if self.kind == "mpegts":
             self._refuse_other_recording([*positions, self.path.stat().st_size])
         return scan

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from fractions import Fraction
+from functools import cache
 from pathlib import Path
 
 import av
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 from av.stream import Disposition
+from av.video.reformatter import VideoReformatter
 from PIL import GifImagePlugin, Image
 from torchvision.transforms._presets import VideoClassification
 
@@ -24,13 +26,17 @@ from reelcap.models.encoders import TINY
 SIDE = 64
 B_FRAMES = {"x264-params": "keyint=24:bframes=3:b-adapt=0:scenecut=0"}
 OPEN_GOP = {"x264-params": "keyint=24:bframes=3:b-adapt=0:scenecut=0:open-gop=1"}
+HEVC = {"preset": "ultrafast", "x265-params": "keyint=24:log-level=none:pools=none"}
 FAST_VP8 = {"g": "24", "deadline": "realtime", "cpu-used": "8"}
 
 
+@cache
 def numbered(number):
     """A picture whose 4 × 4 tiles spell `number` in binary, which survives lossy coding."""
     bits = ((number >> np.arange(16)) & 1).reshape(4, 4)
-    return np.kron(bits[..., None] * 200 + 25, np.ones((SIDE // 4, SIDE // 4, 3))).astype(np.uint8)
+    picture = np.kron(bits[..., None] * 200 + 25, np.ones((SIDE // 4, SIDE // 4, 3))).astype(np.uint8)
+    picture.flags.writeable = False  # tests share it
+    return picture
 
 
 def numbers(frames):
@@ -51,8 +57,10 @@ def write_video(path, pictures, codec="libx264", options=B_FRAMES, *, times=None
             prepare(stream)
         if sound:
             add_silence(container, sound)
+        reformatter = VideoReformatter()  # a new one for each frame costs more than the encoding
         for picture, time in zip(pictures, times or range(len(pictures)), strict=True):
             frame = av.VideoFrame.from_ndarray(picture, "rgb24" if picture.shape[2] == 3 else "rgba")
+            frame = reformatter.reformat(frame, format=stream.pix_fmt, threads=1)
             frame.pts, frame.time_base = time, Fraction(1, 25)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
@@ -68,11 +76,18 @@ def add_silence(container, seconds):
 
 def decode_everything(path, count, times=None):
     """The slow reference: decode every frame, then pick by the times that the frames were written with."""
+    return pick(decode_all(path), count, times)
+
+
+def decode_all(path):
     with av.open(path) as container:
-        frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+        return list(container.decode(video=0))
+
+
+def pick(frames, count, times=None):
     times = times or range(len(frames))
     centres = [times[0] + Fraction(2 * span + 1, 2 * count) * (times[-1] + 1 - times[0]) for span in range(count)]
-    return np.stack([frames[bisect_right(times, centre) - 1] for centre in centres])
+    return np.stack([frames[bisect_right(times, centre) - 1].to_ndarray(format="rgb24") for centre in centres])
 
 
 def reason(path):
@@ -101,7 +116,7 @@ def test_a_short_clip_repeats_its_frames(tmp_path, name, length, expected):
         ("open.mp4", "libx264", OPEN_GOP),
         ("one-keyframe.mp4", "libx264", {"x264-params": "keyint=9999:scenecut=0"}),
         ("refresh.mp4", "libx264", {"x264-params": "keyint=24:intra-refresh=1:scenecut=0"}),
-        ("a.mov", "libx265", {"preset": "ultrafast", "x265-params": "keyint=24:log-level=none:pools=none"}),
+        ("a.mov", "libx265", HEVC),
         ("a.mkv", "libx264", OPEN_GOP),
         ("a.webm", "libvpx", FAST_VP8),
         ("h264.avi", "libx264", B_FRAMES),
@@ -110,6 +125,8 @@ def test_a_short_clip_repeats_its_frames(tmp_path, name, length, expected):
         ("mjpeg.avi", "mjpeg", {}),
         ("a.flv", "libx264", B_FRAMES),
         ("a.ts", "libx264", OPEN_GOP),
+        ("hevc.ts", "libx265", HEVC),
+        ("mpeg2.ts", "mpeg2video", {"g": "15", "bf": "2"}),
         ("a.mpg", "mpeg2video", {"g": "15", "bf": "2"}),
         ("a.wmv", "wmv2", {}),
         ("a.h264", "libx264", B_FRAMES),
@@ -117,8 +134,9 @@ def test_a_short_clip_repeats_its_frames(tmp_path, name, length, expected):
 )
 def test_seeking_gives_the_same_pixels_as_decoding_everything(tmp_path, name, codec, options):
     path = write_video(tmp_path / name, 701, codec, options)
+    everything = decode_all(path)
     for count in (1, 2, 7, 16, 97):
-        frames, expected = load_frames(path, count=count, size=SIDE), decode_everything(path, count)
+        frames, expected = load_frames(path, count=count, size=SIDE), pick(everything, count)
         assert numbers(frames) == numbers(expected)
         assert np.array_equal(frames, expected)
 
@@ -298,6 +316,7 @@ def test_threads_give_the_same_frames(tmp_path):
 
 
 @pytest.mark.skipif("REELCAP_DATA" not in os.environ, reason="REELCAP_DATA is not set")
+@pytest.mark.slow
 def test_msvd_clips_match_decoding_everything(tmp_path):
     paths = sorted(Path(os.environ["REELCAP_DATA"], "msvd/videos").glob("*.avi"))
     assert paths
@@ -400,6 +419,17 @@ def test_a_joined_recording_with_other_ids_is_played_or_refused(tmp_path, frames
             load_frames(joined(path, frames, mpegts_start_pid="768", **programme), count=4, size=SIDE)
 
 
+@pytest.mark.parametrize("lengths", [(10, 10), (3, 100), (240, 5)])  # FFmpeg's probe reports either codec
+@pytest.mark.parametrize("names", [("H264", "MPEG2"), ("MPEG2", "H264"), ("HEVC", "H264")])
+def test_a_change_of_codec_at_a_join_is_refused(tmp_path, names, lengths):
+    codecs, path = {"H264": ("libx264", B_FRAMES), "MPEG2": MPEG2, "HEVC": ("libx265", HEVC)}, tmp_path / "a.ts"
+    pieces = [
+        write_video(path, length, *codecs[name]).read_bytes() for name, length in zip(names, lengths, strict=True)
+    ]
+    path.write_bytes(b"".join(pieces))
+    assert reason(path).startswith(f"it changes codec from {names[0]} to {names[1]}")
+
+
 def test_a_stream_of_sound_that_begins_in_mid_file_does_not_lose_the_video(tmp_path):
     video = write_video(tmp_path / "a.ts", 400).read_bytes()
     ids = {"mpegts_start_pid": "768", "mpegts_pmt_start_pid": "512"}
@@ -427,7 +457,7 @@ def test_the_size_and_the_shape_of_pixels_may_change_in_mid_stream(tmp_path):
 
 
 def test_an_interlaced_frame_shows_one_moment(tmp_path):
-    woven = numbered(0x1237)
+    woven = numbered(0x1237).copy()
     woven[1::2] = numbered(0x8421)[1::2]
     path = write_video(tmp_path / "a.mp4", [woven], options={"x264-params": "tff=1", "crf": "5"})
     frames = load_frames(path, count=1, size=16)
