@@ -1,9 +1,4 @@
-"""Read annotation files of any supported format into clips, and account for every row.
-
-A reader yields an `Entry` or a `LeftOut` for each row. To add one, write its module and add a line to one table:
-`collect.READERS` for a kind of file, `layouts.LAYOUTS` for rows with their own columns, `json_files.DOCUMENTS` for a
-JSON document, or `TextFiles` for lines without a header.
-"""
+"""Read annotation files into clips, and account for every row. `registry.py` lists the formats."""
 
 import gc
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +9,7 @@ from pathlib import Path
 from reelcap.base.errors import ReelcapError
 from reelcap.base.text import canonical_lang
 from reelcap.datasets.annotations.collect import collect_rows, media_root
-from reelcap.datasets.annotations.columns import NO_TIMES, check_choice, parse_columns
+from reelcap.datasets.annotations.columns import NO_TIMES, check_chosen_columns, parse_columns
 from reelcap.datasets.annotations.merge import merge_entries
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.rows import Annotations, Entry, LeftOut, Row
@@ -24,7 +19,7 @@ __all__ = ["Annotations", "LeftOut", "media_root", "parse_columns", "read_annota
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
+def _without_garbage_collection() -> Iterator[None]:
     """Rows hold no reference cycles, and searching millions of them for some takes a third of the time."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -35,7 +30,7 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-@_without_collection()
+@_without_garbage_collection()
 def read_annotations(
     paths: Sequence[Path], *, lang: str = "en", columns: Mapping[str, str] | None = None, media: Path | None = None
 ) -> Annotations:
@@ -50,22 +45,22 @@ def read_annotations(
     paths = list(dict.fromkeys(map(Path, paths)))
     if not paths:
         raise ReelcapError("name at least one file or folder of captions")
-    options = ReadOptions(canonical_lang(lang), check_choice(columns or {}), media)
-    files, rowless, notes = collect_rows(paths, options)
+    options = ReadOptions(canonical_lang(lang), check_chosen_columns(columns or {}), media)
+    files, without_rows, notes = collect_rows(paths, options)
     for meaning, column in options.columns.items():
         if column not in options.seen_columns and (meaning, column) != ("times", NO_TIMES):
             found = ", ".join(filter(None, options.seen_columns)) or "none"
             raise ReelcapError(f"--columns {meaning}={column}: no file has that column; the columns found: {found}")
     places = {path: [row.place for row in rows] for path, rows in files.items()}
     unread = [row for rows in files.values() for row in rows if isinstance(row, LeftOut)]
-    rows_read = len(rowless) + sum(isinstance(row, LeftOut) or row.is_row for row in chain(*files.values()))
+    rows_read = len(without_rows) + sum(isinstance(row, LeftOut) or row.is_row for row in chain(*files.values()))
     clips, kept, left_out = merge_entries(_take_entries(files))
     if left_out := unread + left_out:
         wanted = {row.place for row in left_out}
         order = {place: at for at, place in enumerate(chain(*places.values())) if place in wanted}
         left_out.sort(key=lambda row: order[row.place])
     _refuse_unused_files(places, kept, left_out)
-    return Annotations(clips, rows_read, kept, [row.printable() for row in left_out + rowless], notes)
+    return Annotations(clips, rows_read, kept, [row.printable() for row in left_out + without_rows], notes)
 
 
 def read_references(paths: Sequence[Path], *, lang: str = "en", columns: Mapping[str, str] | None = None) -> list[Clip]:

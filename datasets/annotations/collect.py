@@ -1,7 +1,7 @@
 """Giving each file and folder of one call to its reader, and joining the files that belong together."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path, PurePath
 
@@ -9,26 +9,17 @@ from reelcap.base.errors import ReelcapError
 from reelcap.base.storage.folders import SHARDS, TRANSLATED_SHARDS
 from reelcap.datasets.annotations import folders
 from reelcap.datasets.annotations.files import plain_name
-from reelcap.datasets.annotations.formats import json_files, parquet, tars, workbook
 from reelcap.datasets.annotations.formats.subtitles import SUBTITLE_EXTENSIONS
 from reelcap.datasets.annotations.formats.text_files import TextFiles
 from reelcap.datasets.annotations.options import ReadOptions, find_media
+from reelcap.datasets.annotations.registry import find_reader
 from reelcap.datasets.annotations.rows import NO_CAPTION, Entry, LeftOut, Names, Row
 from reelcap.datasets.annotations.sets import msvd
 from reelcap.datasets.annotations.split_lists import apply_split_lists, read_split_list
-from reelcap.datasets.annotations.split_names import give_named_splits, media_folders, split_in_name, split_in_path
+from reelcap.datasets.annotations.split_names import apply_named_splits, media_folders, split_in_name, split_in_path
 from reelcap.datasets.clips import canonical_path
 from reelcap.datasets.media.files import files_under
 
-# By suffix. Any other file is text: see `TextFiles`.
-READERS: dict[str, Callable[[Path, ReadOptions], Iterable[Row]]] = {
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), json_files.read_json),
-    ".parquet": parquet.read_parquet,
-    **dict.fromkeys((".xlsx", ".xlsm"), workbook.read_workbook),
-    **dict.fromkeys(SUBTITLE_EXTENSIONS, folders.read_subtitle_file),
-    ".tar": tars.read_tar,
-}
-_GZIP_TOO = (".json", ".jsonl", ".ndjson")
 _NOT_READ = (".xls", ".ods", ".numbers", ".zip", ".tgz")
 
 
@@ -48,20 +39,20 @@ def collect_rows(paths: Sequence[Path], options: ReadOptions) -> tuple[dict[Path
         else:
             raise ReelcapError(f"{path}: file not found")
     collector.join()
-    return collector.files, collector.rowless, collector.notes
+    return collector.files, collector.without_rows, collector.notes
 
 
 class _Collector:
     def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
         self.root, self.options, self.text_files = media_root(paths), options, TextFiles(options)
         self.files: dict[Path, list[Row]] = {}
-        self.rowless: list[LeftOut] = []
+        self.without_rows: list[LeftOut] = []
         self.notes: list[str] = []
         self._seen: set[Path] = set()
         # A folder above those that were given, such as `dev/`, counts only beside another split's.
         above = {media_root([path]).relative_to(self.root).parent for path in paths}
         is_meant = len({split_in_path(folder.parts) for folder in above} - {None}) > 1
-        self._unmeant = [] if is_meant else sorted((folder.parts for folder in above), key=len, reverse=True)
+        self._ignored_parents = [] if is_meant else sorted((folder.parts for folder in above), key=len, reverse=True)
 
     def location(self, path: Path) -> Path:
         """A path that was given, relative to the root."""
@@ -70,7 +61,7 @@ class _Collector:
     def names_at(self, location: PurePath) -> tuple[str, ...]:
         """The names in a path from the root that may give a split."""
         parts = location.parts
-        skipped = next((len(above) for above in self._unmeant if parts[: len(above)] == above), 0)
+        skipped = next((len(above) for above in self._ignored_parents if parts[: len(above)] == above), 0)
         return () if location.is_absolute() else parts[skipped:]
 
     def add_folder(self, folder: Path) -> None:
@@ -98,20 +89,20 @@ class _Collector:
             self.add_file(file, location / file.relative_to(folder))
         read = chain.from_iterable(self.files.get(file, ()) for file in found)
         if self.options.media is None or self.options.media.resolve() == self.root:
-            self.rowless += folders.unlisted_media(files, folder, location, read)
+            self.without_rows += folders.unlisted_media(files, folder, location, read)
 
     def add_file(self, path: Path, location: Path) -> None:
         if location in self._seen:
             return
         self._seen.add(location)
-        suffix = plain_name(path).suffix
-        if suffix in _NOT_READ or (path.suffix.lower() == ".gz" and suffix in READERS and suffix not in _GZIP_TOO):
+        read, name = find_reader("file", path), plain_name(path)
+        if not read and (name.suffix in _NOT_READ or find_reader("file", name)):  # the latter is gzipped
             raise ReelcapError(f"{path}: this kind of file is not read; save a table as .xlsx or CSV, or unpack it")
-        found = READERS[suffix](path, self.options) if suffix in READERS else self.text_files.read(path)
+        found = read(path, self.options) if read else self.text_files.read(path)
         if found is None:
             return
         rows = list(found)
-        if suffix in SUBTITLE_EXTENSIONS:  # its name is the video's
+        if name.suffix in SUBTITLE_EXTENSIONS:  # its name is the video's
             self._keep_with_media(path, rows, location.parent)
         elif _holds_media(path, rows) or folders.is_metadata(path) or self._lies_with_media(rows, location.parent):
             self._keep_with_media(path, rows, location.parent, self.names_at(location))
@@ -132,14 +123,16 @@ class _Collector:
         entries = _entries(chain(*self.files.values()))
         if self.text_files.id_maps:
             msvd.apply_id_maps(self.text_files.id_maps, [*listed, *entries])
-        self.notes += give_named_splits(entries, {location.name for location in self._seen})
+        self.notes += apply_named_splits(entries, {location.name for location in self._seen})
         if listed:
-            self.rowless += apply_split_lists(self.files, listed)
+            self.without_rows += apply_split_lists(self.files, listed)
             self.notes += [f"split {split}: the clips listed in {path.name}" for path, split in splits.items()]
             entries = _entries(chain(*self.files.values()))
         if described := [entry for entry in entries if not entry.is_row]:
             captioned = {entry.key for entry in entries if entry.is_row}
-            self.rowless += [LeftOut(one.place, one.key, NO_CAPTION) for one in described if one.key not in captioned]
+            self.without_rows += [
+                LeftOut(one.place, one.key, NO_CAPTION) for one in described if one.key not in captioned
+            ]
 
     def _lies_with_media(self, rows: Sequence[Row], folder: Path) -> bool:
         """Whether a table in a subfolder, such as `train/captions.csv`, names its media from there."""

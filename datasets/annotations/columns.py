@@ -13,7 +13,7 @@ NO_TIMES = "none"  # as in --columns times=none, for files that are already cut
 
 _KIND = "(?:video|image|img|clip|media)"
 _TIME = r"(?:(?:clip|segment|time)_?)?(?:{})(?:_?(?:time|timestamp))?(?:_?(?:s|secs?|seconds|(?:h+:)?mm:ss))?"
-# For each meaning, its spellings from the surest down. The first that a header has wins.
+# For each meaning, its spellings from the most certain down. The first that a header has wins.
 _SPELLINGS = {
     "media": ["media", rf"{_KIND}?_?(?:file_?(?:name|path)?|path)|{_KIND}_?name", _KIND],
     "id": ["id", rf"{_KIND}_?id"],
@@ -64,7 +64,7 @@ def parse_columns(text: str) -> dict[str, str]:
     return columns
 
 
-def check_choice(chosen: Mapping[str, str]) -> dict[str, str]:
+def check_chosen_columns(chosen: Mapping[str, str]) -> dict[str, str]:
     """Return the choice of --columns in plain names. Raises ReelcapError for an unknown meaning."""
     plain = {plain_column(meaning): plain_column(column) for meaning, column in chosen.items()}
     for meaning in plain:
@@ -90,7 +90,7 @@ def columns_hint(found: Iterable[str]) -> str:
 
 
 def find_columns(written: Iterable[str], chosen: Mapping[str, str]) -> Columns:
-    """Say what a header means. `chosen`, from `check_choice`, wins for the columns that this header has."""
+    """Say what a header means. `chosen`, from `check_chosen_columns`, wins for the columns that this header has."""
     return _find_columns(tuple(written), tuple(chosen.items()))
 
 
@@ -99,14 +99,14 @@ def _find_columns(written: tuple[str, ...], choice: tuple[tuple[str, str], ...])
     plain = {plain_column(column): column for column in written}
     chosen = {meaning: name for meaning, name in choice if name in plain}
     free = [(name, column) for column in written if (name := plain_column(column)) not in chosen.values()]
-    found = {meaning: _surest(spellings, free) for meaning, spellings in _SPELLINGS.items()}
+    found = {meaning: _best_match(spellings, free) for meaning, spellings in _SPELLINGS.items()}
     clip_ids = [column for name, column in plain.items() if re.fullmatch(_SPELLINGS["id"][1], name)]
     if clip_ids and not found["media"]:  # beside video_id, id numbers the captions
         found["id"] = [column for _, column in free if column in clip_ids]
     if {"from", "to"} <= plain.keys() and not found["start"] and not found["end"]:
         found["start"], found["end"] = [plain["from"]], [plain["to"]]
     if found["pairs"]:
-        found["caption"] = _surest(_SPELLINGS["caption"][:1], free)
+        found["caption"] = _best_match(_SPELLINGS["caption"][:1], free)
     if "caption" not in chosen:
         for name, column in free:
             if _is_more_captions(name):
@@ -127,7 +127,7 @@ def _find_columns(written: tuple[str, ...], choice: tuple[tuple[str, str], ...])
     return Columns(plain, single, captions, unknown, problem)
 
 
-def _surest(spellings: list[str], columns: list[tuple[str, str]]) -> list[str]:
+def _best_match(spellings: list[str], columns: list[tuple[str, str]]) -> list[str]:
     matches = ([column for name, column in columns if re.fullmatch(spelling, name)] for spelling in spellings)
     return next(filter(None, matches), [])
 

@@ -50,7 +50,7 @@ def read_lines(path: Path) -> Iterator[str]:
         yield line.removeprefix("\ufeff")  # files joined with `cat` keep their byte order marks
 
 
-def read_document(path: Path) -> str:
+def read_whole_text(path: Path) -> str:
     """Return the whole text. A JSON document is often one line, so it has a limit of its own."""
     pieces, length = [], 0
     for piece in _read_pieces(path):
@@ -91,12 +91,8 @@ def json_items(path: Path, document: dict[str, Any], name: str) -> Iterator[tupl
 
 def with_keys(item: object, *keys: str) -> dict[str, Any]:
     """Return `item`. Raises BadRow unless it is an object with all the keys."""
-    if isinstance(item, dict):
-        for key in keys:
-            if key not in item:
-                break
-        else:
-            return item
+    if isinstance(item, dict) and all(map(item.__contains__, keys)):
+        return item
     raise BadRow("keys missing", f"expected an object with {' and '.join(keys)}")
 
 

@@ -5,36 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from reelcap.base.errors import ReelcapError
-from reelcap.datasets.annotations.files import MAX_LINE_CHARS, TextFile, plain_name, read_lines
-from reelcap.datasets.annotations.formats.sidecars import UNCAPTIONED, read_sidecars
-from reelcap.datasets.annotations.options import ReadOptions, find_media
-from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, Row
+from reelcap.datasets.annotations.files import TextFile, plain_name
+from reelcap.datasets.annotations.formats.sidecars import UNCAPTIONED, Folder, read_sidecars
+from reelcap.datasets.annotations.options import ReadOptions
+from reelcap.datasets.annotations.rows import Entry, LeftOut, Row
 from reelcap.datasets.annotations.split_lists import is_name_list
-from reelcap.datasets.annotations.split_names import are_twins, split_in_name, split_in_path
+from reelcap.datasets.annotations.split_names import differ_only_by_split, split_in_name, split_in_path
 from reelcap.datasets.clips import canonical_path
 from reelcap.datasets.media.files import MEDIA_EXTENSIONS
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
-
-
-class Folder:
-    lines_are_captions = True
-
-    def __init__(self, path: Path, files: Iterable[Path]) -> None:
-        self.path = path
-        self.names: Sequence[str] = [file.relative_to(path).as_posix() for file in files]
-
-    def place(self, name: str) -> str:
-        return str(self.path / name)
-
-    def text(self, name: str) -> str:
-        path = self.path / name
-        try:
-            if path.is_file() and (size := path.stat().st_size) > MAX_LINE_CHARS:
-                raise ReelcapError(f"it has {size:,} bytes; the limit is {MAX_LINE_CHARS:,}")
-            return "".join(read_lines(path))
-        except ReelcapError as error:
-            raise BadRow("unreadable text", str(error).removeprefix(f"{path}: ")) from None
 
 
 def is_metadata(file: Path) -> bool:
@@ -85,18 +65,10 @@ def read_sidecar_folder(folder: Path, files: Sequence[Path], options: ReadOption
     """
     rows = list(read_sidecars(Folder(folder, files), options, needs_media=has_media(files)))
     entries = [row for row in rows if isinstance(row, Entry)]
-    if are_twins(posixpath.basename(entry.key) for entry in entries):
+    if differ_only_by_split(posixpath.basename(entry.key) for entry in entries):
         for entry in entries:
             entry.names = ((posixpath.basename(entry.key),),)
     return rows
-
-
-def read_subtitle_file(path: Path, options: ReadOptions) -> list[Row]:
-    """The video is the one beside the file, or else one of the same name in the media folder."""
-    beside = find_media(path.parent, path.stem) or find_media(path.parent, Path(path.stem).stem)
-    files = [path, beside] if beside else [path]
-    rows = read_sidecars(Folder(path.parent, files), options, needs_media=False)
-    return [row for row in rows if isinstance(row, Entry) or row.reason != UNCAPTIONED]
 
 
 def move_to_root(entries: Iterable[Entry], folder: Path) -> None:

@@ -21,7 +21,7 @@ _LIKE_LIST = re.compile(r"""\s*\[[\[\s]*['"].*['"][\],\s]*\]\s*""", re.DOTALL)
 
 
 @dataclass(slots=True)
-class _Checked:
+class _ValidRow:
     """A row, with the rows after it that differ only in their captions."""
 
     entry: Entry
@@ -53,7 +53,7 @@ def merge_entries(entries: Iterable[Entry]) -> tuple[list[Clip], dict[str, list[
             raise ReelcapError(f"{entry.place}: {error}") from None
         left_out.extend(error.at(place, entry.key) for place in places)
 
-    checked: list[_Checked] = []
+    checked: list[_ValidRow] = []
     last = None
     for entry in entries:
         try:
@@ -61,25 +61,25 @@ def merge_entries(entries: Iterable[Entry]) -> tuple[list[Clip], dict[str, list[
                 last.places.append(entry.place)
                 last.captions += captions
             else:
-                checked.append(row := _check(entry))
+                checked.append(row := _validate(entry))
                 last = row if row.captions and entry.is_row else None
         except BadRow as error:
             leave_out(entry, [entry.place], error)
-    _settle_splits(checked)
+    _resolve_splits(checked)
     captioned = {row.id for row in checked if row.has_text}
-    drafts: dict[str, _Draft] = {}
+    builders: dict[str, _ClipBuilder] = {}
     for row in checked:
         try:
             if row.id in captioned:
-                (drafts.get(row.id) or drafts.setdefault(row.id, _Draft(row))).add(row)
+                (builders.get(row.id) or builders.setdefault(row.id, _ClipBuilder(row))).add(row)
             if row.has_text or (row.id in captioned and _only_describes(row)):
-                drafts[row.id].rows += row.places if row.entry.is_row else []
+                builders[row.id].rows += row.places if row.entry.is_row else []
             elif row.entry.is_row:
                 left_out.append(LeftOut(row.entry.place, row.id, NO_CAPTION, row.entry.hint, bool(row.entry.hint)))
         except BadRow as error:
             leave_out(row.entry, row.places, error)
     del checked, captioned
-    kept = [(draft.finish(), draft.rows) for draft in map(drafts.pop, list(drafts))]
+    kept = [(builder.finish(), builder.rows) for builder in map(builders.pop, list(builders))]
     left_out += [LeftOut(place, clip.id, NO_CAPTION) for clip, rows in kept if not clip.captions for place in rows]
     kept = [(clip, rows) for clip, rows in kept if clip.captions]
     return [clip for clip, _ in kept], {clip.id: rows for clip, rows in kept}, left_out
@@ -96,13 +96,13 @@ def _continues(entry: Entry, last: Entry) -> bool:
     )
 
 
-def _only_describes(row: _Checked) -> bool:
+def _only_describes(row: _ValidRow) -> bool:
     """Whether it is there to give the split or the file of a clip that other rows caption."""
     entry = row.entry
     return not entry.captions and not entry.hint and bool(entry.split or (entry.id is not None and row.media))
 
 
-def _check(entry: Entry) -> _Checked:
+def _validate(entry: Entry) -> _ValidRow:
     media, given_id = clean_name(entry.media, "media"), canonical_path(clean_name(entry.id, "id"))
     media = str(entry.media) if entry.is_exact else canonical_path(media)
     if not (whole := given_id or media):
@@ -119,7 +119,7 @@ def _check(entry: Entry) -> _Checked:
     captions = _captions(entry, prompt)
     pairs = tuple(filter(None, map(_pair, entry.pairs))) if entry.pairs else ()
     source = clean_name(entry.source, "source")
-    return _Checked(entry, [entry.place], clip_id, whole, media, span, split, captions, pairs, prompt, source)
+    return _ValidRow(entry, [entry.place], clip_id, whole, media, span, split, captions, pairs, prompt, source)
 
 
 def _pair(pair: Mapping[str, object]) -> dict[str, str]:
@@ -162,7 +162,7 @@ def _language_named(written: str) -> str:
         raise BadRow("unknown language", str(error)) from None
 
 
-def _settle_splits(rows: Sequence[_Checked]) -> None:
+def _resolve_splits(rows: Sequence[_ValidRow]) -> None:
     """Give every row the split of its clip: one that a row states, or else one that the name of a file gives.
 
     Rows that put one id in several splits stay as written, in a clip for each. The most held-out clip keeps the id, and
@@ -188,18 +188,18 @@ def _settle_splits(rows: Sequence[_Checked]) -> None:
 
 
 @dataclass(slots=True)
-class _Draft:
-    first: _Checked
+class _ClipBuilder:
+    first: _ValidRow
     rows: list[str] = field(default_factory=list)
-    with_media: _Checked | None = None  # the first row that states it
-    with_span: _Checked | None = None
+    with_media: _ValidRow | None = None  # the first row that states it
+    with_span: _ValidRow | None = None
     source: str = ""
     captions: dict[str, list[str]] = field(default_factory=dict)
     prompts: dict[str, list[str]] = field(default_factory=dict)
     pairs: list[dict[str, str]] = field(default_factory=list)
     characters: int = 0
 
-    def add(self, row: _Checked) -> None:
+    def add(self, row: _ValidRow) -> None:
         """Raises BadRow, and changes nothing, if the row contradicts an earlier one."""
         if (other := self.with_span) and any(row.span) and row.span != other.span:
             remedy = "; give each part its own id, or leave ids out"

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from reelcap.datasets.media.files import MediaError, locate_media
 
@@ -14,6 +15,7 @@ class ReadOptions:
     columns: Mapping[str, str]  # from meaning to column, as --columns gives them
     media: Path | None  # the media folder, if the media will be read
     seen_columns: dict[str, None] = field(default_factory=dict)  # of all the files, in order
+    state: dict[str, Any] = field(default_factory=dict)  # what a format keeps between files, under its module's name
     _folders: dict[str, bool] = field(default_factory=dict)
 
     def in_subfolder(self, folder: object, name: object) -> object:

@@ -1,16 +1,18 @@
-"""A row with named columns, from a table or JSON, as entries."""
+"""Reading rows with named columns, from any table or JSON."""
 
 import re
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.cells import as_list
 from reelcap.datasets.annotations.columns import NO_TIMES, Columns, columns_hint, find_columns, unread_time
 from reelcap.datasets.annotations.options import ReadOptions
-from reelcap.datasets.annotations.rows import BadRow, Entry
+from reelcap.datasets.annotations.registry import Reader, find_reader
+from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, Row
 from reelcap.datasets.annotations.source_videos import youtube_source
 from reelcap.datasets.annotations.times import as_spans, is_time
 from reelcap.datasets.media.files import IMAGE_EXTENSIONS
@@ -47,6 +49,53 @@ class Record:
         """The same row without some columns, and with others."""
         gone = {self.columns.plain.get(name) for name in (*dropped, *added)}
         return Record.of(self.place, {key: self.fields[key] for key in self.fields if key not in gone} | added, options)
+
+
+def is_readable(columns: Columns) -> bool:
+    """Whether rows with these columns have a clip and its captions."""
+    return (columns.name_clips and columns.have_text) or find_reader("record", columns) is not None
+
+
+def check_header(place: str, columns: Columns) -> None:
+    """Raise ReelcapError if the header of a table is ambiguous, or has times that are not understood."""
+    if columns.problem and not find_reader("record", columns):
+        raise ReelcapError(f"{place}: {columns.problem}")
+
+
+def read_records(path: Path, records: Iterable[Record | LeftOut], options: ReadOptions) -> list[Row]:
+    """Return the rows of one file. Raises ReelcapError, with the columns found, if no record has a clip and captions.
+
+    A file that only gives the split or the media of ids passes, since another may caption them.
+    """
+    rows: list[Row] = []
+    read: Reader = record_entries
+    known, found, is_useful = None, dict[str, None](), False
+    for record in records:
+        if isinstance(record, LeftOut):
+            rows.append(record)
+            continue
+        if record.columns is not known:  # rows mostly have the same columns
+            known, read = record.columns, find_reader("record", record.columns) or record_entries
+            found |= dict.fromkeys(record.fields)
+            options.seen_columns |= dict.fromkeys(known.plain)
+            describes = known.name_clips and ("split" in known.single or {"id", "media"} <= known.single.keys())
+            is_useful = is_useful or describes or is_readable(known)
+        try:
+            rows += list(read(record, options))
+        except BadRow as error:
+            rows.append(error.at(record.place, str(record.meaning("id") or record.meaning("media") or "")))
+    if known and not is_useful:
+        raise ReelcapError(f"{path}: no row has both a clip and a caption: {columns_hint(found)}")
+    if any(isinstance(row, Entry) and (row.start or row.end) for row in rows):
+        return list(map(_with_times_or_left_out, rows))
+    return rows
+
+
+def _with_times_or_left_out(row: Row) -> Row:
+    """Among rows with times, a label in their place is a mistake, and does not mean the whole video."""
+    if isinstance(row, Entry) and row.no_span and not (row.start or row.end):
+        return BadRow("not a time", row.no_span).at(row.place, row.key)
+    return row
 
 
 def record_entries(record: Record, options: ReadOptions) -> list[Entry]:

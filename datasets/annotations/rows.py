@@ -85,7 +85,7 @@ class BadRow(ReelcapError):
         return LeftOut(place, clip_id[:200], self.reason, str(self), malformed=True)
 
 
-def attempt(read: Callable[..., Iterable[Row]], place: str, *arguments: Any) -> list[Row]:
+def read_or_leave_out(read: Callable[..., Iterable[Row]], place: str, *arguments: Any) -> list[Row]:
     """Return the rows of `read(place, *arguments)`, or one row left out if it raises BadRow."""
     try:
         return list(read(place, *arguments))

@@ -42,28 +42,32 @@ def apply_split_lists(files: Mapping[Path, list[Row]], listed: Sequence[Entry]) 
         # A list may add or leave out the extension, but `a.jpg` is not `a.png`.
         found = [*map(by_name.get, [*names, *map(without_extension, names)]), *map(by_stem.get, names)]
         if match := next(filter(None, found), None):
-            _give_split(entry, match)
+            _set_split(entry, match)
             used.add(match.place)
     listed_splits = {line.split for line in listed}
-    placed = {entry.key for entry in entries if entry.split or entry.named_split not in (None, *listed_splits)}
+    has_split = {entry.key for entry in entries if entry.split or entry.named_split not in (None, *listed_splits)}
     unused = {name.lower(): line for name, line in by_name.items() if line.place not in used}
     for path, rows in files.items():
         own = [row for row in rows if isinstance(row, Entry)]
         for entry in own:
-            if entry.key not in placed and (other := unused.get(entry.key.lower())):
+            if entry.key not in has_split and (other := unused.get(entry.key.lower())):
                 raise ReelcapError(
                     f"{other.place}: {other.key!r} differs in letter case from {entry.key!r} in {entry.place}"
                 )
-        if own and not any(entry.key in placed for entry in own):
+        if own and not any(entry.key in has_split for entry in own):
             raise ReelcapError(
                 f"{path}: none of its clips, such as {own[0].key!r}, is in the split lists, which name "
                 f"{listed[0].key!r} and so on; pass the lists of this data set, and its id map if it has one"
             )
-        rows[:] = _placed_rows(rows, placed)
-    return [idle for line in listed if (idle := _idle(line, by_name[canonical_path(line.key)], used))]
+        rows[:] = _rows_in_a_split(rows, has_split)
+    return [
+        unused_line
+        for line in listed
+        if (unused_line := _without_effect(line, by_name[canonical_path(line.key)], used))
+    ]
 
 
-def _give_split(entry: Entry, line: Entry) -> None:
+def _set_split(entry: Entry, line: Entry) -> None:
     if (own := split_spelled(str(entry.split))) and own != line.split:
         raise ReelcapError(
             f"{line.place}: clip {entry.key!r} has the split {line.split!r} here, but {own!r} in {entry.place}"
@@ -71,15 +75,15 @@ def _give_split(entry: Entry, line: Entry) -> None:
     entry.split = line.split
 
 
-def _placed_rows(rows: Sequence[Row], placed: set[str]) -> Iterator[Row]:
+def _rows_in_a_split(rows: Sequence[Row], has_split: set[str]) -> Iterator[Row]:
     for row in rows:
-        if isinstance(row, LeftOut) or row.key in placed or not row.key:
+        if isinstance(row, LeftOut) or row.key in has_split or not row.key:
             yield row
         elif row.is_row:
             yield LeftOut(row.place, row.key, "in no split list")
 
 
-def _idle(line: Entry, winner: Entry, used: set[str]) -> LeftOut | None:
+def _without_effect(line: Entry, winner: Entry, used: set[str]) -> LeftOut | None:
     if line.split != winner.split:
         detail = f"{line.key} is in {winner.place} too, so it is held out as {winner.split}"
         return LeftOut(line.place, line.key, "in two split lists", detail)

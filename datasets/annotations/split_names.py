@@ -18,7 +18,7 @@ NAMES_SHOWN = 3
 
 _WORD = re.compile(r"([^\W\d_]+?)(?:images|list|set)?(?![^\W\d_])")  # `devImages` is Flickr8k's
 _EXTENSION = re.compile(r"\.(?!(?:train|val|dev|test|eval)$)[a-z][a-z\d]{1,6}(?:\.gz)?$")
-_EVERYDAY = {"train", "training", "dev", "valid"}  # as likely a class of pictures as a split
+_COMMON_WORDS = {"train", "training", "dev", "valid"}  # as likely a class of pictures as a split
 _MAY_HOLD_SPLITS = re.compile(r"train(?:ing)?[ _-]?(?:data\w*|images|videos|clips|set)", re.IGNORECASE)
 # Words that say nothing about what the clips show.
 _NEUTRAL = re.compile(
@@ -58,7 +58,7 @@ def media_folders(entries: Sequence[Entry], media: Path | None) -> list[tuple[st
     return [below[name] for name in written]
 
 
-def give_named_splits(entries: Sequence[Entry], files: Collection[str]) -> list[str]:
+def apply_named_splits(entries: Sequence[Entry], files: Collection[str]) -> list[str]:
     """Set each entry's `named_split`, and return what the user should be told. `files` are the annotations' names.
 
     Raises ReelcapError for a name that may or may not hold out its file.
@@ -66,7 +66,7 @@ def give_named_splits(entries: Sequence[Entry], files: Collection[str]) -> list[
     paths = {entry.names for entry in entries}
     if not (names := {name for own in paths for path in own for name in path if split_in_name(name)}):
         return []
-    meant = _meant(names, paths, files)
+    meant = _real_split_names(names, paths, files)
     deciding = {own: _first_name([name for name in path if name in meant] for path in own) for own in paths}
     splits = {own: split_in_name(name) for own, name in deciding.items()}
     for entry in entries:
@@ -82,33 +82,33 @@ def give_named_splits(entries: Sequence[Entry], files: Collection[str]) -> list[
     return [_note(split, rows) for split, rows in by_split.items()]
 
 
-def are_twins(names: Iterable[str]) -> bool:
+def differ_only_by_split(names: Iterable[str]) -> bool:
     """Whether all name splits, not all the same one, and have no other words or the same, as `a_train` and `a_test`."""
-    splits, subjects = set(), set()
+    splits, words = set(), set()
     for name in names:
         splits.add(split_in_name(name))
-        subjects.add(_subject(name))
-        if None in splits or len(subjects) > 1:
+        words.add(_other_words(name))
+        if None in splits or len(words) > 1:
             return False
     return len(splits) > 1
 
 
-def _meant(names: Collection[str], paths: Collection[Names], files: Collection[str]) -> set[str]:
+def _real_split_names(names: Collection[str], paths: Collection[Names], files: Collection[str]) -> set[str]:
     """Those of `names` that stand for splits."""
-    plain = {name for name in names if not _subject(name)}
-    by_subject = defaultdict(set)
+    plain = {name for name in names if not _other_words(name)}
+    by_words = defaultdict(set)
     for name in names:
-        by_subject[_subject(name)].add(split_in_name(name))
-    meant = {name for name in names if len(by_subject[_subject(name)]) > 1}
+        by_words[_other_words(name)].add(split_in_name(name))
+    meant = {name for name in names if len(by_words[_other_words(name)]) > 1}
     loose = {split_in_name(_first_name(own)) for own in paths}  # were every name meant
     sure = {split_in_name(name) for name in (*plain, *meant, *(name for name in names if name in files))}
     for name in names:
         split = split_in_name(name)
-        has_other, is_everyday = bool(sure - {split}), not _EVERYDAY.isdisjoint(_WORD.findall(name.lower()))
+        has_other, is_common_word = bool(sure - {split}), not _COMMON_WORDS.isdisjoint(_WORD.findall(name.lower()))
         if name in files:  # training on a test file is the worse mistake
             is_meant = True
         elif name in plain:
-            is_meant = not is_everyday or has_other or loose == {"train"} or (len(loose) > 1 and None not in loose)
+            is_meant = not is_common_word or has_other or loose == {"train"} or (len(loose) > 1 and None not in loose)
         else:
             is_meant = has_other and None not in loose
         if is_meant:
@@ -118,9 +118,9 @@ def _meant(names: Collection[str], paths: Collection[Names], files: Collection[s
 
 def _refuse_ambiguous(names: Iterable[str], files: Collection[str]) -> None:
     """`dogs_test.csv` is held out from `dogs.csv`, but `crash_test.csv` may be more of the same."""
-    others = {_subject(file) for file in files if not split_in_name(file)}
+    others = {_other_words(file) for file in files if not split_in_name(file)}
     for name in names:
-        if name in files and _subject(name) and others and others.isdisjoint([(), _subject(name)]):
+        if name in files and _other_words(name) and others and others.isdisjoint([(), _other_words(name)]):
             split = split_in_name(name)
             raise ReelcapError(
                 f"{name}: its name may or may not make it the {split} split; if so, call it {split}{Path(name).suffix} "
@@ -129,7 +129,7 @@ def _refuse_ambiguous(names: Iterable[str], files: Collection[str]) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _subject(name: str) -> tuple[str, ...]:
+def _other_words(name: str) -> tuple[str, ...]:
     """What a name says beside its split: `crash` in `crash_test_captions.csv`, and nothing in `captions_val2014`."""
     words = _WORD.findall(_EXTENSION.sub("", name.lower()))
     return tuple(word for word in words if not split_spelled(word) and not _NEUTRAL.fullmatch(word))
@@ -141,7 +141,7 @@ def _deciding_name(parts: Sequence[str]) -> str:
     So `test/train/` is a class of the test split, and `training_data/cats_test.csv` is a test file.
     """
     named = list(filter(split_in_name, parts))
-    surest = (name for name in named if not _subject(name) and not _MAY_HOLD_SPLITS.fullmatch(name))
+    surest = (name for name in named if not _other_words(name) and not _MAY_HOLD_SPLITS.fullmatch(name))
     return next(surest, named[-1] if named else "")
 
 

@@ -14,7 +14,7 @@ class Display:
     """Shows a stream's frames. Those that need their colours mapped are first shrunk towards `detail` pixels."""
 
     def __init__(self, stream: av.VideoStream, first: av.VideoFrame, first_aspect: float | None, detail: int) -> None:
-        self._turns, self._detail = _turns(first), detail
+        self._transposes, self._detail = _transposes(first), detail
         profile = first.side_data.get("ICC_PROFILE")
         self._profile = None if profile is None else bytes(profile)
         self._declared_aspect, self._first_aspect = float(stream.sample_aspect_ratio or 1), first_aspect
@@ -36,12 +36,12 @@ class Display:
         else:
             shallow = self._reformatter.reformat(frame, format="rgba" if has_alpha else "rgb24", threads=1)
             picture = apply_profile(Image.fromarray(shallow.to_ndarray()[::rows]), self._profile)
-        for turn in self._turns:
-            picture = picture.transpose(turn)
-        return picture, rows / aspect if Image.Transpose.TRANSPOSE in self._turns else aspect / rows
+        for transpose in self._transposes:
+            picture = picture.transpose(transpose)
+        return picture, rows / aspect if Image.Transpose.TRANSPOSE in self._transposes else aspect / rows
 
 
-def _turns(frame: av.VideoFrame) -> list[Image.Transpose]:
+def _transposes(frame: av.VideoFrame) -> list[Image.Transpose]:
     """Express the display matrix, which maps (x, y) to (ax + cy, bx + dy), as a transposition and flips."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
@@ -53,4 +53,4 @@ def _turns(frame: av.VideoFrame) -> list[Image.Transpose]:
         Image.Transpose.FLIP_LEFT_RIGHT: (c if sideways else a) < 0,
         Image.Transpose.FLIP_TOP_BOTTOM: (b if sideways else d) < 0,
     }
-    return [turn for turn, is_needed in needed.items() if is_needed]
+    return [transpose for transpose, is_needed in needed.items() if is_needed]

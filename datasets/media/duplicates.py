@@ -37,7 +37,7 @@ class Signature:
         return np.frombuffer(self.thumbnails, np.uint8).reshape(-1, CELLS)
 
 
-def sign(load: Callable[[int], np.ndarray]) -> Signature:
+def compute_signature(load: Callable[[int], np.ndarray]) -> Signature:
     """Summarise a file. `load` returns so many evenly spaced RGB frames of it, or the one of a still image."""
     import imagehash
 

@@ -55,7 +55,7 @@ class FeatureStore:
         rows = self._as_saved(clip)
         return rows.T if self.is_transposed and len(rows) > 1 else rows
 
-    def settle_axes(self, clips: Sequence[Clip], axes: FeatureAxes | None) -> None:
+    def choose_axes(self, clips: Sequence[Clip], axes: FeatureAxes | None) -> None:
         """Take the order of the axes from `axes`, or from the shapes: the width is the same for all clips.
 
         Raises ReelcapError if all shapes are equal and taller than wide, which either order could give.

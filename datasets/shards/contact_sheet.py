@@ -24,14 +24,14 @@ def is_contact_sheet(head: bytes) -> bool:
 def write_contact_sheet(file: Location, shards: ShardFolder, clips: dict[str, list[Clip]]) -> None:
     shown = []
     for split, own in clips.items():
-        places = shards.places(split)
-        shown += [(own[at], places[at]) for at in span_centres(0, len(own), min(CLIPS[split], len(own)))]
+        positions = shards.places(split)
+        shown += [(own[at], positions[at]) for at in span_centres(0, len(own), min(CLIPS[split], len(own)))]
     width, height = FRAMES * (SIDE + 1) + GAP, SIDE + TEXT_HEIGHT + GAP
     sheet = Image.new("RGB", (COLUMNS * width + GAP, -(-len(shown) // COLUMNS) * height + GAP), "white")
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
-    for number, (clip, place) in enumerate(shown):
+    for number, (clip, position) in enumerate(shown):
         left, top = GAP + number % COLUMNS * width, GAP + number // COLUMNS * height
-        preview = shards.preview(*place)
+        preview = shards.preview(*position)
         for at, frame in enumerate(preview_frames(preview, FRAMES) if preview else ()):
             sheet.paste(frame, (left + at * (SIDE + 1), top))
         if not preview:

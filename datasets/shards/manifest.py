@@ -1,4 +1,4 @@
-"""The files of a shard folder, beside the tars themselves."""
+"""A shard folder's manifest: its shards, their hashes, and what the build left out."""
 
 import hashlib
 from dataclasses import dataclass
@@ -8,8 +8,10 @@ from pydantic import BaseModel
 
 from reelcap.base.files import Document
 from reelcap.base.settings import VisualSpec
+from reelcap.base.storage.folders import CAPTIONS, INDEX, MANIFEST, PREVIEWS, TAR, TOKENIZER
 
-LEFT_OUT_FILE = "left-out.jsonl"
+tar_file, index_file, captions_file = TAR.format, INDEX.format, CAPTIONS.format
+previews_file, tokenizer_file = PREVIEWS.format, TOKENIZER.format
 
 
 class Shard(BaseModel):
@@ -59,8 +61,8 @@ class Overlap:
     ids: dict[str, list[str]]  # by split
 
     def __str__(self) -> str:
-        places = (f"{', '.join(ids[:3])}{', ...' if len(ids) > 3 else ''} ({split})" for split, ids in self.ids.items())
-        return f"{' and '.join(places)}: {self.cause}"
+        groups = (f"{', '.join(ids[:3])}{', ...' if len(ids) > 3 else ''} ({split})" for split, ids in self.ids.items())
+        return f"{' and '.join(groups)}: {self.cause}"
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class RowCounts:
 
 
 class Manifest(Document):
-    FILE: ClassVar[str] = "manifest.json"
+    FILE: ClassVar[str] = MANIFEST
     KIND: ClassVar[str] = "finished shard folder"
     VERSION: ClassVar[int] = 2  # samples may hold prompts
 
@@ -92,26 +94,6 @@ class Manifest(Document):
 
     def fingerprint(self) -> str:
         """Equal for two folders only if they hold the same samples, encoder and tokenizers."""
-        unseen: Any = dict.fromkeys(("skipped", "rows", "overlaps"), True)  # by any model
+        unseen: Any = {"skipped": True, "rows": True, "overlaps": True}  # what no model sees
         unseen["splits"] = {"__all__": {"__all__": {"previews_sha256"}}}
         return hashlib.sha256(self.model_dump_json(exclude=unseen).encode()).hexdigest()[:16]
-
-
-def tar_file(shard: str) -> str:
-    return f"{shard}.tar"
-
-
-def index_file(shard: str) -> str:
-    return f"index/{shard}.json"
-
-
-def captions_file(shard: str) -> str:
-    return f"captions/{shard}.jsonl"
-
-
-def previews_file(shard: str) -> str:
-    return f"previews/{shard}.zip"
-
-
-def tokenizer_file(lang: str) -> str:
-    return f"tokenizer.{lang}.model"

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from reelcap.datasets.media.duplicates import Signature, sign
+from reelcap.datasets.media.duplicates import Signature, compute_signature
 from reelcap.datasets.media.frames import span_centres
 
 SIDE, MOST_FRAMES, QUALITY = 112, 8, 75
 
 
 def make_preview(frames: np.ndarray) -> bytes:
-    """A JPEG of evenly spaced frames, as squares side by side."""
+    """Return a JPEG of evenly spaced frames, as squares side by side."""
     shown = span_centres(0, len(frames), min(MOST_FRAMES, len(frames)))
     strip = Image.new("RGB", (SIDE * len(shown), SIDE))
-    for place, number in enumerate(shown):
-        strip.paste(Image.fromarray(frames[number]).resize((SIDE, SIDE), Image.Resampling.BILINEAR), (SIDE * place, 0))
+    for column, number in enumerate(shown):
+        strip.paste(Image.fromarray(frames[number]).resize((SIDE, SIDE), Image.Resampling.BILINEAR), (SIDE * column, 0))
     buffer = io.BytesIO()
     strip.save(buffer, "JPEG", quality=QUALITY)
     return buffer.getvalue()
@@ -44,6 +44,6 @@ def unpack_previews(packed: bytes) -> list[bytes]:
 
 
 def sign_preview(preview: bytes) -> Signature:
-    """For finding copies where the files are not at hand."""
+    """Compute the signature by which copies are found, where the files are not at hand."""
     frames = np.stack([np.asarray(frame) for frame in preview_frames(preview)])
-    return sign(lambda count: frames if len(frames) == 1 else frames[span_centres(0, len(frames), count)])
+    return compute_signature(lambda count: frames if len(frames) == 1 else frames[span_centres(0, len(frames), count)])

@@ -13,7 +13,7 @@ from webdataset.tariterators import group_by_keys, tar_file_expander
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.files import has_sha256, size_of
-from reelcap.base.settings import ENCODER_WEIGHTS
+from reelcap.base.settings import ENCODER_WEIGHTS, VisualSpec
 from reelcap.base.storage import Location, S3Path
 from reelcap.base.storage.cache import node_cache
 from reelcap.base.storage.s3 import CONNECTIONS
@@ -37,12 +37,18 @@ _REMEDY = "run the same `reelcap shards build` again to repair it"
 
 
 class ShardFolder:
+    """Every method raises ReelcapError, with the remedy, for a file that is missing, cut or altered."""
+
     def __init__(self, path: Location, manifest: Manifest | None = None) -> None:
-        """With a `manifest`, the folder need not be finished."""
         self.path = path
         self.manifest = manifest or Manifest.load(path)
         self._index = lru_cache(maxsize=1024)(self._load_index)
         self._previews = lru_cache(maxsize=2)(lambda name, digest: unpack_previews(self._checked_bytes(name, digest)))
+
+    @classmethod
+    def unfinished(cls, path: Location, visual: VisualSpec) -> "ShardFolder":
+        """Return a reader of single shards, which needs no manifest."""
+        return cls(path, Manifest(visual=visual, splits={}, tokenizers={}, skipped=[]))
 
     def shards(self, split: str) -> list[Shard]:
         if split not in self.manifest.splits:
@@ -52,17 +58,17 @@ class ShardFolder:
         return self.manifest.splits[split]
 
     def places(self, split: str) -> list[tuple[Shard, int]]:
-        """Every sample of a split, in stored order."""
+        """List each sample of a split as its shard and its index there, in stored order."""
         return [(shard, sample) for shard in self.shards(split) for sample in range(shard.count)]
 
     def read(self, shard: Shard, sample: int) -> Sample:
         return decode_sample(self._stored(shard, sample))
 
-    def read_many(self, places: Sequence[tuple[Shard, int]]) -> list[Sample]:
-        """From S3, samples are fetched side by side."""
+    def read_many(self, positions: Sequence[tuple[Shard, int]]) -> list[Sample]:
+        """Read several samples, from S3 in parallel."""
         if isinstance(self.path, S3Path):
-            return list(prefetch(lambda place: self.read(*place), places, threads=CONNECTIONS, ahead=len(places)))
-        return [self.read(*place) for place in places]
+            return list(prefetch(lambda at: self.read(*at), positions, threads=CONNECTIONS, ahead=len(positions)))
+        return [self.read(*position) for position in positions]
 
     def members(self, shard: Shard, sample: int) -> dict[str, bytes]:
         """A sample's visual members, undecoded."""
@@ -97,7 +103,7 @@ class ShardFolder:
         return Tokenizer(self._checked_bytes(tokenizer_file(lang), self.manifest.tokenizers[lang]))
 
     def encoder_weights(self) -> Location | None:
-        """The file of the pretrained frame encoder, once every file of weights is seen to be intact."""
+        """Check every file of weights, and return that of the pretrained frame encoder, if there is one."""
         files = self.manifest.visual.weight_files()
         self._check(files)
         return self.path / ENCODER_WEIGHTS if files else None
@@ -108,7 +114,7 @@ class ShardFolder:
         )
 
     def check_sizes(self, split: str) -> None:
-        """A quick check for missing or cut tars."""
+        """Check quickly that no tar is missing or cut."""
         tars = {self.path / tar_file(shard.name): shard.size for shard in self.shards(split)}
         for tar, size in zip(tars, prefetch(size_of, tars, threads=CONNECTIONS, ahead=CONNECTIONS), strict=True):
             if size != tars[tar]:

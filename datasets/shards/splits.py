@@ -20,7 +20,7 @@ Key = tuple[str, str]  # a kind of name, and the name
 
 
 @dataclass(frozen=True, slots=True)
-class Placed:
+class SplitRecord:
     """Where an earlier build into the same folder put a clip."""
 
     id: str
@@ -33,43 +33,47 @@ class Placed:
     content: str | None = None  # the hash of its file
     readable: bool = True  # if not, its copies were unknown, and so its split does not bind
 
+    @classmethod
+    def of(cls, clip: Clip, *, written: str | None, content: str | None = None, readable: bool = True) -> "SplitRecord":
+        return cls(clip.id, clip.media, clip.start, clip.end, str(clip.split), written, clip.source, content, readable)
+
 
 @dataclass
-class _Group:
+class _SourceGroup:
     """The clips of one source."""
 
     clips: list[Clip] = field(default_factory=list)
-    settled: set[str] = field(default_factory=set)  # the splits of those that cannot move
+    fixed: set[str] = field(default_factory=set)  # the splits of those that cannot move
     is_training: bool = False  # some were written for training, and may go to validation
 
     def splits(self) -> set[str]:
-        return self.settled | {"train"} if self.is_training and self.settled != {"val"} else self.settled
+        return self.fixed | {"train"} if self.is_training and self.fixed != {"val"} else self.fixed
 
-    def draw(self) -> float:
-        """A number in [0, 1) that depends on the source's name alone."""
+    def hash_fraction(self) -> float:
+        """Return a number in [0, 1) that depends on the source's name alone."""
         name = min(clip.source or canonical_path(clip.media) for clip in self.clips)
         return int.from_bytes(hashlib.sha256(f"0:{name}".encode()).digest()[:6]) / 2**48
 
 
-class _Sources:
+class _SourceGroups:
     """Joins clips that share a file, a source video or a class of copies."""
 
     def __init__(self, clips: Sequence[Clip], copies: Mapping[str, str]) -> None:
         from scipy.cluster.hierarchy import DisjointSet
 
-        self.keys = _keys(clips, copies)
+        self.keys = _source_keys(clips, copies)
         self._sets = DisjointSet(key for keys in self.keys.values() for key in keys)
-        self.groups: dict[Key, _Group] = {}
+        self.groups: dict[Key, _SourceGroup] = {}
 
     def splits_around(self, clip: Clip) -> set[str]:
         return {split for root in self._roots(clip) for split in self.groups[root].splits()}
 
-    def add(self, clip: Clip) -> _Group:
+    def add(self, clip: Clip) -> _SourceGroup:
         parts = sorted((self.groups.pop(root) for root in self._roots(clip)), key=lambda group: len(group.clips))
-        group = parts.pop() if parts else _Group()
+        group = parts.pop() if parts else _SourceGroup()
         for part in parts:
             group.clips += part.clips
-            group.settled |= part.settled
+            group.fixed |= part.fixed
             group.is_training |= part.is_training
         group.clips.append(clip)
         first, *others = self.keys[clip.id]
@@ -86,7 +90,7 @@ def assign_splits(
     clips: Sequence[Clip],
     *,
     copies: Mapping[str, str] | None = None,
-    history: Sequence[Placed] = (),
+    history: Sequence[SplitRecord] = (),
     earlier_copies: Mapping[str, str] | None = None,
     unreadable: Collection[str] = (),
 ) -> list[Clip]:
@@ -100,30 +104,30 @@ def assign_splits(
     `content` of `history`. The ids in `unreadable` do not count towards filling a split.
     """
     written = {clip.split for clip in clips if clip.split}
-    before, former = _match(clips, history)
-    sources, decided, new = _Sources(clips, copies or {}), dict[str, str](), []
+    before, unmatched = _match_history(clips, history)
+    sources, decided, new = _SourceGroups(clips, copies or {}), dict[str, str](), []
     for clip in sorted(clips, key=lambda clip: clip.id):
-        if split := _settled_split(clip, before.get(clip.id), written):
+        if split := _fixed_split(clip, before.get(clip.id), written):
             decided[clip.id] = split
-            sources.add(clip).settled.add(split)
+            sources.add(clip).fixed.add(split)
         elif clip.split:
             sources.add(clip).is_training = True
         else:
             new.append(clip)
-    # Clips that only continue a source come first, so that of two new ones it is the bridge that is left out.
+    # Clips that only continue a source come first, so that of two new ones the one that joins two splits is left out.
     for clip in sorted(new, key=lambda clip: len(sources.splits_around(clip)) != 1):
         if len(sources.splits_around(clip)) < 2:
             sources.add(clip)
     groups = list(sources.groups.values())
-    _follow_former(groups, sources.keys, former, earlier_copies or {}, written)
-    for group, split in zip(groups, _deal(groups, written, set(unreadable)), strict=True):
+    _follow_renamed(groups, sources.keys, unmatched, earlier_copies or {}, written)
+    for group, split in zip(groups, _choose_splits(groups, written, set(unreadable)), strict=True):
         decided |= {clip.id: split for clip in group.clips if clip.id not in decided}
     return [replace(clip, split=decided.get(clip.id)) for clip in clips]
 
 
 def find_overlaps(clips: Sequence[Clip], copies: Mapping[str, str]) -> list[Overlap]:
     """List the files, source videos and copies that have clips in more than one split."""
-    keys, sharing = _keys(clips, copies), defaultdict(list)
+    keys, sharing = _source_keys(clips, copies), defaultdict(list)
     for clip in clips:
         for key in keys[clip.id]:
             sharing[key].append(clip)
@@ -138,12 +142,12 @@ def find_overlaps(clips: Sequence[Clip], copies: Mapping[str, str]) -> list[Over
     return sorted(overlaps, key=str)
 
 
-def place_of(clip: Clip | Placed) -> tuple[str, float | None, float | None]:
-    """What identifies a clip from one build to the next. Ids do not, as they may be row numbers."""
+def clip_key(clip: Clip | SplitRecord) -> tuple[str, float | None, float | None]:
+    """Return what identifies a clip from one build to the next. Ids do not, as they may be row numbers."""
     return canonical_path(clip.media), clip.start or None, clip.end
 
 
-def _keys(clips: Sequence[Clip], copies: Mapping[str, str]) -> dict[str, list[Key]]:
+def _source_keys(clips: Sequence[Clip], copies: Mapping[str, str]) -> dict[str, list[Key]]:
     """For each id, its file and then whatever else joins it to other clips."""
     names = {clip.id: canonical_path(clip.media) for clip in clips}
     known, keys = set(names.values()), {}
@@ -154,24 +158,27 @@ def _keys(clips: Sequence[Clip], copies: Mapping[str, str]) -> dict[str, list[Ke
     return keys
 
 
-def _match(clips: Sequence[Clip], history: Sequence[Placed]) -> tuple[dict[str, Placed], list[Placed]]:
+def _match_history(
+    clips: Sequence[Clip], history: Sequence[SplitRecord]
+) -> tuple[dict[str, SplitRecord], list[SplitRecord]]:
     """Return each old clip's record by id, and the records that bind no clip."""
     records = defaultdict(list)
     for record in history:
         if record.readable:
-            records[place_of(record)].append(record)
+            records[clip_key(record)].append(record)
     before = {
         clip.id: min(
             own, key=lambda record: (canonical_path(record.id) != canonical_path(clip.id), SPLITS.index(record.split))
         )
         for clip in clips
-        if (own := records.get(place_of(clip)))
+        if (own := records.get(clip_key(clip)))
     }
-    places = set(map(place_of, clips))
-    return before, [record for record in history if not record.readable or place_of(record) not in places]
+    current = set(map(clip_key, clips))
+    return before, [record for record in history if not record.readable or clip_key(record) not in current]
 
 
-def _settled_split(clip: Clip, before: Placed | None, written: set[str]) -> str | None:
+def _fixed_split(clip: Clip, before: SplitRecord | None, written: set[str]) -> str | None:
+    """Return the split that the annotations or an earlier build fix for a clip, or None if it may still be chosen."""
     if clip.split is None:
         return before.split if before else None
     if clip.split != "train":
@@ -181,35 +188,35 @@ def _settled_split(clip: Clip, before: Placed | None, written: set[str]) -> str 
     return "train" if "val" in written or (before and before.split == "train") else None
 
 
-def _follow_former(
-    groups: Iterable[_Group],
+def _follow_renamed(
+    groups: Iterable[_SourceGroup],
     keys: Mapping[str, list[Key]],
-    former: Sequence[Placed],
+    unmatched: Sequence[SplitRecord],
     copies: Mapping[str, str],
     written: set[str],
 ) -> None:
-    """Settle sources that the folder knew under another name, or with other times, where they were."""
+    """Keep in their old split the sources that the folder knew under another name, or with other times."""
 
-    def loose_keys(clip: Clip | Placed) -> list[Key]:
+    def loose_keys(clip: Clip | SplitRecord) -> list[Key]:
         return [("id", clip.id), ("name", without_extension(PurePosixPath(canonical_path(clip.media)).name))]
 
-    records: dict[Key, list[Placed]] = defaultdict(list)
-    for record in former:
+    records: dict[Key, list[SplitRecord]] = defaultdict(list)
+    for record in unmatched:
         found = {"file": canonical_path(record.media), "source": record.source}
         found["copy"] = copies.get(record.content or "")
         for key in [*((kind, value) for kind, value in found.items() if value), *loose_keys(record)]:
             records[key].append(record)
-    for group in (group for group in groups if records and not group.settled):
+    for group in (group for group in groups if records and not group.fixed):
         exact = {key for clip in group.clips for key in keys[clip.id]}
         loose = {key for clip in group.clips for key in loose_keys(clip)}
         known = [r for key in exact for r in records.get(key, ())] or [r for key in loose for r in records.get(key, ())]
         # What may have been trained on stays in training.
         first = min(known, key=lambda record: (SPLITS.index(record.split), record.id), default=None)
-        if first and (split := _settled_split(max(group.clips, key=lambda clip: bool(clip.split)), first, written)):
-            group.settled, group.is_training = {split}, False
+        if first and (split := _fixed_split(max(group.clips, key=lambda clip: bool(clip.split)), first, written)):
+            group.fixed, group.is_training = {split}, False
 
 
-def _deal(groups: Sequence[_Group], written: set[str], unreadable: set[str]) -> list[str]:
+def _choose_splits(groups: Sequence[_SourceGroup], written: set[str], unreadable: set[str]) -> list[str]:
     """Return the split of each group's undecided clips."""
     sizes = [sum(clip.id not in unreadable for clip in group.clips) for group in groups]
     kinds = [{clip.split for clip in group.clips} - {None} for group, size in zip(groups, sizes, strict=True) if size]
@@ -217,8 +224,8 @@ def _deal(groups: Sequence[_Group], written: set[str], unreadable: set[str]) -> 
     held_out = [split for split in ("val", "test") if split not in written and available >= FEWEST_TO_HOLD_OUT]
     # A written training split gives up sources only where there are too few others to validate on.
     is_needed = available >= FEWEST_TO_TAKE_FROM_TRAINING and unwritten < max(FEWEST_TO_HOLD_OUT, available / 5)
-    choices = [_choices(group, held_out, is_needed) for group in groups]
-    draws = [group.draw() for group in groups]
+    choices = [_allowed_splits(group, held_out, is_needed) for group in groups]
+    draws = [group.hash_fraction() for group in groups]
     drawn = ["test" if draw < TEST_SHARE else "val" if draw < TEST_SHARE + VAL_SHARE else "train" for draw in draws]
     splits = [split if split in own else own[0] for split, own in zip(drawn, choices, strict=True)]
     # Chance may leave a split of a small set empty. It then gets sources that another can spare.
@@ -235,9 +242,9 @@ def _deal(groups: Sequence[_Group], written: set[str], unreadable: set[str]) -> 
     return splits
 
 
-def _choices(group: _Group, held_out: list[str], takes_from_training: bool) -> list[str]:
+def _allowed_splits(group: _SourceGroup, held_out: list[str], takes_from_training: bool) -> list[str]:
     """The splits that a group may go to, the default first."""
-    if group.settled:
+    if group.fixed:
         return [min(group.splits(), key=SPLITS.index)]
     if group.is_training:
         return ["train", "val"] if takes_from_training else ["train"]
@@ -245,6 +252,7 @@ def _choices(group: _Group, held_out: list[str], takes_from_training: bool) -> l
 
 
 def _share_time(parts: Sequence[Clip]) -> bool:
+    """Whether parts in different splits overlap in time."""
     reached: dict[str | None, float] = {}
     for part in sorted(parts, key=lambda part: part.start or 0):
         if any(end > (part.start or 0) for split, end in reached.items() if split != part.split):

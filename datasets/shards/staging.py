@@ -1,5 +1,6 @@
 """Replacing files of a shard folder together. Until all the new ones are written aside, the old folder stays whole."""
 
+import posixpath
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -8,16 +9,9 @@ from typing import ClassVar
 
 from reelcap.base.files import Document, write_file
 from reelcap.base.storage import Location
-from reelcap.datasets.shards.manifest import Manifest
-
-_SHARD = r"(train|val|test)-\d{5,}"
-_STAGED = {  # the files that a rebuild writes in each folder, the staging folder itself last
-    "index": rf"{_SHARD}\.json",
-    "captions": rf"{_SHARD}\.jsonl",
-    "previews": rf"{_SHARD}\.zip",
-    "receipts": rf"({_SHARD}|splits)\.json",
-    "": rf"{_SHARD}\.tar|tokenizer\..+\.model|(manifest|build|replacement)\.json|left-out\.jsonl",
-}
+from reelcap.base.storage.folders import BUILD_STATE, LEFT_OUT
+from reelcap.datasets.shards.build_state import SHARD_FILES, BuildConfig, SplitHistory
+from reelcap.datasets.shards.manifest import Manifest, tokenizer_file
 
 
 class Replacement(Document):
@@ -31,11 +25,11 @@ class Replacement(Document):
 
 
 def staging_folder(out: Location) -> Location:
-    return out / "receipts" / "next"
+    return out / BUILD_STATE / "next"
 
 
-def replace_files(out: Location, moved: Iterable[str], removed: Iterable[str]) -> None:
-    """Move these files and the manifest from the staging folder into `out`, and delete those."""
+def replace_files(out: Location, *, moved: Iterable[str], removed: Iterable[str]) -> None:
+    """Move the files `moved` and the manifest from the staging folder into `out`, and delete `removed` there."""
     Replacement(moved=list(moved), removed=list(removed)).save(staging_folder(out))
     finish_replacement(out)
 
@@ -59,10 +53,15 @@ def finish_replacement(out: Location) -> None:
 def discard_staging(out: Location) -> None:
     """Delete what an abandoned rebuild left. It holds no last copy, as the old shards were never touched."""
     staging = staging_folder(out)
-    for folder, own in ((staging / name if name else staging, own) for name, own in _STAGED.items()):
-        entries: Iterable[Location] = folder.iterdir() if folder.is_dir() else ()
+    names = [file("SHARD") for file in SHARD_FILES]
+    names += [tokenizer_file("LANG"), LEFT_OUT, Manifest.FILE, BuildConfig.FILE, SplitHistory.FILE, Replacement.FILE]
+    own = "|".join(map(re.escape, names)).replace("SHARD", r"(train|val|test)-\d{5,}").replace("LANG", ".+")
+    for parent in sorted({posixpath.dirname(name) for name in names}, reverse=True):  # the staging folder itself last
+        folder = staging / parent if parent else staging
+        entries: Iterable[Location] = folder.glob("*")
         for file in list(entries):
-            if re.fullmatch(rf"{own}|\.({own})\.partial", file.name) and file.is_file():
+            name = re.sub(r"^\.(.+)\.partial$", r"\1", file.name)
+            if re.fullmatch(own, posixpath.join(parent, name)) and file.is_file():
                 file.unlink()
         with suppress(OSError):  # it holds a user's file, or is a link
             folder.rmdir()

@@ -13,12 +13,15 @@ import numpy as np
 from webdataset.writer import TarWriter
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.files import staged_file, write_file
+from reelcap.base.files import has_sha256, staged_file, write_file
 from reelcap.base.settings import VisualSpec
 from reelcap.base.storage import Location
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.media.files import MediaError
-from reelcap.datasets.shards.holdings import Item
+from reelcap.datasets.media.loading import DECODER_VERSION
+from reelcap.datasets.shards.build_state import ShardRecord, load_record, record_file
+from reelcap.datasets.shards.existing import PlannedClip
+from reelcap.datasets.shards.inputs import BuildInput
 from reelcap.datasets.shards.manifest import (
     Shard,
     ShardIndex,
@@ -32,7 +35,6 @@ from reelcap.datasets.shards.prefetch import prefetch
 from reelcap.datasets.shards.previews import make_preview, pack_previews
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.samples import FRAMES, Extractors, Pixels, visual_members
-from reelcap.datasets.shards.sources import Source
 
 DECODE_THREADS = min(8, os.cpu_count() or 1)
 _NO_PICTURE = np.zeros((1, 1, 1, 3), np.uint8)
@@ -40,7 +42,7 @@ _NO_PICTURE = np.zeros((1, 1, 1, 3), np.uint8)
 
 @dataclass(frozen=True)
 class _Copied:
-    """A stored sample's visuals."""
+    """The frames or features of a stored sample."""
 
     members: dict[str, bytes]
     preview: bytes = b""
@@ -81,27 +83,67 @@ def write_shard(out: Location, name: str, samples: Iterable[tuple[Clip, dict[str
     )
 
 
+def inputs_sha256(items: Sequence[PlannedClip]) -> str:
+    """Hash all that decides a shard's bytes."""
+    return json_sha256(
+        [DECODER_VERSION, *((item.clip.record(), item.file_hash or item.is_last_copy) for item in items)]
+    )
+
+
+def json_sha256(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass
 class ShardWriter:
-    """Writes shards into `target`. Visuals that the shard folder `folder` holds already are copied from it."""
+    """Writes shards into `target`. Frames and features that `folder` holds already are copied, not computed."""
 
-    def __init__(
-        self, source: Source, folder: ShardFolder, target: Location, extractors: Extractors, batch_frames: int = 16
-    ) -> None:
-        self.source, self.folder, self.target, self.visual = source, folder, target, folder.manifest.visual
-        self.extractors, self.batch_frames = extractors, batch_frames
+    inputs: BuildInput
+    folder: ShardFolder
+    target: Location
+    extractors: Extractors
+    batch_frames: int  # encoded at a time
 
-    def write(self, name: str, items: Sequence[Item], advance: Callable[[int], None]) -> tuple[Shard, list[Skipped]]:
-        """Write the clips that can be read. The same input gives the same bytes."""
+    def ensure(
+        self, name: str, items: Sequence[PlannedClip], advance: Callable[[int], None] = lambda _: None
+    ) -> ShardRecord:
+        """Write a shard, unless the target or the folder holds it intact and made from the same inputs."""
+        inputs = inputs_sha256(items)
+        for folder in dict.fromkeys((self.target, self.folder.path)):
+            record = load_record(folder / record_file(name))
+            if (
+                record
+                and record.inputs_sha256 == inputs
+                and all(has_sha256(folder / file, digest) for file, digest in record.shard.files().items())
+            ):
+                advance(len(items))
+                return record
+            if folder != self.folder.path:  # it was staged for other inputs
+                (folder / record_file(name)).unlink(missing_ok=True)
+        return self.write(name, items, advance)
+
+    def write(self, name: str, items: Sequence[PlannedClip], advance: Callable[[int], None]) -> ShardRecord:
+        """Write the clips that can be read, and the shard's record last. The same input gives the same bytes."""
         skipped: list[Skipped] = []
         previews: list[bytes] = []
         shard = write_shard(self.target, name, self._samples(items, skipped, previews, advance))
         if previews:
             write_file(self.target / previews_file(name), packed := pack_previews(previews))
             shard.previews_sha256 = hashlib.sha256(packed).hexdigest()
-        return shard, skipped
+        absent = {clip.id for clip in skipped}
+        hashes = [item.file_hash for item in items if item.clip.id not in absent]
+        record = ShardRecord(
+            shard=shard, skipped=skipped, inputs_sha256=inputs_sha256(items), contents=hashes, decoder=DECODER_VERSION
+        )
+        write_file(self.target / record_file(name), record.model_dump_json().encode())
+        return record
 
     def _samples(
-        self, items: Sequence[Item], skipped: list[Skipped], previews: list[bytes], advance: Callable[[int], None]
+        self,
+        items: Sequence[PlannedClip],
+        skipped: list[Skipped],
+        previews: list[bytes],
+        advance: Callable[[int], None],
     ) -> Iterator[tuple[Clip, dict[str, bytes]]]:
         for batch in self._batches(items, skipped, advance):
             decoded = [visuals for _, visuals in batch if not isinstance(visuals, _Copied)]
@@ -113,12 +155,12 @@ class ShardWriter:
             advance(len(batch))
 
     def _batches(
-        self, items: Sequence[Item], skipped: list[Skipped], advance: Callable[[int], None]
+        self, items: Sequence[PlannedClip], skipped: list[Skipped], advance: Callable[[int], None]
     ) -> Iterator[list[tuple[Clip, Pixels | _Copied]]]:
-        """Clips in groups with about `batch_frames` frames to encode. Clips that fail are added to `skipped`."""
+        """Yield batches with about `batch_frames` frames to encode. Clips that fail are added to `skipped`."""
         batch: list[tuple[Clip, Pixels | _Copied]] = []
         frames = 0
-        loaded = prefetch(self._decode, items, threads=DECODE_THREADS, ahead=clips_ahead(self.visual))
+        loaded = prefetch(self._decode, items, threads=DECODE_THREADS, ahead=clips_ahead(self.folder.manifest.visual))
         for clip, visuals in zip((item.clip for item in items), loaded, strict=True):
             if isinstance(visuals, MediaError):
                 skipped.append(Skipped(id=clip.id, media=clip.media, split=str(clip.split), reason=visuals.reason))
@@ -133,12 +175,12 @@ class ShardWriter:
         if batch:
             yield batch
 
-    def _decode(self, item: Item) -> Pixels | _Copied | MediaError:
+    def _decode(self, item: PlannedClip) -> Pixels | _Copied | MediaError:
         copied = self._copy(item)
-        if copied and item.held and item.held.content and (copied.preview or not self.extractors):
+        if copied and item.stored and item.stored.file_hash and (copied.preview or not self.extractors):
             return copied
         try:
-            pixels = self.source.load(item.clip, self.visual)
+            pixels = self.inputs.load(item.clip, self.folder.manifest.visual)
         except MediaError as error:
             if copied and item.is_last_copy:
                 return copied if copied.preview else replace(copied, preview=make_preview(_NO_PICTURE))
@@ -148,12 +190,12 @@ class ShardWriter:
             return copied
         return pixels
 
-    def _copy(self, item: Item) -> _Copied | None:
-        """None if the folder holds no such sample, or a damaged one."""
+    def _copy(self, item: PlannedClip) -> _Copied | None:
+        """Read the stored sample. Returns None if the folder holds no such sample, or a damaged one."""
         copied = None
-        if held := item.held:
+        if stored := item.stored:
             with suppress(ReelcapError):
-                copied = _Copied(self.folder.members(held.shard, held.sample))
+                copied = _Copied(self.folder.members(stored.shard, stored.index))
                 if self.extractors:
-                    copied = replace(copied, preview=self.folder.preview(held.shard, held.sample) or b"")
+                    copied = replace(copied, preview=self.folder.preview(stored.shard, stored.index) or b"")
         return copied

@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from reelcap.base.csv_rows import StrayQuote, loose_cells, read_csv_rows
 from reelcap.base.errors import ReelcapError
 from reelcap.base.text import canonical_lang, known_language, language_tag
 from reelcap.datasets.annotations.cells import join_lines
 from reelcap.datasets.annotations.files import TextFile, parse_json, plain_name
-from reelcap.datasets.annotations.formats import table
 from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS
-from reelcap.datasets.annotations.rows import LeftOut
 
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
 
@@ -68,10 +67,10 @@ def _table_pairs(file: TextFile, langs: tuple[str, str]) -> Iterator[tuple[str, 
 def _rows(file: TextFile) -> Iterator[tuple[str, list[str]]]:
     if plain_name(file.path).suffix == ".csv":
         head = file.first_rows()
-        delimiter = max("\t;,", key=lambda mark: sum(len(table.loose_cells(line, mark)) > 1 for line in head))
-        for row in table.read_rows(file.path, file.lines, delimiter):
-            if isinstance(row, LeftOut):
-                raise ReelcapError(str(row))
+        delimiter = max("\t;,", key=lambda mark: sum(len(loose_cells(line, mark)) > 1 for line in head))
+        for row in read_csv_rows(file.path, file.lines, delimiter):
+            if isinstance(row, StrayQuote):
+                raise ReelcapError(f"{row.place}: {row.detail}")
             yield row.place, list(map(join_lines, row.cells))
         return
     # Tab-separated text is often written without quoting, so a quote counts only around a whole cell.

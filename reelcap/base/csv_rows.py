@@ -50,3 +50,11 @@ def read_csv_rows(path: Path, lines: Sequence[str], delimiter: str, skip: int = 
                 'quote the whole cell, and write a quote inside it as ""'
             )
             yield StrayQuote(f"{prefix} {at}", detail)
+
+
+def loose_cells(line: str, delimiter: str) -> list[str]:
+    """Split one line into cells, whatever the state of its quotes."""
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []

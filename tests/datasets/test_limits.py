@@ -11,6 +11,7 @@ import zlib
 
 import h5py
 import numpy as np
+import pytest
 
 PROGRAM = """
 import resource, sys
@@ -38,6 +39,7 @@ for path in map(Path, sys.argv[1:]):
 """
 
 
+@pytest.mark.slow
 def test_each_limit_refuses_within_a_memory_cap(tmp_path):
     endless = gzip.compress(b"x" * (1 << 24), 1) * 128  # 2 GB
     expected = {

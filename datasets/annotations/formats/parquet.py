@@ -8,14 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from reelcap.datasets.annotations.columns import find_columns, plain_column
-from reelcap.datasets.annotations.layouts import read_records
 from reelcap.datasets.annotations.options import ReadOptions
-from reelcap.datasets.annotations.records import Record
+from reelcap.datasets.annotations.records import Record, read_records
 from reelcap.datasets.annotations.rows import Row
 from reelcap.datasets.media.parquet import content_key, parquet_rows
 
 
-def read_parquet(path: Path, options: ReadOptions) -> list[Row]:
+def matches_file(path: Path) -> bool:
+    return path.suffix.lower() == ".parquet"
+
+
+def read_file(path: Path, options: ReadOptions) -> list[Row]:
     """Raises ReelcapError if the file is damaged."""
     return read_records(path, _records(path, options), options)
 

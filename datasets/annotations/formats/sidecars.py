@@ -3,16 +3,18 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Protocol
 
+from reelcap.base.errors import ReelcapError
 from reelcap.base.text import known_language
 from reelcap.datasets.annotations.cells import as_list, join_lines
 from reelcap.datasets.annotations.columns import find_columns
-from reelcap.datasets.annotations.files import parse_json_row
+from reelcap.datasets.annotations.files import MAX_LINE_CHARS, parse_json_row, read_lines
 from reelcap.datasets.annotations.formats.subtitles import SUBTITLE_EXTENSIONS, read_cues
-from reelcap.datasets.annotations.options import ReadOptions
-from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, Row, attempt
+from reelcap.datasets.annotations.options import ReadOptions, find_media
+from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, Row, read_or_leave_out
 from reelcap.datasets.annotations.source_videos import youtube_source
 from reelcap.datasets.media.files import MEDIA_EXTENSIONS, VIDEO_EXTENSIONS
 
@@ -36,6 +38,38 @@ class Container(Protocol):
         """The file's text, with LF between lines. Raises BadRow."""
 
 
+class Folder:
+    lines_are_captions = True
+
+    def __init__(self, path: Path, files: Iterable[Path]) -> None:
+        self.path = path
+        self.names: Sequence[str] = [file.relative_to(path).as_posix() for file in files]
+
+    def place(self, name: str) -> str:
+        return str(self.path / name)
+
+    def text(self, name: str) -> str:
+        path = self.path / name
+        try:
+            if path.is_file() and (size := path.stat().st_size) > MAX_LINE_CHARS:
+                raise ReelcapError(f"it has {size:,} bytes; the limit is {MAX_LINE_CHARS:,}")
+            return "".join(read_lines(path))
+        except ReelcapError as error:
+            raise BadRow("unreadable text", str(error).removeprefix(f"{path}: ")) from None
+
+
+def matches_file(path: Path) -> bool:
+    return path.suffix.lower() in SUBTITLE_EXTENSIONS
+
+
+def read_file(path: Path, options: ReadOptions) -> list[Row]:
+    """Read subtitles that are given alone. Their video is beside them, or has their name in the media folder."""
+    beside = find_media(path.parent, path.stem) or find_media(path.parent, Path(path.stem).stem)
+    files = [path, beside] if beside else [path]
+    rows = read_sidecars(Folder(path.parent, files), options, needs_media=False)
+    return [row for row in rows if isinstance(row, Entry) or row.reason != UNCAPTIONED]
+
+
 def read_sidecars(container: Container, options: ReadOptions, *, needs_media: bool = True) -> Iterator[Row]:
     """Yield the rows of every media file and every text. Unless `needs_media`, a text may name a file elsewhere."""
     media: dict[str, list[str]] = defaultdict(list)  # by the names that a sidecar can call it
@@ -49,7 +83,7 @@ def read_sidecars(container: Container, options: ReadOptions, *, needs_media: bo
             continue
         stem, lang = posixpath.splitext(name)[0], options.lang
         if stem not in media and kind in SUBTITLE_EXTENSIONS:
-            stem, lang = _less_language(stem, lang)
+            stem, lang = _split_language(stem, lang)
         own = media.get(stem) or ([] if needs_media or kind == ".json" else [stem])
         own = [one for one in own if _extension(one) in VIDEO_EXTENSIONS] or own  # a picture is then its thumbnail
         if len(own) > 1:
@@ -64,12 +98,14 @@ def read_sidecars(container: Container, options: ReadOptions, *, needs_media: bo
         if name != name.encode(errors="replace").decode():
             yield LeftOut(container.place(name), name, "name is not UTF-8", "its name is not UTF-8; rename it")
         else:
-            yield from _sample(container, name, own_sidecars, options) or [
+            yield from _clip_rows(container, name, own_sidecars, options) or [
                 LeftOut(container.place(name), name, UNCAPTIONED)
             ]
 
 
-def _sample(container: Container, media: str, sidecars: Sequence[tuple[str, str]], options: ReadOptions) -> list[Row]:
+def _clip_rows(
+    container: Container, media: str, sidecars: Sequence[tuple[str, str]], options: ReadOptions
+) -> list[Row]:
     """The rows of one clip's sidecars. Its JSON may give the source, whichever file gives the captions."""
     rows: list[Row] = []
     used, source = None, None
@@ -78,7 +114,7 @@ def _sample(container: Container, media: str, sidecars: Sequence[tuple[str, str]
         if used not in (None, kind) and kind != ".json":
             rows.append(LeftOut(place, media, "captioned by another file", f"{media} is captioned by its {used} file"))
             continue
-        found = attempt(_read_sidecar, place, container, name, media, lang, options)
+        found = read_or_leave_out(_read_sidecar, place, container, name, media, lang, options)
         entries = [row for row in found if isinstance(row, Entry)]
         source = next((entry.source for entry in entries if entry.source), source)
         if used in (None, kind):
@@ -98,7 +134,7 @@ def _read_sidecar(
         yield from read_cues(place, text, kind, media, lang)
     elif kind == ".json":
         yield _json_entry(place, parse_json_row(text), media, options)
-    elif container.lines_are_captions and not is_one_description(text) and as_list(text) is None:
+    elif container.lines_are_captions and not _is_one_description(text) and as_list(text) is None:
         for number, line in enumerate(text.split("\n"), 1):
             if line.strip():
                 yield Entry(f"{place}, line {number}", None, media, captions=[(lang, line)])
@@ -122,7 +158,7 @@ def _json_entry(place: str, record: object, media: str, options: ReadOptions) ->
     return Entry(place, None, media, captions=captions, source=fields.get(columns.single.get("source")) or source)
 
 
-def is_one_description(text: str) -> bool:
+def _is_one_description(text: str) -> bool:
     """Whether lines are sections or paragraphs of one text, as a language model writes, and not a caption each."""
     lines = list(filter(None, map(str.strip, text.split("\n"))))
     labels = {found[1] for line in lines if (found := _LABEL.match(line))}
@@ -131,7 +167,7 @@ def is_one_description(text: str) -> bool:
     return len(lines) > 1 and (any(map(_HEADING.fullmatch, lines)) or len(labels) > 1 or is_prose)
 
 
-def _less_language(stem: str, default: str) -> tuple[str, str]:
+def _split_language(stem: str, default: str) -> tuple[str, str]:
     """Part `film.de` into the name and the language."""
     found = re.fullmatch(r"(.+)\.([A-Za-z]{2,3}(?:[-_]\w{2,4})?)", stem)
     return (found[1], lang) if found and (lang := known_language(found[2])) else (stem, default)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from reelcap.datasets.annotations.cells import join_lines
-from reelcap.datasets.annotations.rows import BadRow, Entry, Row, attempt
+from reelcap.datasets.annotations.rows import BadRow, Entry, Row, read_or_leave_out
 
 SUBTITLE_EXTENSIONS = (".srt", ".vtt")
 
@@ -25,7 +25,7 @@ def read_cues(where: str, text: str, extension: str, media: str, lang: str) -> I
     for start, end in pairwise([*starts, len(lines)]):
         # The next cue's number or name comes before its times, and is no text of this one.
         cue = [*lines[start:end], *([_EMPTY_CUES[kind]] if end < len(lines) else [])]
-        yield from attempt(_read_cue, f"{where}, line {start + 1}", cue, kind, media, lang)
+        yield from read_or_leave_out(_read_cue, f"{where}, line {start + 1}", cue, kind, media, lang)
 
 
 def _read_cue(place: str, lines: Sequence[str], kind: str, media: str, lang: str) -> Iterator[Entry]:

@@ -4,23 +4,23 @@ import re
 from collections.abc import Iterator
 
 from reelcap.datasets.annotations.files import TextFile
-from reelcap.datasets.annotations.rows import BadRow, Entry, Row, attempt
+from reelcap.datasets.annotations.options import ReadOptions
+from reelcap.datasets.annotations.rows import BadRow, Entry, Row, read_or_leave_out
 
 _COLUMN_NAME = re.compile(r"(media|video|image|clip|file)?[ _-]?(id|name|path)?", re.IGNORECASE)
 
 
-def is_tabbed(file: TextFile) -> bool:
+def matches_text(file: TextFile) -> bool:
     """Whether at least half of the first lines have two cells, and the first is no header."""
     rows = [row.split("\t") for row in file.first_rows()]
-    return 2 * sum(len(cells) == 2 for cells in rows) >= len(rows) > 0 and not _COLUMN_NAME.fullmatch(
-        rows[0][0].strip()
-    )
+    has_two_cells = 2 * sum(len(cells) == 2 for cells in rows) >= len(rows) > 0
+    return has_two_cells and not _COLUMN_NAME.fullmatch(rows[0][0].strip())
 
 
-def read_tabbed(file: TextFile, lang: str) -> Iterator[Row]:
+def read_text(file: TextFile, options: ReadOptions) -> Iterator[Row]:
     for number, line in enumerate(file.lines, 1):
         if line.strip():
-            yield from attempt(_read_line, f"{file.path}, line {number}", line, lang)
+            yield from read_or_leave_out(_read_line, f"{file.path}, line {number}", line, options.lang)
 
 
 def _read_line(place: str, line: str, lang: str) -> Iterator[Entry]:

@@ -1,29 +1,18 @@
 """CSV and TSV with a header row, as spreadsheets save them and people type them."""
 
-import csv
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator
 
+from reelcap.base.csv_rows import CsvRow, StrayQuote, loose_cells, read_csv_rows
 from reelcap.base.storage.sheets import restored
 from reelcap.datasets.annotations.cells import join_lines
 from reelcap.datasets.annotations.files import TextFile
 from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS, Header, find_header, likely_header
-from reelcap.datasets.annotations.layouts import read_records
 from reelcap.datasets.annotations.options import ReadOptions
-from reelcap.datasets.annotations.records import Record
+from reelcap.datasets.annotations.records import Record, read_records
 from reelcap.datasets.annotations.rows import BadRow, LeftOut, Row
 
 DELIMITERS = ",;\t|"
 _CAPTION_OUTPUT = ["media", "caption", "start", "end"]  # `reelcap caption` puts an apostrophe before a formula
-
-
-@dataclass(slots=True)
-class CsvRow:
-    place: str
-    text: str  # as written
-    cells: list[str]
 
 
 def read_table(file: TextFile, options: ReadOptions) -> list[Row] | None:
@@ -43,16 +32,16 @@ def columns_found(file: TextFile) -> list[str]:
 
 
 def _records(file: TextFile, header: Header, delimiter: str) -> Iterator[Record | LeftOut]:
-    below = read_rows(file.path, file.lines, delimiter, header.row)
-    rows = [row for row in below if isinstance(row, LeftOut) or not header.is_repeated_by(row.cells)]
+    below = read_csv_rows(file.path, file.lines, delimiter, header.row)
+    rows = [row for row in below if isinstance(row, StrayQuote) or not header.is_repeated_by(row.cells)]
     count, is_spaced = len(header.cells), f"{delimiter} " in file.lines[header.row - 1]
     # Empty cells past the last column are harmless only if every row has them; else a stray delimiter made them.
     width = max(count, min((len(row.cells) for row in rows if isinstance(row, CsvRow)), default=0))
     is_output, may_shift = header.cells == _CAPTION_OUTPUT, not is_spaced and count > header.caption + 1
     rows.reverse()
     while rows:  # each is freed once it is read
-        if isinstance(row := rows.pop(), LeftOut):
-            yield row
+        if isinstance(row := rows.pop(), StrayQuote):
+            yield BadRow("stray quote", row.detail).at(row.place)
             continue
         is_shifted = may_shift and _is_shifted(row, header, delimiter)
         is_long = len(row.cells) > count and (len(row.cells) > width or any(map(str.strip, row.cells[count:])))
@@ -70,33 +59,6 @@ def _records(file: TextFile, header: Header, delimiter: str) -> Iterator[Record 
             yield header.record(row.place, list(map(join_lines, cells) if "\n" in row.text[:-1] else cells))
 
 
-def read_rows(path: Path, lines: Sequence[str], delimiter: str, skip: int = 0) -> Iterator[CsvRow | LeftOut]:
-    """Yield the rows that are not empty. A stray quote costs its own line, and reading goes on with the next."""
-    # Two stray quotes pair up and hide the rows between them in one cell.
-    mark = re.escape(delimiter)
-    hidden_row = re.compile(rf"\n[^\s{mark}]+\.[A-Za-z]\w{{2,3}} *{mark}")
-    at, prefix = skip, f"{path}, line"
-    while at < len(lines):
-        first = at
-        rest = map(lines.__getitem__, range(first, len(lines)))
-        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
-        try:
-            for cells in reader:
-                written = lines[at : first + reader.line_num]
-                if len(written) > 1 and any(map(hidden_row.search, cells)):
-                    raise csv.Error("the cell runs on into the next row")
-                if any(map(str.strip, cells)):
-                    yield CsvRow(f"{prefix} {at + 1}", "".join(written), cells)
-                at += len(written)
-        except csv.Error as error:
-            at += 1
-            detail = (
-                f"a quote is unclosed or misplaced, or a cell is far too long ({error}); "
-                'quote the whole cell, and write a quote inside it as ""'
-            )
-            yield BadRow("stray quote", detail).at(f"{prefix} {at}")
-
-
 def _is_shifted(row: CsvRow, header: Header, delimiter: str) -> bool:
     """Spot `a.mp4,a dog, running` under three columns: only the delimiter in prose has a space after it."""
     column, gap = header.caption, f"{delimiter} "
@@ -106,11 +68,3 @@ def _is_shifted(row: CsvRow, header: Header, delimiter: str) -> bool:
         return False
     caption, following = row.cells[column : column + 2]
     return bool(following.strip()) and caption + gap + following in row.text and gap + caption not in row.text
-
-
-def loose_cells(line: str, delimiter: str) -> list[str]:
-    """The cells of one line, whatever the state of its quotes."""
-    try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:
-        return []

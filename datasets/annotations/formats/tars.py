@@ -13,7 +13,11 @@ from reelcap.datasets.annotations.rows import BadRow, Entry, Row
 from reelcap.datasets.media.files import tar_members
 
 
-def read_tar(path: Path, options: ReadOptions) -> Iterator[Row]:
+def matches_file(path: Path) -> bool:
+    return path.suffix.lower() == ".tar"
+
+
+def read_file(path: Path, options: ReadOptions) -> Iterator[Row]:
     """A clip's media is `TAR/MEMBER`. Raises ReelcapError if the tar is cut short."""
     members = tar_members(path)
     with tarfile.open(path, "r:") as archive:

@@ -1,15 +1,16 @@
 """Text files, which their first lines tell apart. Some mean something only beside others."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.columns import columns_hint
 from reelcap.datasets.annotations.files import TextFile, plain_name
-from reelcap.datasets.annotations.formats import parallel, tabbed, table
+from reelcap.datasets.annotations.formats import parallel, table
 from reelcap.datasets.annotations.options import ReadOptions
+from reelcap.datasets.annotations.registry import find_reader
 from reelcap.datasets.annotations.rows import Entry, Row
-from reelcap.datasets.annotations.sets import flickr8k, msvd
+from reelcap.datasets.annotations.sets import msvd
 from reelcap.datasets.annotations.split_lists import is_name_list
 
 
@@ -21,15 +22,6 @@ class TextFiles:
         self.id_maps: list[TextFile] = []
         self._sentence_files: list[TextFile] = []
         self._name_lists: list[TextFile] = []
-        # The first whose test passes reads a file without a header, or sets it aside for `join`.
-        self._headerless: list[tuple[Callable[[TextFile], bool], Callable[[TextFile], Iterable[Row] | None]]] = [
-            (flickr8k.is_flickr8k, flickr8k.CaptionReader().read),
-            (msvd.is_id_map, self.id_maps.append),
-            (msvd.is_descriptions, msvd.read_descriptions),
-            (parallel.is_sentences, self._sentence_files.append),
-            (is_name_list, self._name_lists.append),
-            (tabbed.is_tabbed, lambda file: tabbed.read_tabbed(file, options.lang)),
-        ]
 
     def read(self, path: Path) -> Iterable[Row] | None:
         """Return a file's rows, or None if it waits for others. Raises ReelcapError, with its columns, if unknown."""
@@ -38,9 +30,15 @@ class TextFiles:
             return []
         if (rows := table.read_table(file, self.options)) is not None:
             return rows
-        for matches, read in self._headerless if plain_name(path).suffix != ".csv" else []:
-            if matches(file):
-                return read(file)
+        if plain_name(path).suffix != ".csv":
+            if msvd.is_id_map(file):
+                self.id_maps.append(file)
+                return None
+            if read := find_reader("text", file):
+                return read(file, self.options)
+            if (is_sentences := parallel.is_sentences(file)) or is_name_list(file):
+                (self._sentence_files if is_sentences else self._name_lists).append(file)
+                return None
         if len(found := table.columns_found(file)) > 1:
             raise ReelcapError(
                 f"{path}: no header row with the columns media and caption: {columns_hint(found)}, or add a header"

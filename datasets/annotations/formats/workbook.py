@@ -12,8 +12,8 @@ from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.cells import join_lines
 from reelcap.datasets.annotations.columns import columns_hint
 from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS, find_header, likely_header
-from reelcap.datasets.annotations.layouts import read_records
 from reelcap.datasets.annotations.options import ReadOptions
+from reelcap.datasets.annotations.records import read_records
 from reelcap.datasets.annotations.rows import Entry, LeftOut, Row
 
 MAX_UNPACKED_BYTES = 500_000_000
@@ -31,7 +31,11 @@ class _CellError:
         return f"the spreadsheet error {self.code}"
 
 
-def read_workbook(path: Path, options: ReadOptions) -> list[Row]:
+def matches_file(path: Path) -> bool:
+    return path.suffix.lower() in (".xlsx", ".xlsm")
+
+
+def read_file(path: Path, options: ReadOptions) -> list[Row]:
     """Raises ReelcapError if the file is damaged or too large, or no sheet has a header."""
     rows: list[Row] = []
     others: dict[str, list[str]] = {}

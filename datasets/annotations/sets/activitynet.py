@@ -3,19 +3,18 @@
 from pathlib import Path
 from typing import Any
 
-from reelcap.datasets.annotations.layouts import read_records
 from reelcap.datasets.annotations.options import ReadOptions
-from reelcap.datasets.annotations.records import Record
+from reelcap.datasets.annotations.records import Record, read_records
 from reelcap.datasets.annotations.rows import Row
 from reelcap.datasets.media.files import MEDIA_EXTENSIONS
 
 
-def is_keyed(document: dict[str, Any]) -> bool:
+def matches_document(document: dict[str, Any]) -> bool:
     keyed = [isinstance(value, dict) or name.lower().endswith(MEDIA_EXTENSIONS) for name, value in document.items()]
     return 2 * sum(keyed) > len(keyed)
 
 
-def read_keyed(path: Path, document: dict[str, Any], options: ReadOptions) -> list[Row]:
+def read_document(path: Path, document: dict[str, Any], options: ReadOptions) -> list[Row]:
     return read_records(path, (_record(path, name, value, options) for name, value in document.items()), options)
 
 

@@ -6,11 +6,11 @@ from reelcap.datasets.annotations.records import Record, record_entries
 from reelcap.datasets.annotations.rows import Entry
 
 
-def is_charades(columns: Columns) -> bool:
+def matches_record(columns: Columns) -> bool:
     return not columns.have_text and {"id", "script", "descriptions"} <= columns.plain.keys()
 
 
-def read_charades(record: Record, options: ReadOptions) -> list[Entry]:
+def read_record(record: Record, options: ReadOptions) -> list[Entry]:
     written = record["descriptions"]
     captions = written.split(";") if isinstance(written, str) else written
     return record_entries(record.changed(options, captions=captions), options)

@@ -16,13 +16,13 @@ _ROLES = {"user": "user", "human": "user", "assistant": "assistant", "gpt": "ass
 _PLACEHOLDER = re.compile(r"(?:Picture \d+: )?<(?:img|video)>([^<>]+)</(?:img|video)>|<(?:image|video)>")
 
 
-def is_chat(columns: Columns) -> bool:
+def matches_record(columns: Columns) -> bool:
     names = columns.plain.keys()
     has_exchange = any(answer in names and asks[0] in names for answer, asks in _EXCHANGE_KEYS.items())
     return not columns.have_text and (has_exchange or not names.isdisjoint(_TURN_KEYS))
 
 
-def read_chat(record: Record, options: ReadOptions) -> Iterator[Row]:
+def read_record(record: Record, options: ReadOptions) -> Iterator[Row]:
     """The clip's id is its media, since a chat's id names the conversation.
 
     Later answers are left out: they may rely on earlier turns, which a caption and its prompt do not keep.

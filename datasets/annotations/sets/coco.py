@@ -8,16 +8,16 @@ from typing import Any
 from reelcap.datasets.annotations.files import json_items, with_keys
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import refuse_times
-from reelcap.datasets.annotations.rows import BadRow, Entry, Row, attempt
+from reelcap.datasets.annotations.rows import BadRow, Entry, Row, read_or_leave_out
 
 _IMAGE_FOLDER = re.compile(r"(?:train|val|test)201[457]")
 
 
-def is_coco(document: dict[str, Any]) -> bool:
+def matches_document(document: dict[str, Any]) -> bool:
     return "annotations" in document
 
 
-def read_coco(path: Path, document: dict[str, Any], options: ReadOptions) -> Iterator[Row]:
+def read_document(path: Path, document: dict[str, Any], options: ReadOptions) -> Iterator[Row]:
     """The images of `captions_val2014.json` may be in `val2014/`, so that one media folder serves every split."""
     folder, images = _IMAGE_FOLDER.search(path.name.lower()), set()
 
@@ -39,4 +39,4 @@ def read_coco(path: Path, document: dict[str, Any], options: ReadOptions) -> Ite
 
     for name, read in (("images", read_image), ("annotations", read_annotation)):
         for place, item in json_items(path, document, name):
-            yield from attempt(read, place, item)
+            yield from read_or_leave_out(read, place, item)

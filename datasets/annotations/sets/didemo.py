@@ -11,11 +11,11 @@ from reelcap.datasets.annotations.times import as_spans
 CHUNK_SECONDS = 5
 
 
-def is_didemo(columns: Columns) -> bool:
+def matches_record(columns: Columns) -> bool:
     return {"times", "num_segments"} <= columns.unknown.keys() and "description" in columns.plain
 
 
-def read_didemo(record: Record, options: ReadOptions) -> list[Entry]:
+def read_record(record: Record, options: ReadOptions) -> list[Entry]:
     """The part is the one that most annotators chose, and in a tie the first of those."""
     if options.columns.get("times") == NO_TIMES:
         return record_entries(record, options)

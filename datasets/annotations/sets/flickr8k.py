@@ -5,30 +5,33 @@ from collections.abc import Iterator
 
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.files import TextFile
-from reelcap.datasets.annotations.rows import BadRow, Entry, Row, attempt
+from reelcap.datasets.annotations.options import ReadOptions
+from reelcap.datasets.annotations.rows import BadRow, Entry, Row, read_or_leave_out
 
 # One image of the original is named `….jpg.1`.
 _LINE = re.compile(r'([^\s"]+\.jpe?g(?:\.\d)?)#(?:(enc|zh[bcgm])#)?(\d{1,9})(?:\s+(.*))?', re.IGNORECASE)
 _TRANSLATED_SETS = ("zhb", "zhg", "zhm")  # caption N translates English caption N; zhc was written from the image
 
 
-def is_flickr8k(file: TextFile) -> bool:
+def matches_text(file: TextFile) -> bool:
     """A key without a caption does not tell: one of Multi30k's image lists is written that way."""
     return any(found and found[4] for found in map(_LINE.fullmatch, file.first_rows()))
 
 
-class CaptionReader:
+def read_text(file: TextFile, options: ReadOptions) -> Iterator[Row]:
+    reader = options.state.setdefault(__name__, _CaptionReader())
+    for place, text in file.rows():
+        yield from read_or_leave_out(reader.read_line, place, text)
+
+
+class _CaptionReader:
     """Reads the files of one call, so that it can pair a translation with its source in another file."""
 
     def __init__(self) -> None:
         self._captions: dict[tuple[str, str, int], tuple[str, str]] = {}  # (image, language, N): (caption, place)
         self._chinese_sets: dict[str, tuple[str, str]] = {}  # image: (set, place)
 
-    def read(self, file: TextFile) -> Iterator[Row]:
-        for place, text in file.rows():
-            yield from attempt(self._read_line, place, text)
-
-    def _read_line(self, place: str, text: str) -> Iterator[Entry]:
+    def read_line(self, place: str, text: str) -> Iterator[Entry]:
         if not (found := _LINE.fullmatch(text)):
             detail = "expected IMAGE.jpg#N or IMAGE.jpg#zhg#N (or zhb, zhc, zhm) and a caption"
             raise BadRow("no clip and caption", detail)

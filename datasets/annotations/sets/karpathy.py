@@ -6,16 +6,16 @@ from typing import Any
 
 from reelcap.datasets.annotations.files import json_items, with_keys
 from reelcap.datasets.annotations.options import ReadOptions
-from reelcap.datasets.annotations.rows import Entry, Row, attempt
+from reelcap.datasets.annotations.rows import Entry, Row, read_or_leave_out
 
 
-def is_karpathy(document: dict[str, Any]) -> bool:
+def matches_document(document: dict[str, Any]) -> bool:
     return "images" in document
 
 
-def read_karpathy(path: Path, document: dict[str, Any], options: ReadOptions) -> Iterator[Row]:
+def read_document(path: Path, document: dict[str, Any], options: ReadOptions) -> Iterator[Row]:
     for place, item in json_items(path, document, "images"):
-        yield from attempt(_read_image, place, item, options)
+        yield from read_or_leave_out(_read_image, place, item, options)
 
 
 def _read_image(place: str, item: object, options: ReadOptions) -> Iterator[Entry]:

@@ -10,19 +10,19 @@ from typing import Any
 from reelcap.datasets.annotations.files import json_items, with_keys
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import refuse_times
-from reelcap.datasets.annotations.rows import BadRow, Entry, Row, attempt
+from reelcap.datasets.annotations.rows import BadRow, Entry, Row, read_or_leave_out
 from reelcap.datasets.annotations.source_videos import youtube_source
 
 _SENTENCE_KEYS = {"sen_id", "video_id", "caption"}
 
 
-def is_msrvtt(document: dict[str, Any]) -> bool:
+def matches_document(document: dict[str, Any]) -> bool:
     return "videos" in document
 
 
-def read_msrvtt(path: Path, document: dict[str, Any], options: ReadOptions) -> Iterator[Row]:
+def read_document(path: Path, document: dict[str, Any], options: ReadOptions) -> Iterator[Row]:
     for place, item in json_items(path, document, "videos"):
-        yield from attempt(_read_video, place, item)
+        yield from read_or_leave_out(_read_video, place, item)
     for place, item in json_items(path, document, "sentences"):
         try:
             sentence = with_keys(item, "caption", "video_id")

@@ -1,4 +1,4 @@
-"""MSVD: the corpus CSV, `AllVideoDescriptions.txt`, the map to `vidN` ids, and MSVD-CN's Chinese captions."""
+"""MSVD: the corpus CSV, `AllVideoDescriptions.txt`, and the map to `vidN` ids."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,15 +14,14 @@ from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, Row
 _CLIP = r"[A-Za-z0-9_-]{11}_[0-9]+_[0-9]+"  # the YouTube id, and the start and end in seconds
 _DESCRIPTION = re.compile(rf"({_CLIP})(?: +(.*))?")
 _MAPPING = re.compile(rf"({_CLIP})\s+(vid\d+)", re.IGNORECASE)
-_NUMBERED_FILE = re.compile(r"(vid\d+)(?:\.\w+)?")
 
 
-def is_corpus(columns: Columns) -> bool:
+def matches_record(columns: Columns) -> bool:
     own = {"videoid", "start", "end", "language", "description"}
     return own <= columns.plain.keys() and "media" not in columns.single
 
 
-def read_corpus(record: Record, options: ReadOptions) -> Iterable[Row]:
+def read_record(record: Record, options: ReadOptions) -> Iterable[Row]:
     """Keep the rows in English and in `options.lang`. The corpus has dozens of languages, most with a few rows.
 
     Its times say where the distributed clips were cut from, and are part of their names.
@@ -44,22 +43,11 @@ def read_corpus(record: Record, options: ReadOptions) -> Iterable[Row]:
     return [Entry(record.place, clip, captions=[(tag, caption)])]
 
 
-def is_chinese(columns: Columns) -> bool:
-    return columns.plain.keys() - {""} == {"id", "video_id", "sentence"}
-
-
-def read_chinese(record: Record, options: ReadOptions) -> Iterable[Entry]:
-    """A table of one's own with the same columns has other ids than `vid1.mp4`."""
-    if found := _NUMBERED_FILE.fullmatch(str(record["video_id"]).strip().lower()):
-        return [Entry(record.place, found[1], captions=[("zh", record["sentence"])])]
-    return record_entries(record, options)
-
-
-def is_descriptions(file: TextFile) -> bool:
+def matches_text(file: TextFile) -> bool:
     return any(found and found[2] and "\t" not in found[2] for found in map(_DESCRIPTION.fullmatch, file.first_rows()))
 
 
-def read_descriptions(file: TextFile) -> Iterator[Row]:
+def read_text(file: TextFile, options: ReadOptions) -> Iterator[Row]:
     for place, text in file.rows():
         if found := _DESCRIPTION.fullmatch(text):
             yield Entry(place, found[1], captions=(("en", found[2]),))

@@ -11,13 +11,13 @@ from reelcap.datasets.annotations.rows import BadRow, Entry
 _TRANSLATED = 5  # the last captions of the two lists translate each other; the others were written separately
 
 
-def is_vatex(columns: Columns) -> bool:
+def matches_record(columns: Columns) -> bool:
     return (
         not columns.have_text and "videoid" in columns.plain and not columns.plain.keys().isdisjoint(("encap", "chcap"))
     )
 
 
-def read_vatex(record: Record, options: ReadOptions) -> Iterator[Entry]:
+def read_record(record: Record, options: ReadOptions) -> Iterator[Entry]:
     english, chinese = (as_list(record[name] or []) for name in ("encap", "chcap"))
     if english is None or chinese is None:
         raise BadRow("captions are not a list", "expected a list of captions in enCap, chCap or both")

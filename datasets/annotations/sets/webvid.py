@@ -8,12 +8,12 @@ from reelcap.datasets.annotations.records import Record, record_entries
 from reelcap.datasets.annotations.rows import Entry
 
 
-def is_webvid(columns: Columns) -> bool:
+def matches_record(columns: Columns) -> bool:
     has_own = not columns.plain.keys().isdisjoint(("page_dir", "contenturl"))
     return not columns.have_text and has_own and {"videoid", "name"} <= columns.plain.keys()
 
 
-def read_webvid(record: Record, options: ReadOptions) -> Iterator[Entry]:
+def read_record(record: Record, options: ReadOptions) -> Iterator[Entry]:
     for entry in record_entries(record.changed(options, caption=record["name"]), options):
         if options.media and not entry.media:
             entry.media = options.in_subfolder(record["page_dir"], entry.key)

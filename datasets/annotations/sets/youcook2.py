@@ -7,17 +7,17 @@ from typing import Any
 from reelcap.datasets.annotations.files import with_keys
 from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record, record_entries
-from reelcap.datasets.annotations.rows import Entry, Row, attempt
+from reelcap.datasets.annotations.rows import Entry, Row, read_or_leave_out
 from reelcap.datasets.annotations.source_videos import youtube_source
 
 
-def is_youcook2(document: dict[str, Any]) -> bool:
+def matches_document(document: dict[str, Any]) -> bool:
     return isinstance(document.get("database"), dict)
 
 
-def read_youcook2(path: Path, document: dict[str, Any], options: ReadOptions) -> Iterator[Row]:
+def read_document(path: Path, document: dict[str, Any], options: ReadOptions) -> Iterator[Row]:
     for name, video in document["database"].items():
-        yield from attempt(_read_video, f"{path}, {name[:200]}", name, video, options)
+        yield from read_or_leave_out(_read_video, f"{path}, {name[:200]}", name, video, options)
 
 
 def _read_video(place: str, name: str, item: object, options: ReadOptions) -> Iterator[Row]:
@@ -34,6 +34,6 @@ def _read_video(place: str, name: str, item: object, options: ReadOptions) -> It
 
     parts = video["annotations"] or []
     for number, part in enumerate(parts if isinstance(parts, list) else [parts], 1):
-        yield from attempt(read_part, f"{place}, part {number}", part)
+        yield from read_or_leave_out(read_part, f"{place}, part {number}", part)
     if not parts:
         yield Entry(place, name)

@@ -61,18 +61,17 @@ class FolderKind:
 
 _ENCODERS = ("encoder.safetensors", "motion.safetensors")
 _TEXT = ("tokenizer.model", "source-tokenizer.model", "tokenizer.json", "frequencies.json")
+
+# The files of a shard folder. {} stands for a shard's name or, in a tokenizer's, a language.
+MANIFEST, LEFT_OUT, TOKENIZER = "manifest.json", "left-out.jsonl", "tokenizer.{}.model"
+TAR, INDEX, CAPTIONS, PREVIEWS = "{}.tar", "index/{}.json", "captions/{}.jsonl", "previews/{}.zip"
+BUILD_STATE = "receipts"
 _SAMPLES = (
-    "manifest.json",
-    "left-out.jsonl",
-    "*.tar",
-    "tokenizer.*.model",
-    "index",
-    "captions",
-    "previews",
+    *(name.format("*").partition("/")[0] for name in (MANIFEST, LEFT_OUT, TOKENIZER, TAR, INDEX, CAPTIONS, PREVIEWS)),
     *_ENCODERS,
 )
 
-SHARDS = FolderKind("build", "build.json", ("visual", "vocab_size"), (*_SAMPLES, "receipts"))
+SHARDS = FolderKind("build", "build.json", ("visual", "vocab_size"), (*_SAMPLES, BUILD_STATE))
 TRANSLATED_SHARDS = FolderKind(
     "translation", "translation.json", ("source_fingerprint", "translator_identity"), (*_SAMPLES, "translations")
 )

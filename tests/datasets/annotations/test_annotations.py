@@ -240,6 +240,7 @@ def test_split_and_language_names():
         ("msvd_sents_test_lc_nopunc.txt", {"test": 670}, 27_763),
     ],
 )
+@pytest.mark.slow
 def test_published_files(pattern, splits, captions):
     clips = read_references(sorted(Path(os.environ["REELCAP_DATA"], "scores").glob(pattern)))
     assert Counter(clip.split for clip in clips) == splits

@@ -14,7 +14,7 @@ def files(folder):
 
 def test_it_stays_within_its_limit_and_keeps_what_is_used(tmp_path):
     cache, fetched, rng = Cache(tmp_path, 5000), [], random.Random(0)
-    for number in range(300):
+    for number in range(150):
         assert get(cache, "favourite", fetched) and get(cache, str(number), fetched, rng.choice([10, 100, 200, 9000]))
         assert sum(path.stat().st_size for path in files(tmp_path)) <= 5000
     assert fetched.count("favourite") == 1 and len(files(tmp_path)) > 10

@@ -7,8 +7,8 @@ import pytest
 
 import reelcap
 from reelcap.datasets.media.features import join_features, read_feature_file
+from reelcap.datasets.shards.inputs import ImportedFeatures
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.datasets.shards.sources import ImportedFeatures
 from support import train_here
 
 FEATURES = {f"v{n}.x": np.random.default_rng(n).normal(size=(2 + n % 5, 12)).astype(np.float32) for n in range(20)}
@@ -48,7 +48,9 @@ def test_every_layout_is_stored_as_it_is(tmp_path, kind):
     )
     source = ImportedFeatures([path])
     clip = next(ShardFolder(tmp_path / "shards").clips("val"))
-    assert source.state(clip) == pickle.loads(pickle.dumps(source)).state(clip) is not None  # as it goes to an actor
+    assert (
+        source.file_state(clip) == pickle.loads(pickle.dumps(source)).file_state(clip) is not None
+    )  # as it goes to an actor
 
 
 def test_two_kinds_are_joined_and_rows_are_sampled(tmp_path):
@@ -113,6 +115,7 @@ def test_features_that_cannot_be_told_apart_are_refused(tmp_path):
         build(tmp_path, cut)
 
 
+@pytest.mark.slow
 def test_a_model_of_imported_features_captions_feature_files(clips, process_group, tmp_path):
     folder = save(".npy", tmp_path / "f")
     build(tmp_path, folder)

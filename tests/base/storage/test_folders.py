@@ -58,6 +58,7 @@ def test_a_users_run_json_does_not_make_a_run_folder(feature_shards, tmp_path, t
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_notes_and_copies_inside_a_run_outlive_training(run, feature_shards, tmp_path):
     notes = ["model/notes.txt", "model/plots/a.png", "stages/xe/results.txt", "stages/scst/todo.txt", "journal/a.json"]
     notes += ["checkpoints/step-000000002/why.txt", "checkpoints/step-000000004/why.txt", "journal/step-000000099.json"]
@@ -86,6 +87,7 @@ IN_THE_WAY = {
 
 
 @pytest.mark.parametrize("name", IN_THE_WAY)
+@pytest.mark.slow
 def test_what_stands_where_training_will_write_is_named_before_any_step(run, feature_shards, name):
     IN_THE_WAY[name](run / name)
     before = contents(run.parent)
@@ -115,6 +117,7 @@ def test_media_beside_a_users_document_is_found(tmp_path, text):
 
 
 @pytest.mark.parametrize("marked", [True, False], ids=["this release", "the first release"])
+@pytest.mark.slow
 def test_only_reelcaps_own_output_is_passed_over(run, feature_shards, tmp_path, marked):
     shards = shutil.copytree(feature_shards, tmp_path / "shards")
     if not marked:
@@ -169,6 +172,7 @@ def test_the_cache_evicts_only_its_own_entries(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["p.json", "p.json.gz", "report.html", "sheet.png"])
+@pytest.mark.slow
 def test_a_result_is_replaced_unless_it_was_edited(model_folder, feature_shards, tmp_path, name):
     def write(split):
         if name == "sheet.png":

@@ -80,6 +80,7 @@ def test_a_raw_file_equals_its_stored_sample(build, motion_shards, clips, frame_
             torch.testing.assert_close(streams, stored[clip], atol=2e-3, rtol=1e-2)  # batches round differently
 
 
+@pytest.mark.slow
 def test_a_model_folder_carries_the_motion_network_to_raw_files(build, process_group, tmp_path):
     build(shards := tmp_path / "shards")
     overrides = {"xe.steps": 60, "xe.batch_clips": 3, "xe.validate_every": 60, "scst.steps": 0, "model.dropout": 0}

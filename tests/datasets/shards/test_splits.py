@@ -14,10 +14,10 @@ import reelcap
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.media import duplicates as copies
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.datasets.shards.splits import Placed, assign_splits
+from reelcap.datasets.shards.splits import SplitRecord, assign_splits
 from reelcap.datasets.synthetic.shapes import write_video
 
-RELEASED = Path(__file__).parents[1] / "released/format-1"
+RELEASED = Path(__file__).parents[2] / "released/format-1"
 
 
 def picture(seed):
@@ -68,6 +68,7 @@ def random_rows(rng, folder, sources):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_no_source_is_in_two_splits_and_added_rows_move_none(tmp_path, seed):
     rng = random.Random(seed)
     rows = random_rows(rng, tmp_path, range(20 * seed, 20 * seed + 20))
@@ -109,7 +110,7 @@ def test_the_same_holds_with_written_splits_source_videos_and_bridges():
                     assert clip.split == before[clip.id]
                 elif clip.split:
                     assert sharing[clip.source] | sharing[alike[clip.id]] == {clip.split}
-            history = [Placed(c.id, c.media, c.start, c.end, c.split, written[c.id]) for c in assigned if c.split]
+            history = [SplitRecord(c.id, c.media, c.start, c.end, c.split, written[c.id]) for c in assigned if c.split]
             before = splits
 
 
@@ -193,7 +194,10 @@ def test_a_fixed_cameras_clips_are_told_apart_and_their_copies_are_not(tmp_path)
 
 
 def test_plain_cards_of_near_colours_are_not_copies():
-    cards = {str(n): copies.sign(lambda _, n=n: np.full((1, 64, 64, 3), (4 * n, 90, 200), np.uint8)) for n in range(20)}
+    cards = {
+        str(n): copies.compute_signature(lambda _, n=n: np.full((1, 64, 64, 3), (4 * n, 90, 200), np.uint8))
+        for n in range(20)
+    }
     assert len(set(copies.find_copies(cards).values())) == 20
 
 
@@ -230,7 +234,7 @@ def test_comparisons_grow_with_the_number_of_lookalikes_and_not_with_its_square(
         frame, (y, x) = scene.copy(), divmod(number // 2, 15)
         frame[4 * y : 4 * y + 3, 4 * x : 4 * x + 3] ^= 128
         frame[63, 63 - number % 2] ^= 8
-        signatures[f"{number:03}"] = copies.sign(lambda _, frame=frame: frame[None])
+        signatures[f"{number:03}"] = copies.compute_signature(lambda _, frame=frame: frame[None])
     assert copies.find_copies(signatures) == {f"{n:03}": f"{n - n % 2:03}" for n in range(400)}
     assert len(compared) < 40 * 400
 

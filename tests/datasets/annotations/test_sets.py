@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import runpy
 from collections import Counter
 from pathlib import Path
 
@@ -199,17 +198,6 @@ def test_a_missing_last_sentence_keeps_its_place(tmp_path):
     assert [(clip.captions, clip.pairs) for clip in clips] == [(both(DOG), [DOG]), ({"en": ["a cat"]}, [])]
 
 
-def test_the_benchmark_keeps_the_multi30k_rows_that_have_an_image(tmp_path, monkeypatch):
-    names = "".join(f"{n}.jpg\n" for n in range(1010))
-    files = {"multi30k/train.txt": names, "multi30k/train.en": "a dog\n" * 1010, "multi30k/train.de": "Hund\n" * 1010}
-    save(tmp_path, files | {f"flickr8k/images/{n}_secret.jpg": "" for n in range(1003)})
-    monkeypatch.setattr("sys.argv", ["multi30k_rows.py", str(tmp_path), str(tmp_path / "rows.jsonl")])
-    runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/multi30k_rows.py"), run_name="__main__")
-    clips = read_references([tmp_path / "rows.jsonl"])
-    assert Counter(clip.split for clip in clips) == {"train": 3, "test": 1000}
-    assert (clips[0].media, clips[0].pairs) == ("0_secret.jpg", [{"de": "Hund", "en": "a dog"}])
-
-
 @pytest.mark.skipif("REELCAP_DATA" not in os.environ, reason="REELCAP_DATA is not set")
 @pytest.mark.parametrize(
     ("patterns", "splits", "pairs"),
@@ -222,6 +210,7 @@ def test_the_benchmark_keeps_the_multi30k_rows_that_have_an_image(tmp_path, monk
         (["msvd/*.csv", "msvd/*.txt"], {"train": 1200, "val": 100, "test": 670}, 0),
     ],
 )
+@pytest.mark.slow
 def test_published_files(patterns, splits, pairs):
     clips = read_references([path for pattern in patterns for path in Path(os.environ["REELCAP_DATA"]).glob(pattern)])
     assert Counter(clip.split for clip in clips) == splits

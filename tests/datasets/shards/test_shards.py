@@ -10,7 +10,6 @@ from reelcap import ReelcapError
 from reelcap.base.settings import VisualSpec
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.media.loading import load_frames
-from reelcap.datasets.shards.holdings import unfinished_folder
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.writer import ShardWriter, write_shard
 from reelcap.datasets.text.translated import translated_clip
@@ -161,7 +160,7 @@ def test_prompts_are_stored_and_follow_their_captions_into_a_translation(tmp_pat
     shard = write_shard(
         tmp_path, "val-00000", [(translated_clip(clip, {"...": "", "a dog": "ein Hund"}, "en", "de"), {})]
     )
-    folder = unfinished_folder(tmp_path, VisualSpec.imported(1, 1))
+    folder = ShardFolder.unfinished(tmp_path, VisualSpec.imported(1, 1))
     (stored,) = folder.clips_in(shard)
     assert (stored.split, stored.captions["de"]) == ("val", ["ein Hund"])
     assert stored.prompts == folder.read(shard, 0).prompts == clip.prompts | {"de": ["What is it?"]}

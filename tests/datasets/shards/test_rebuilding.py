@@ -12,10 +12,11 @@ from PIL import Image
 import reelcap
 from reelcap import ReelcapError
 from reelcap.datasets.annotations import merge
-from reelcap.datasets.shards import sources, writer
+from reelcap.datasets.shards import inputs as inputs_module
+from reelcap.datasets.shards import writer
 from reelcap.datasets.shards.reader import ShardFolder
 
-RELEASED = Path(__file__).parents[1] / "released/format-1"
+RELEASED = Path(__file__).parents[2] / "released/format-1"
 NAMES = [f"v{number}" for number in range(6)]
 
 
@@ -86,8 +87,8 @@ def test_last_copies_survive_a_move_and_are_not_traded_for_other_media(tmp_path)
 def test_a_corrected_caption_and_an_added_clip_encode_only_that_clip(tmp_path, timm_encoder, monkeypatch):
     options = save(tmp_path / "m", "media") | {"encoder": timm_encoder}
     build(tmp_path, options, NAMES[:-1])
-    before, opened, media_file = stored(tmp_path / "shards"), set(), sources.media_file
-    monkeypatch.setattr(sources, "media_file", lambda folder, name: opened.add(name) or media_file(folder, name))
+    before, opened, media_file = stored(tmp_path / "shards"), set(), inputs_module.media_file
+    monkeypatch.setattr(inputs_module, "media_file", lambda folder, name: opened.add(name) or media_file(folder, name))
     build(tmp_path, options, caption="a better caption")
     shards = ShardFolder(tmp_path / "shards")
     assert opened == {"v5"} and before.items() < stored(shards.path).items()
@@ -111,6 +112,7 @@ def test_fewer_rows_leave_no_stale_shard_and_the_users_files_stay(tmp_path):
         build(tmp_path, options, NAMES[4:])
 
 
+@pytest.mark.slow
 def test_a_kill_during_a_rebuild_loses_no_last_copy(tmp_path, monkeypatch):
     options, names = save(tmp_path / "f", "features"), NAMES[:4]
     build(tmp_path, options, names[:3], out="before")

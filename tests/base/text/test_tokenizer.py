@@ -22,6 +22,7 @@ def test_normalise(caption, expected):
 
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(st.lists(st.text(max_size=12), max_size=5), st.sampled_from(["subword", "character"]))
+@pytest.mark.slow
 def test_any_small_corpus_trains_and_comes_back_unchanged(captions, unit):
     captions = ["a", *captions]
     tokenizer = Tokenizer.train(captions, unit)
