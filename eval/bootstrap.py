@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.text.scripts import scored_language
 from reelcap.eval.cider import CiderD
-from reelcap.eval.metrics.bleu import bleu_from_statistics, bleu_statistics
-from reelcap.eval.metrics.rouge import sentence_rouge_l
+from reelcap.eval.metrics.bleu import bleu_from_statistics, count_bleu_statistics
+from reelcap.eval.metrics.index import NGramIndex
+from reelcap.eval.metrics.rouge import RougeL
 from reelcap.eval.metrics.translation_bleu import ResampledSacrebleu
-from reelcap.eval.scores import check_references
-from reelcap.eval.text.tokenize import tokenize
+from reelcap.eval.references import References
 
 PAIRED_METRICS = ("cider", "bleu4", "rouge_l", "sacrebleu")
 
@@ -28,7 +27,7 @@ class Difference(NamedTuple):
     high: float
 
 
-class _Metric(NamedTuple):
+class _AdditiveMetric(NamedTuple):
     statistics: Callable[[Sequence[str]], np.ndarray]  # raw sentences to [items, counts], which add up over items
     score: Callable[[np.ndarray], np.ndarray]  # sums [..., counts] to points [...]
 
@@ -46,13 +45,12 @@ def paired_interval(
     """The mean score of `runs` less that of `baseline_runs`. A run is one seed's raw predictions by id.
 
     A resample draws the same items for every run, and then each system's runs independently of the other's.
+    Raises ReelcapError for an unknown metric, and for runs that predict different items.
     """
     if resamples < 1:
         raise ReelcapError(f"A bootstrap needs at least one resample, not {resamples}.")
     ids = _shared_ids(runs, baseline_runs)
-    check_references(ids, references, lang)
-    lang = scored_language(lang, (text for item in ids for text in references[item]))
-    scorer = _prepare(metric, {item: references[item] for item in ids}, lang)
+    scorer = _prepare(metric, References.of_clips(ids, references, lang))
     statistics = np.stack([scorer.statistics([run[item] for item in ids]) for run in [*runs, *baseline_runs]])
     scores = scorer.score(statistics.sum(axis=1))
     mean = scores[: len(runs)].mean() - scores[len(runs) :].mean()
@@ -76,33 +74,28 @@ def _shared_ids(runs: Sequence[Mapping[str, str]], baseline_runs: Sequence[Mappi
     return sorted(runs[0])
 
 
-def _prepare(metric: str, references: Mapping[str, Sequence[str]], lang: str) -> _Metric:
-    if metric not in PAIRED_METRICS:
-        raise ReelcapError(f"There is no paired interval for {metric!r}. Choose from {', '.join(PAIRED_METRICS)}.")
+def _prepare(metric: str, references: References) -> _AdditiveMetric:
+    ids = list(references.captions)
     if metric == "sacrebleu":
-        bleu = ResampledSacrebleu(list(references.values()), lang)
-        return _Metric(bleu.statistics, bleu.score)
-
-    def tokens(sentences: Sequence[str]) -> list[str]:
-        return [tokenize(sentence, lang) for sentence in sentences]
-
-    def mean_points(sums: np.ndarray) -> np.ndarray:
-        return 100 * sums[..., 0] / len(ids)
-
-    ids, tokenised = list(references), [tokens(texts) for texts in references.values()]
+        bleu = ResampledSacrebleu(list(references.captions.values()), references.lang)
+        return _AdditiveMetric(bleu.statistics, bleu.score)
     if metric == "bleu4":
-        return _Metric(
-            lambda sentences: bleu_statistics(tokens(sentences), tokenised),
-            lambda sums: 100 * bleu_from_statistics(sums)[..., -1],
+        index = NGramIndex(references.tokenized)
+        return _AdditiveMetric(
+            statistics=lambda sentences: count_bleu_statistics(index, ids, references.tokenize(sentences)),
+            score=lambda sums: 100 * bleu_from_statistics(sums)[..., -1],
         )
-    if metric == "rouge_l":
-        return _Metric(lambda sentences: sentence_rouge_l(tokens(sentences), tokenised)[:, None], mean_points)
-    cider = CiderD(dict(zip(ids, tokenised, strict=True)))
-    return _Metric(lambda sentences: cider.score(ids, tokens(sentences))[:, None], mean_points)
+    if metric in ("cider", "rouge_l"):
+        scorer = CiderD(references.tokenized) if metric == "cider" else RougeL(references.tokenized)
+        return _AdditiveMetric(
+            statistics=lambda sentences: scorer.score(ids, references.tokenize(sentences))[:, None],
+            score=lambda sums: 100 * sums[..., 0] / len(ids),
+        )
+    raise ReelcapError(f"There is no paired interval for {metric!r}. Choose from {', '.join(PAIRED_METRICS)}.")
 
 
 def _resampled_sums(statistics: np.ndarray, resamples: int, rng: np.random.Generator) -> np.ndarray:
-    """[runs, items, counts] to [runs, resamples, counts]."""
+    """Sum the statistics of items drawn with replacement: [runs, items, counts] to [runs, resamples, counts]."""
     items, sums = statistics.shape[1], []
     for done in range(0, resamples, _RESAMPLES_AT_ONCE):
         draws = rng.integers(items, size=(min(_RESAMPLES_AT_ONCE, resamples - done), items))
@@ -112,5 +105,5 @@ def _resampled_sums(statistics: np.ndarray, resamples: int, rng: np.random.Gener
 
 
 def _resampled_means(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """[runs, resamples] to [resamples]."""
+    """Average the scores of runs drawn with replacement: [runs, resamples] to [resamples]."""
     return np.take_along_axis(scores, rng.integers(len(scores), size=scores.shape), axis=0).mean(axis=0)

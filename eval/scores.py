@@ -6,17 +6,18 @@ from dataclasses import asdict, dataclass
 from importlib import metadata
 from itertools import chain
 
-from reelcap.base.errors import ReelcapError
+import numpy as np
+
 from reelcap.base.text import language_tag
 from reelcap.base.text.scripts import scored_language, tokenization
 from reelcap.base.text.words import has_unspaced_script
-from reelcap.eval.metrics.bleu import bleu_from_statistics
+from reelcap.eval.cider import CiderD
+from reelcap.eval.metrics.bleu import bleu_from_statistics, count_bleu_statistics
 from reelcap.eval.metrics.fluency import stops_mid_phrase
-from reelcap.eval.metrics.matches import match
 from reelcap.eval.metrics.meteor import METEOR_VERSION, MeteorUnavailable, corpus_meteor
-from reelcap.eval.metrics.rouge import corpus_rouge_l, sentence_rouge_l
+from reelcap.eval.metrics.rouge import RougeL
 from reelcap.eval.metrics.translation_bleu import corpus_sacrebleu
-from reelcap.eval.text.tokenize import tokenize
+from reelcap.eval.references import References
 
 
 @dataclass(frozen=True)
@@ -53,19 +54,20 @@ def score_captions(
     meteor: bool = True,
     sacrebleu: bool = False,
 ) -> Scores:
-    """Score raw captions. Only the clips in `predictions` count, for CIDEr-D's document frequencies too."""
-    ids = list(predictions)
-    check_references(ids, references, lang)
-    named = language_tag(lang)
-    lang = scored_language(named, (text for clip_id in ids for text in references[clip_id]))
-    sentences = [tokenize(predictions[clip_id], lang) for clip_id in ids]
-    clip_references = [[tokenize(caption, lang) for caption in references[clip_id]] for clip_id in ids]
-    notes = _notes_on_input(sentences, clip_references, lang)
-    if lang != named:
-        notes.append(f"The references are not in the script of {named!r}, so they were scored as {lang!r}.")
+    """Score raw captions. Only the clips in `predictions` count, for CIDEr-D's document frequencies too.
 
-    matches = match(sentences, clip_references)
-    bleu1, bleu2, bleu3, bleu4 = (100 * bleu_from_statistics(matches.bleu_statistics.sum(axis=0))).tolist()
+    Raises ReelcapError if there are no predictions, or one has no references.
+    """
+    ids, given_lang = list(predictions), language_tag(lang)
+    prepared = References.of_clips(ids, references, given_lang)
+    lang, clip_references = prepared.lang, list(prepared.tokenized.values())
+    sentences = prepared.tokenize(predictions.values())
+    notes = _notes_on_input(sentences, clip_references, lang)
+    if lang != given_lang:
+        notes.append(f"The references are not in the script of {given_lang!r}, so they were scored as {lang!r}.")
+
+    cider, bleu_statistics, rouge_l = _score_sentences(sentences, prepared)
+    bleu1, bleu2, bleu3, bleu4 = (100 * bleu_from_statistics(bleu_statistics.sum(axis=0))).tolist()
     meteor_score = None
     if meteor:
         try:
@@ -74,16 +76,16 @@ def score_captions(
             notes.append(f"METEOR is unavailable: {reason}")
     sacrebleu_score = sacrebleu_signature = None
     if sacrebleu:
-        raw_references = [references[clip_id] for clip_id in ids]
+        raw_references = list(prepared.captions.values())
         sacrebleu_score, sacrebleu_signature = corpus_sacrebleu(list(predictions.values()), raw_references, lang)
 
     return Scores(
-        cider=100 * float(matches.cider.mean()),
+        cider=100 * float(cider.mean()),
         bleu1=bleu1,
         bleu2=bleu2,
         bleu3=bleu3,
         bleu4=bleu4,
-        rouge_l=100 * corpus_rouge_l(sentences, clip_references),
+        rouge_l=100 * float(rouge_l.mean()),
         meteor=meteor_score,
         signature=_signature(lang, with_meteor=meteor_score is not None),
         notes=tuple(notes),
@@ -100,29 +102,20 @@ def score_each(
     predictions: Mapping[str, str], references: Mapping[str, Sequence[str]], lang: str
 ) -> dict[str, dict[str, float]]:
     """Each clip's own CIDEr, BLEU-4 and ROUGE-L, times 100."""
-    lang = scored_language(lang, (text for clip_id in predictions for text in references[clip_id]))
-    sentences = [tokenize(caption, lang) for caption in predictions.values()]
-    clip_references = [[tokenize(caption, lang) for caption in references[clip_id]] for clip_id in predictions]
-    matches, rouge_l = match(sentences, clip_references), sentence_rouge_l(sentences, clip_references)
-    columns = {
-        "cider": matches.cider,
-        "bleu4": bleu_from_statistics(matches.bleu_statistics)[:, -1],
-        "rouge_l": rouge_l,
-    }
+    prepared = References.of_clips(list(predictions), references, lang)
+    cider, bleu_statistics, rouge_l = _score_sentences(prepared.tokenize(predictions.values()), prepared)
+    columns = {"cider": cider, "bleu4": bleu_from_statistics(bleu_statistics)[:, -1], "rouge_l": rouge_l}
     return {
         clip_id: {name: 100 * float(values[row]) for name, values in columns.items()}
         for row, clip_id in enumerate(predictions)
     }
 
 
-def check_references(ids: Sequence[str], references: Mapping[str, Sequence[str]], lang: str) -> None:
-    if not ids:
-        raise ReelcapError("There are no predictions to score.")
-    if unreferenced := [clip_id for clip_id in ids if not references.get(clip_id)]:
-        raise ReelcapError(
-            f"{len(unreferenced)} of {len(ids)} predicted clips have no reference captions in language {lang!r}, "
-            f"starting with {unreferenced[0]!r}."
-        )
+def _score_sentences(sentences: Sequence[str], references: References) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the CIDEr-D, BLEU statistics and ROUGE-L of one tokenized sentence for each clip."""
+    ids, cider = list(references.tokenized), CiderD(references.tokenized)
+    rouge_l = RougeL(references.tokenized).score(ids, sentences)
+    return cider.score(ids, sentences), count_bleu_statistics(cider.index, ids, sentences), rouge_l
 
 
 def _notes_on_input(sentences: list[str], references: list[list[str]], lang: str) -> list[str]:

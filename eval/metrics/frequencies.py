@@ -1,14 +1,18 @@
-"""In how many clips of a corpus each n-gram occurs: what CIDEr-D weighs it by."""
+"""A model folder's document frequencies: in how many training clips each n-gram occurs."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import ClassVar, Self
 
+import numpy as np
+
 from reelcap.base.files import Document
-from reelcap.eval.metrics.ngrams import MAX_ORDER
+from reelcap.eval.cider import InverseDocumentFrequency
+from reelcap.eval.metrics.arrays import HashIndex
+from reelcap.eval.metrics.ngrams import count_ngrams, hash_ngrams, hash_words
 from reelcap.eval.text.tokenize import tokenize
 
-MOST_CAPTIONS = 50_000
+MAX_CAPTIONS = 50_000
 
 
 class Frequencies(Document):
@@ -20,19 +24,28 @@ class Frequencies(Document):
 
     @classmethod
     def count(cls, references: Iterable[Sequence[str]], lang: str) -> Self:
-        """From each clip's raw captions, as far as MOST_CAPTIONS."""
-        counts, clips, captions = Counter[str](), 0, 0
-        for own in references:
-            sentences = [tokenize(caption, lang).split() for caption in own]
-            counts.update(
-                {
-                    " ".join(words[at : at + order])
-                    for words in sentences
-                    for order in range(1, MAX_ORDER + 1)
-                    for at in range(len(words) - order + 1)
-                }
-            )
-            clips, captions = clips + 1, captions + len(own)
-            if captions >= MOST_CAPTIONS:
+        """Count from each clip's raw captions, and stop after the clip that reaches MAX_CAPTIONS."""
+        sentences, sizes = list[str](), []
+        for captions in references:
+            sentences += [tokenize(caption, lang) for caption in captions]
+            sizes.append(len(captions))
+            if len(sentences) >= MAX_CAPTIONS:
                 break
-        return cls(clips=clips, counts={gram: counts[gram] for gram in sorted(counts) if counts[gram] > 1})
+        words = hash_words(sentences)
+        shared, frequencies = count_ngrams(words, np.arange(len(sizes)).repeat(sizes)).document_frequencies()
+
+        # The file spells its n-grams out, so find one place where each occurs.
+        hashes, fits = hash_ngrams(words)
+        occurrences, found = HashIndex(shared).find(hashes[fits])
+        places = np.zeros((len(shared), 2), int)
+        places[found] = np.argwhere(fits)[occurrences]
+        text = " ".join(sentences).split()
+        spelled = (" ".join(text[start : start + order + 1]) for order, start in places.tolist())
+        return cls(clips=len(sizes), counts=dict(sorted(zip(spelled, frequencies.tolist(), strict=True))))
+
+    @cached_property
+    def idf(self) -> InverseDocumentFrequency:
+        words = hash_words(list(self.counts))
+        hashes = hash_ngrams(words)[0][words.lengths - 1, words.starts]
+        ranking = hashes.argsort()
+        return InverseDocumentFrequency(hashes[ranking], np.array(list(self.counts.values()))[ranking], self.clips)

@@ -1,63 +1,105 @@
-"""Counting the n-grams of many sentences at once, with NumPy alone."""
+"""Counting the n-grams of many sentences at once.
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import count
+Words and n-grams stand as 62-bit hashes, so there is no vocabulary to share or to grow. The chance that an n-gram is
+taken for one of a million others is 2e-13.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from hashlib import shake_128
 from typing import NamedTuple
 
 import numpy as np
 
+from reelcap.eval.metrics.arrays import find_runs, sizes_from_stops, sort_hashes
+
 MAX_ORDER = 4
-LENGTH_SIGMA = 6.0  # of CIDEr-D's length penalty
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses no bits
+_ORDER_BITS = np.uint64(MAX_ORDER - 1)  # the lowest bits of a hash hold the n-gram's length less one
 
 
-class Grams(NamedTuple):
-    """The n-grams of one order, numbered from 0 in the lexical order of their words' numbers."""
+class Words(NamedTuple):
+    """The words of many sentences, one sentence after another."""
 
-    starts: np.ndarray  # [occurrences] the position of the first word
-    numbers: np.ndarray  # [occurrences] ascending
-    gram: np.ndarray  # [pairs] each n-gram with each sentence that has it, ascending
-    sentence: np.ndarray  # [pairs] ascending within an n-gram
-    times: np.ndarray  # [pairs]
+    hashes: np.ndarray  # [words]
+    starts: np.ndarray  # [sentences]
+    lengths: np.ndarray  # [sentences]
 
 
-def split_words(sentences: Iterable[str]) -> tuple[list[str], np.ndarray]:
-    """Return all the words in one list, and where each sentence starts in it."""
-    words: list[str] = []
-    offsets = [0]
-    for sentence in sentences:
-        words += sentence.split()
-        offsets.append(len(words))
-    return words, np.array(offsets, np.int64)
+class NGrams(NamedTuple):
+    """A row for each different n-gram of each sentence, sorted by `keys` and then by `sentences`."""
+
+    keys: np.ndarray  # [rows] the n-gram's hash plus its clip's, so equal only within a clip
+    sentences: np.ndarray  # [rows]
+    counts: np.ndarray  # [rows] occurrences in that sentence
+    clip_hashes: np.ndarray  # [sentences]
+
+    def hashes(self) -> np.ndarray:
+        return self.keys - self.clip_hashes.take(self.sentences)
+
+    def orders(self) -> np.ndarray:
+        """0 for a unigram, up to 3."""
+        return (self.keys & _ORDER_BITS).view(np.int64)
+
+    def vectors(self) -> np.ndarray:
+        """Number each row by its sentence and order, as a cell of a flat [sentences, MAX_ORDER] array."""
+        return self.sentences * MAX_ORDER + self.orders()
+
+    def document_frequencies(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the sorted hashes of the n-grams that several clips have, and how many clips have each."""
+        hashes = np.sort(self.hashes().take(find_runs(self.keys)[0]))
+        firsts, counts = find_runs(hashes)
+        return hashes[firsts[counts > 1]], counts[counts > 1]
 
 
-def number_words(words: Sequence[str]) -> tuple[np.ndarray, dict[str, int]]:
-    """Number the words in order of first appearance."""
-    vocabulary: dict[str, int] = defaultdict(count().__next__)
-    return np.fromiter(map(vocabulary.__getitem__, words), np.int64, len(words)), dict(vocabulary)
+def hash_words(sentences: Sequence[str], *, keep_empty: bool = False) -> Words:
+    """Hash the words that `str.split()` gives for each sentence, or with `keep_empty` those of `str.split(" ")`."""
+    # Making a Python string of each word would take longer than all the scoring.
+    text = np.frombuffer(" ".join([*sentences, ""]).encode("utf-32-le", "surrogatepass"), "<u4")
+    is_space = text == ord(" ") if keep_empty else np.char.isspace(text.view("<U1"))
+    ends = is_space.nonzero()[0] + 1
+    sizes = sizes_from_stops(ends)  # of each word with the space after it
+
+    # A word's hash is the sum of its code points, each times a fixed random number for its place in the word.
+    terms = _random_numbers(int(sizes.max(initial=0))).take(np.arange(len(text)) - (ends - sizes).repeat(sizes))
+    terms *= (text + 1) * ~is_space
+    hashes = np.add.reduceat(terms, ends - sizes)
+    if not keep_empty:
+        hashes, ends = hashes[sizes > 1], ends[sizes > 1]
+
+    sentence_ends = (np.fromiter(map(len, sentences), np.int64, len(sentences)) + 1).cumsum()
+    stops = ends.searchsorted(sentence_ends, side="right")
+    lengths = sizes_from_stops(stops)
+    return Words(hashes, stops - lengths, lengths)
 
 
-def count_ngrams(words: np.ndarray, offsets: np.ndarray) -> Iterator[Grams]:
-    """Each order in turn. A stable sort by the word before each n-gram puts those of the next order in order."""
-    # NumPy sorts 16-bit keys in linear time.
-    words = words.astype(np.min_scalar_type(words.max(initial=0)))
-    sentence_at = np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))
-    continues = ~changes(sentence_at)
-    starts, numbers = np.arange(len(words)), np.zeros(len(words), np.int64)
-    for order in range(MAX_ORDER):
-        if order > 0:
-            fits = continues[starts]
-            starts, numbers = starts[fits] - 1, numbers[fits]
-        first_words = words[starts]
-        ranking = np.argsort(first_words, kind="stable")
-        starts, new = starts[ranking], changes(first_words[ranking], numbers[ranking])
-        numbers, sentences = np.cumsum(new) - 1, sentence_at[starts]
-        pairs = np.flatnonzero(new | changes(sentences))
-        yield Grams(starts, numbers, numbers[pairs], sentences[pairs], np.diff(pairs, append=len(starts)))
+def hash_ngrams(words: Words) -> tuple[np.ndarray, np.ndarray]:
+    """Return the hash of the n-gram of each order that starts at each word, and whether it ends within the sentence.
+
+    Both are [MAX_ORDER, words].
+    """
+    hashes = np.repeat(words.hashes[None], MAX_ORDER, axis=0)
+    for order in range(1, MAX_ORDER):
+        hashes[order, :-1] += hashes[order - 1, 1:] * _MULTIPLIER
+    orders = np.arange(MAX_ORDER, dtype=np.uint8)[:, None]
+    hashes &= ~_ORDER_BITS
+    hashes |= orders
+    return hashes, orders < (words.starts + words.lengths).repeat(words.lengths) - np.arange(len(words.hashes))
 
 
-def changes(*columns: np.ndarray) -> np.ndarray:
-    """Whether each row differs from the one before it. The first does."""
-    differs = np.ones(len(columns[0]), bool)
-    differs[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
-    return differs
+def count_ngrams(words: Words, clips: np.ndarray) -> NGrams:
+    """Count the n-grams of each sentence. `clips` has the number of the clip that each sentence describes."""
+    clip_hashes = (clips.astype(np.uint64) * _MULTIPLIER) & ~_ORDER_BITS
+    keys, fits = hash_ngrams(words)
+    keys += clip_hashes.repeat(words.lengths)
+    sentences = np.repeat(np.arange(len(clips), dtype=np.int32).repeat(words.lengths)[None], MAX_ORDER, axis=0)
+    keys, positions = sort_hashes(keys[fits])
+    sentences = sentences[fits].take(positions)
+    firsts, counts = find_runs(keys, sentences)
+    return NGrams(keys.take(firsts), sentences.take(firsts), counts.astype(np.int32), clip_hashes)
+
+
+@lru_cache
+def _random_numbers(count: int) -> np.ndarray:
+    """The first numbers of a sequence that is the same in every process."""
+    return np.frombuffer(shake_128().digest(8 * count), "<u8")

@@ -1,126 +1,90 @@
-"""Rewards for self-critical training."""
+"""Rewards for self-critical training. A built-in one is a subclass of `base.Reward`, and a line in `METRICS`."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
-from typing import Protocol
+from pkgutil import resolve_name
 
 import numpy as np
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.plugins import is_import_path
-from reelcap.base.text import primary_language
-from reelcap.base.text.scripts import scored_language
-from reelcap.eval.cider import CiderD
-from reelcap.eval.metrics.fluency import dangling_words
-from reelcap.eval.metrics.meteor import MeteorUnavailable, meteor_command
-from reelcap.eval.rewards.meteor import SentenceMeteor
-from reelcap.eval.rewards.overlap import SentenceBleu4, SentenceRougeL
-from reelcap.eval.rewards.plugin import OwnReward, check_reward
+from reelcap.eval.references import References
+from reelcap.eval.rewards.base import Reward, Samples
+from reelcap.eval.rewards.cider import CiderWithEnd
+from reelcap.eval.rewards.plugin import FunctionReward, check_function
 from reelcap.eval.text.tokenize import tokenize
 
-METRICS = ("bleu4", "meteor", "rouge_l", "cider")
-
-# Tokens are lower case, so no caption can produce this one.
-END_MARKER = "END"
-
-
-class CiderReward:
-    """CIDEr-D of raw sentences against raw training captions, with the end of a sentence counted as a word.
-
-    Without that word, a caption that breaks off at "with a" earns the n-grams of many endings and pays for none.
-    A clip without captions gives a reward of 0, and is no document in the frequencies.
-    """
-
-    def __init__(self, references: Mapping[str, Sequence[str]], lang: str = "en") -> None:
-        self._lang = scored_language(lang, chain.from_iterable(references.values()))
-        self._uncaptioned = {clip_id for clip_id, captions in references.items() if not captions}
-        self._cider = CiderD(
-            {clip_id: [self._tokens(text, True) for text in texts] for clip_id, texts in references.items() if texts}
-        )
-
-    def __call__(self, ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool]) -> np.ndarray:
-        """Return float32 rewards from 0 to 10. `ended` is false for a sentence cut off at the length limit."""
-        tokenised = [self._tokens(sentence, has_end) for sentence, has_end in zip(sentences, ended, strict=True)]
-        scored = [row for row, clip_id in enumerate(ids) if clip_id not in self._uncaptioned]
-        rewards = np.zeros(len(ids), np.float32)
-        rewards[scored] = self._cider.score([ids[row] for row in scored], [tokenised[row] for row in scored])
-        return rewards
-
-    def consensus(self, clip_id: str, references: Sequence[str]) -> np.ndarray:
-        """The reward of each of a clip's references against the others alone."""
-        tokenised = [self._tokens(caption, True) for caption in references]
-        # A sentence earns 2.5 from itself for each length of n-gram that it has.
-        own = 2.5 * np.minimum(4, [len(tokens.split()) for tokens in tokenised])
-        summed = self._cider.score([clip_id] * len(tokenised), tokenised) * len(tokenised)
-        return np.maximum(summed - own, 0) / max(1, len(tokenised) - 1)
-
-    def _tokens(self, sentence: str, ended: bool) -> str:
-        return _marked(tokenize(sentence, self._lang), ended)
-
-
-class _Scorer(Protocol):
-    def score(self, ids: Sequence[str], sentences: Sequence[str]) -> np.ndarray: ...
+# The names that `scst.reward` takes, and their classes in this package. Each is imported when a recipe asks for it.
+METRICS = {
+    "bleu4": "overlap:Bleu4Reward",
+    "meteor": "meteor:MeteorReward",
+    "rouge_l": "overlap:RougeLReward",
+    "cider": "cider:CiderWithEnd",
+}
+OVERALL_METRICS = ("bleu4", "meteor", "rouge_l", "cider")  # what `scst.reward=overall` mixes, as the paper does
 
 
 class MetricRewards:
-    """Several metrics of raw sentences against raw training captions, one column for each of `metrics`.
+    """Several rewards of raw sentences against raw training captions, one column for each of `metrics`.
 
-    `cider` is `CiderReward`'s, from 0 to 10. The others are pycocoevalcap's per-sentence scores, from 0 to 1, but
-    0 for a sentence that is empty, did not end, or stops at one of `dangling_words`. An end marker would not do
-    for them: it matches in ROUGE-L and METEOR wherever the sentence stops. A clip without captions gives zeros.
-    A user's function, named as `module:function`, gets every sentence as it is.
+    A metric is a name in `METRICS`, or a user's `module:function`. A clip without captions gives zeros.
     """
 
     def __init__(self, references: Mapping[str, Sequence[str]], lang: str, metrics: Sequence[str]) -> None:
-        self._lang = lang = scored_language(lang, chain.from_iterable(references.values()))
-        check_metrics(metrics, lang)
-        self.metrics = tuple(metrics)
-        self._uncaptioned = {clip_id for clip_id, captions in references.items() if not captions}
-        clips = {clip_id: [tokenize(text, lang) for text in texts] for clip_id, texts in references.items() if texts}
-        self._captioned = set(clips)
-        self._dangling = dangling_words(chain.from_iterable(clips.values()), lang)
-        self._scorers = {
-            metric: OwnReward(metric, references) if is_import_path(metric) else _prepare(metric, clips)
-            for metric in self.metrics
-        }
+        prepared = References(references, lang)
+        check_metrics(metrics, prepared.lang)
+        self.metrics, self._lang = tuple(metrics), prepared.lang
+        self._has_captions = {clip_id: bool(captions) for clip_id, captions in references.items()}
+        self._rewards = [
+            FunctionReward(prepared, metric) if is_import_path(metric) else _reward_class(metric)(prepared)
+            for metric in metrics
+        ]
 
     def __call__(self, ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool]) -> np.ndarray:
-        """Return float32 [sentences, metrics]. `ended` is false for a sentence cut off at the length limit."""
-        if unknown := set(ids) - self._captioned - self._uncaptioned:
+        """Return float32 [sentences, metrics]. `ended` is false for a sentence cut off at the length limit.
+
+        Raises ReelcapError for a clip that is not among the references.
+        """
+        if unknown := set(ids).difference(self._has_captions):
             raise ReelcapError(f"Clip {min(unknown)!r} has no reference captions to score against.")
         distinct: dict[tuple[str, str, bool], int] = {}
-        first_rows = [distinct.setdefault(key, row) for row, key in enumerate(zip(ids, sentences, ended, strict=True))]
-        raw, marked, whole = {}, {}, {}
-        for (clip_id, sentence, has_end), row in distinct.items():
-            if clip_id in self._captioned:
-                tokens = tokenize(sentence, self._lang)
-                raw[row], marked[row] = sentence, _marked(tokens, has_end)
-                if has_end and tokens and tokens.rpartition(" ")[2] not in self._dangling:
-                    whole[row] = tokens
+        rows = [
+            distinct.setdefault(sample, len(distinct)) if self._has_captions[sample[0]] else -1
+            for sample in zip(ids, sentences, ended, strict=True)
+        ]
+        ids, sentences, ended = zip(*distinct, strict=True) if distinct else ((), (), ())
+        samples = Samples(ids, sentences, [tokenize(sentence, self._lang) for sentence in sentences], ended)
+        scores = np.zeros((len(distinct) + 1, len(self.metrics)), np.float32)  # the last row stays zero
+        for column, reward in enumerate(self._rewards):
+            scores[:-1, column] = reward.score(samples)
+        return scores[rows]
 
-        rewards = np.zeros((len(ids), len(self.metrics)), np.float32)
-        for column, metric in enumerate(self.metrics):
-            samples = raw if is_import_path(metric) else marked if metric == "cider" else whole
-            # Even without samples, so that any first call loads the compiled code and starts the JVM.
-            scores = self._scorers[metric].score([ids[row] for row in samples], list(samples.values()))
-            rewards[list(samples), column] = scores
-        return rewards[first_rows]
+
+class CiderReward(MetricRewards):
+    """The `cider` reward alone: CIDEr-D from 0 to 10, with the end of a sentence counted as a word."""
+
+    def __init__(self, references: Mapping[str, Sequence[str]], lang: str = "en") -> None:
+        super().__init__(references, lang, ["cider"])
+
+    def __call__(self, ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool]) -> np.ndarray:
+        """Return float32 [sentences]."""
+        return super().__call__(ids, sentences, ended)[:, 0]
+
+    def consensus(self, clip_id: str, references: Sequence[str]) -> np.ndarray:
+        """The reward of each of a clip's raw references against the others alone."""
+        (cider,) = self._rewards
+        assert isinstance(cider, CiderWithEnd)
+        return cider.consensus(clip_id, [tokenize(caption, self._lang) for caption in references])
 
 
 def check_metrics(metrics: Sequence[str], lang: str) -> None:
-    """Refuse metrics that cannot be a reward here. No JVM is started."""
-    for path in filter(is_import_path, metrics):
-        check_reward(path)
+    """Raise ReelcapError if a metric is unknown, or cannot be a reward on this machine. No JVM is started."""
     if not metrics or not all(metric in METRICS or is_import_path(metric) for metric in metrics):
         raise ReelcapError(f"A reward needs one or more of {', '.join(METRICS)}, not {list(metrics)}.")
-    if "meteor" in metrics:
-        try:
-            meteor_command(lang)
-        except MeteorUnavailable as reason:
-            remedy = "Leave meteor out of the reward"
-            if primary_language(lang) == "en":
-                remedy += ", or install Java and pycocoevalcap on every node"
-            raise ReelcapError(f"METEOR cannot be a reward: {reason}. {remedy}.") from reason
+    for metric in metrics:
+        if is_import_path(metric):
+            check_function(metric)
+        else:
+            _reward_class(metric).check(lang)
 
 
 def overall_reward(scores: np.ndarray, bests: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -128,13 +92,5 @@ def overall_reward(scores: np.ndarray, bests: np.ndarray, weights: np.ndarray) -
     return (weights * scores / np.where(bests == 0, np.inf, bests)).sum(axis=-1)
 
 
-def _prepare(metric: str, clips: Mapping[str, Sequence[str]]) -> _Scorer:
-    if metric == "cider":
-        return CiderD({clip_id: [_marked(text, True) for text in texts] for clip_id, texts in clips.items()})
-    if metric == "meteor":
-        return SentenceMeteor(clips)
-    return SentenceBleu4(clips) if metric == "bleu4" else SentenceRougeL(clips)
-
-
-def _marked(tokens: str, ended: bool) -> str:
-    return f"{tokens} {END_MARKER}" if ended else tokens
+def _reward_class(metric: str) -> type[Reward]:
+    return resolve_name(f"{__name__}.{METRICS[metric]}")

@@ -1,83 +1,75 @@
-"""METEOR of single sentences for a long-lived process: one JVM that is replaced when it fails, and a cache."""
+"""METEOR as a reward: one JVM for each process, which is replaced when it fails, and a cache of scores."""
 
 import atexit
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 
 from reelcap.base.errors import ReelcapError
-from reelcap.eval.metrics.jvm import Jvm, JvmFailure
-from reelcap.eval.metrics.meteor import MeteorUnavailable, ask_scores, meteor_command
+from reelcap.base.text import primary_language
+from reelcap.eval.metrics.meteor import STARTUP_TIMEOUT, Meteor, MeteorUnavailable, meteor_command
+from reelcap.eval.references import References
+from reelcap.eval.rewards.overlap import FinishedOnly
 from reelcap.eval.text.meteor import normalize_for_meteor
 
 ATTEMPTS = 3
 CACHE_SIZE = 100_000
-STARTUP_TIMEOUT = 180.0
 ANSWER_TIMEOUT = 30.0
 
 
-class SentenceMeteor:
-    """Scores tokenised English sentences from 0 to 1. `references` maps a clip's id to its tokenised sentences."""
-
-    def __init__(self, references: Mapping[str, Sequence[str]]) -> None:
+class MeteorReward(FinishedOnly):
+    def __init__(self, references: References) -> None:
+        super().__init__(references)
         # The best reference decides, so a repeated one adds nothing.
         self._references = {
-            clip_id: tuple(dict.fromkeys(map(normalize_for_meteor, texts))) for clip_id, texts in references.items()
+            clip_id: tuple(dict.fromkeys(map(normalize_for_meteor, texts)))
+            for clip_id, texts in references.tokenized.items()
         }
         self._cache: OrderedDict[tuple[str, str], float] = OrderedDict()
 
-    def score(self, ids: Sequence[str], sentences: Sequence[str]) -> np.ndarray:
+    @classmethod
+    def check(cls, lang: str) -> None:
+        try:
+            meteor_command(lang)
+        except MeteorUnavailable as reason:
+            remedy = "Leave meteor out of the reward"
+            if primary_language(lang) == "en":
+                remedy += ", or install Java and pycocoevalcap on every node"
+            raise ReelcapError(f"METEOR cannot be a reward: {reason}. {remedy}.") from reason
+
+    def score_finished(self, ids: Sequence[str], sentences: Sequence[str]) -> np.ndarray:
         pairs = list(zip(ids, map(normalize_for_meteor, sentences), strict=True))
-        server = process_server(os.getpid())
-        with server.lock:
+        meteor, lock = process_meteor(os.getpid())
+        with lock:
             new = [pair for pair in dict.fromkeys(pairs) if pair not in self._cache]
-            scores = server.score([text for _, text in new], [self._references[clip_id] for clip_id, _ in new])
-            self._cache.update(zip(new, scores, strict=True))
-            result = np.array([self._cache[pair] for pair in pairs])
+            self._cache.update(zip(new, self._score_with_retries(meteor, new), strict=True))
+            scores = np.array([self._cache[pair] for pair in pairs])
             for pair in pairs:
                 self._cache.move_to_end(pair)
             while len(self._cache) > CACHE_SIZE:
                 self._cache.popitem(last=False)
-        return result
+        return scores
 
-
-class MeteorServer:
-    """Scores normalised text. The first request starts the JVM, and an empty one does not wait for it to load."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.jvm: Jvm | None = None
-
-    def score(self, sentences: Sequence[str], references: Sequence[Sequence[str]]) -> list[float]:
+    def _score_with_retries(self, meteor: Meteor, pairs: Sequence[tuple[str, str]]) -> list[float]:
+        sentences, references = [text for _, text in pairs], [self._references[clip_id] for clip_id, _ in pairs]
         for _ in range(ATTEMPTS):
             try:
-                self.jvm = self.jvm or Jvm([*meteor_command("en"), "-lower"], STARTUP_TIMEOUT, ANSWER_TIMEOUT)
-                return ask_scores(self.jvm, sentences, references)[:-1] if sentences else []
-            except (JvmFailure, MeteorUnavailable) as failure:
+                return meteor.score(sentences, references)[:-1]
+            except MeteorUnavailable as failure:
                 reason = failure
-                self.stop()
-            except BaseException:
-                # The next request would read this one's answers.
-                self.stop()
-                raise
         raise ReelcapError(
             f"The METEOR reward failed {ATTEMPTS} times in a row: {reason}. "
             "Check that every node has Java and 2 GB of free memory, or leave meteor out of the reward."
         )
 
-    def stop(self) -> None:
-        if self.jvm:
-            self.jvm.close()
-        self.jvm = None
-
 
 @cache
-def process_server(pid: int) -> MeteorServer:
-    """The one server of this process. A forked child must not use its parent's."""
-    server = MeteorServer()
-    atexit.register(lambda: server.stop() if os.getpid() == pid else None)
-    return server
+def process_meteor(pid: int) -> tuple[Meteor, threading.Lock]:
+    """The one scorer of this process, and its lock. A forked child must not use its parent's."""
+    meteor = Meteor("en", normalize=False, startup_timeout=STARTUP_TIMEOUT, timeout=ANSWER_TIMEOUT)
+    atexit.register(lambda: meteor.close() if os.getpid() == pid else None)
+    return meteor, threading.Lock()

@@ -6,7 +6,7 @@ import unicodedata
 from reelcap.base.text.scripts import tokenization
 from reelcap.base.text.tags import is_format_1, primary_language
 from reelcap.base.text.words import find_words
-from reelcap.eval.text.treebank import treebank_tokens
+from reelcap.eval.text.treebank import treebank_tokenize
 
 _CJK = (
     "\u3005-\u3007"  # repetition mark, closing mark, zero
@@ -24,11 +24,11 @@ def tokenize(sentence: str, lang: str = "en") -> str:
     pycocoevalcap's PTBTokenizer does, and all others ICU's words.
     """
     if lang == "en":
-        return " ".join(treebank_tokens(sentence))
+        return treebank_tokenize(sentence)
     if primary_language(lang) != "en" and not is_format_1(lang):
         sentence = unicodedata.normalize("NFC", sentence)
     if (kind := tokenization(lang)) == "ptb":
-        return " ".join(treebank_tokens(sentence))
+        return treebank_tokenize(sentence)
     return " ".join((_CHARACTER_OR_WORD.findall if kind == "char" else find_words)(sentence.lower()))
 
 

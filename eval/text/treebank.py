@@ -14,6 +14,7 @@ _PUNCTUATION = frozenset({"", "''", "'", "``", "`", ".", "?", "!", ",", ":", "-"
 
 # Each splits after its third letter.
 _FUSED_WORDS = frozenset({"cannot", "gimme", "gonna", "gotta", "lemme", "wanna"})
+_FUSED_WORD = re.compile(rf"(?:{'|'.join(sorted(_FUSED_WORDS))})\b")
 
 # Abbreviations keep their full stop. The first kind keeps it even before a stray letter, as in "etc.a".
 _CLOSING_ABBREVIATIONS = (
@@ -60,17 +61,16 @@ _LATIN = "[A-Za-zÀ-ÖØ-öø-ÿ]+"
 _SIMPLE_WORD = re.compile(rf" *(?P<word>{_LATIN}(?:-{_LATIN})*|[0-9]+(?= [A-Za-z]))(?P<tail>'s|[,.]?) ")
 
 
-def treebank_tokens(sentence: str) -> list[str]:
-    """Return lower-case tokens, less the punctuation that pycocoevalcap removes."""
+def treebank_tokenize(sentence: str) -> str:
+    """Return lower-case tokens joined by spaces, less the punctuation that pycocoevalcap removes."""
     body = sentence.removesuffix(".")
     # Most captions are only letters, spaces, commas and a final stop.
-    plain = body.replace(", ", " ")
-    if plain.isascii() and plain.replace(" ", "").isalpha():
-        words = plain.lower().split()
+    plain = body.replace(", ", " ").lower().strip(" ")
+    if sentence.isascii() and plain.replace(" ", "").encode().isalpha() and not _FUSED_WORD.search(plain):
         has_stop = len(body) < len(sentence)
-        if _FUSED_WORDS.isdisjoint(words) and not (has_stop and words[-1] in _MAY_KEEP_STOP):
-            return words
-    return _scan(sentence)
+        if not (has_stop and plain.rpartition(" ")[2] in _MAY_KEEP_STOP):
+            return " ".join(plain.split()) if "  " in plain else plain
+    return " ".join(_scan(sentence))
 
 
 def _scan(sentence: str) -> list[str]:

@@ -8,11 +8,11 @@ import pytest
 
 import reelcap
 from reelcap import Description, ReelcapError
-from reelcap.api.caption_command import CaptionOutput
 from reelcap.datasets.annotations import read_references
 from reelcap.eval.predictions.files import read_predictions
 from reelcap.eval.scores import score_captions
 from reelcap.inference.generation import Candidate
+from reelcap.inference.outputs.writer import CaptionOutput
 
 CAPTIONS = ['=1+1, says a "sign"', "-5 °C & <i>snow</i> falls", "-5 °C & <i>snow</i> falls", "'=x' on a red door"]
 REFERENCES = ["a sign says 1+1", "snow falls at -5 °C", "a cold dog in the snow", "a red door"]

@@ -68,6 +68,7 @@ def test_items_are_paired():
     assert paired_interval("bleu4", [run], [run], references, "en") == (0, 0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seeds", "seed_spread"), [(1, 0), (5, 0.1)])
 def test_the_interval_covers_a_known_difference(seeds, seed_spread):
     """An item's ROUGE-L is 0 or 100, and one system is right 10 points more often."""

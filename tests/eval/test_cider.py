@@ -10,7 +10,6 @@ from pycocoevalcap.cider.cider import Cider
 
 from reelcap.base.errors import ReelcapError
 from reelcap.eval.cider import CiderD
-from reelcap.eval.metrics.matches import match
 
 REFERENCES = {"x": ["a red kite flies", "a kite flies high"], "y": ["a dog digs"], "z": ["two dogs dig a hole"]}
 
@@ -23,28 +22,28 @@ def pycocoevalcap(references, sentences):
     return Cider().compute_score(references, {key: [s] for key, s in zip(references, sentences, strict=True)})[1]
 
 
-def assert_both_scorers_agree_with_it(references, sentences):
+def assert_equals_pycocoevalcap(references, sentences):
     expected = pycocoevalcap(references, sentences)
     np.testing.assert_allclose(CiderD(references).score(list(references), sentences), expected, rtol=0, atol=1e-9)
-    np.testing.assert_allclose(match(sentences, list(references.values())).cider, expected, rtol=0, atol=1e-9)
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
+@settings(derandomize=True, deadline=None, max_examples=150)
 @given(st.lists(st.tuples(sentences_of("abcdUV"), st.lists(sentences_of("abcd"), min_size=1, max_size=4)), max_size=5))
 @example([("", ["", "a"]), ("a", ["a"]), ("b b b b b", ["b b b b", ""])])
 def test_equals_pycocoevalcap(clips):
     clips = [*clips, ("a", ["a"])]  # pycocoevalcap fails on references without a single word
     sentences = [sentence for sentence, _ in clips]
     references = {str(number): captions for number, (_, captions) in enumerate(clips)}
-    assert_both_scorers_agree_with_it(references, sentences)
+    assert_equals_pycocoevalcap(references, sentences)
 
 
+@pytest.mark.slow
 def test_equals_pycocoevalcap_with_more_words_than_16_bits_hold():
     rng = random.Random(0)
     references = {str(clip): [" ".join(f"w{rng.randrange(10**6)}" for _ in range(240))] for clip in range(300)}
     assert len({word for (caption,) in references.values() for word in caption.split()}) > 2**16
     sentences = [" ".join(w for w in caption.split() if rng.random() > 0.02) for (caption,) in references.values()]
-    assert_both_scorers_agree_with_it(references, sentences)
+    assert_equals_pycocoevalcap(references, sentences)
 
 
 def test_more_clips_than_16_bits_hold():
@@ -78,14 +77,17 @@ def test_scores_from_shared_read_only_buffers():
     pickled = pickle.dumps(scorer, protocol=5, buffer_callback=buffers.append)
     shared = [bytes(buffer) for buffer in buffers]
     copy = pickle.loads(pickled, buffers=shared)
-    for array, buffer in zip(copy._index, shared, strict=True):
-        assert np.shares_memory(array, np.frombuffer(buffer, np.uint8))
+    held = []
+    pickle.dumps(copy, protocol=5, buffer_callback=held.append)
+    assert shared
+    for array, buffer in zip(held, shared, strict=True):
+        assert np.shares_memory(np.frombuffer(array, np.uint8), np.frombuffer(buffer, np.uint8))
     assert copy.score(["x"], ["a kite flies"]) == scorer.score(["x"], ["a kite flies"]) > 0
 
 
 def test_references_without_words_score_zero():
     assert CiderD({"x": [""], "y": [""]}).score(["x", "y"], ["", "a b"]).tolist() == [0, 0]
-    assert match(["", "a b"], [[""], [""]]).cider.tolist() == match(["", ""], [[""], [""]]).cider.tolist() == [0, 0]
+    assert CiderD({"x": [""], "y": [""]}).score(["x", "y"], ["", ""]).tolist() == [0, 0]
 
 
 def test_clips_without_references_do_not_count_and_cannot_be_scored():

@@ -8,9 +8,9 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
+import reelcap
 from reelcap.base.errors import ReelcapError
 from reelcap.eval.scores import score_captions
-from support import run_command
 
 PREDICTIONS = {"x": "A red kite flies.", "y": "The dog's digging"}
 REFERENCES = {"y": ["A dog's digging a hole!"], "x": ["A red kite flies high", "a kite, flying"], "z": ["a red kite"]}
@@ -79,8 +79,10 @@ def test_nothing_to_compare_is_refused(predictions, message):
         score_captions(predictions, REFERENCES | {"v": []})
 
 
+@pytest.mark.slow
 def test_scoring_imports_no_training_library():
-    code = "import sys, reelcap.eval.scores, reelcap.eval.rewards; print({'torch', 'ray', 'mlflow'} & set(sys.modules))"
+    code = "import sys, reelcap.eval.rewards; reelcap.score; "
+    code += "print({'torch', 'ray', 'mlflow', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
@@ -93,6 +95,6 @@ def test_scoring_imports_no_training_library():
 )
 def test_reproduces_published_scores(java, outside_data, predictions_name, references_name, published):
     files = (outside_data / "scores" / name for name in (predictions_name, references_name))
-    scores = json.loads(run_command("score", *files, "--json").stdout)
+    scores = reelcap.score(*files).as_dict()
     assert [scores[name] for name in ("bleu4", "meteor", "rouge_l", "cider")] == pytest.approx(published, abs=0.001)
     assert "meteor:1.5" in scores["signature"]

@@ -15,7 +15,7 @@ from pydantic import (
 from reelcap.base.plugins import is_import_path
 from reelcap.base.settings import Settings, VisualSpec
 from reelcap.datasets.media.augment import AugmentConfig
-from reelcap.eval.rewards import METRICS
+from reelcap.eval.rewards import METRICS, OVERALL_METRICS
 from reelcap.models.decoding.beam import DecodeConfig
 from reelcap.models.precision import Precision
 from reelcap.models.registry import AnyModelConfig
@@ -106,7 +106,7 @@ class SelfCriticalConfig(StageConfig):
     def reward_weights(self) -> dict[str, float]:
         """The metrics that count, in the order of METRICS, and then users' own."""
         if self.reward == "overall":
-            return dict.fromkeys(METRICS, 1 / len(METRICS))
+            return dict.fromkeys(OVERALL_METRICS, 1 / len(OVERALL_METRICS))
         weights = {self.reward: 1.0} if isinstance(self.reward, str) else self.reward
         return {
             metric: weights[metric] for metric in (*METRICS, *filter(is_import_path, weights)) if weights.get(metric)

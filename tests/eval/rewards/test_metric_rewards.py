@@ -1,4 +1,5 @@
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -6,7 +7,8 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.rouge.rouge import Rouge
 
 from reelcap.base.errors import ReelcapError
-from reelcap.eval.rewards import METRICS, CiderReward, MetricRewards, check_metrics, overall_reward
+from reelcap.eval import rewards as registry
+from reelcap.eval.rewards import METRICS, OVERALL_METRICS, CiderReward, MetricRewards, check_metrics, overall_reward
 
 REFERENCES = {
     "x": ["A boy plays with a ball.", "A boy plays with a kite", "A boy plays."],
@@ -14,6 +16,14 @@ REFERENCES = {
     "none": [],
 }
 WITHOUT_JAVA = ("rouge_l", "cider", "bleu4")
+VARIETY = """
+import numpy as np
+from reelcap.eval.rewards.base import Reward
+
+class Variety(Reward):
+    def score(self, samples):
+        return np.array([len(set(text.split())) / max(1, len(text.split())) for text in samples.tokenized])
+"""
 
 
 def test_columns_equal_pycocoevalcap_and_the_cider_reward_after_pickling():
@@ -66,8 +76,8 @@ def test_an_unknown_clip_is_refused():
 @pytest.mark.parametrize(
     ("metrics", "lang", "message"),
     [
-        (METRICS, "en", "needs Java.*install Java"),
-        (METRICS, "zh", r"English only.*Leave meteor out of the reward\.$"),
+        (OVERALL_METRICS, "en", "needs Java.*install Java"),
+        (OVERALL_METRICS, "zh", r"English only.*Leave meteor out of the reward\.$"),
         (["spice"], "en", "one or more of bleu4.*spice"),
         ([], "en", "one or more of"),
     ],
@@ -82,9 +92,23 @@ def test_checking_and_building_start_no_jvm(fake_java, monkeypatch):
     fake_java("")
     started = []
     monkeypatch.setattr("subprocess.Popen", lambda *command, **options: started.append(command))
-    check_metrics(METRICS, "en-GB")
-    MetricRewards(REFERENCES, "en", METRICS)
+    check_metrics(OVERALL_METRICS, "en-GB")
+    MetricRewards(REFERENCES, "en", OVERALL_METRICS)
     assert not started
+
+
+@pytest.mark.slow
+def test_a_new_built_in_reward_is_one_file_and_one_line(tmp_path, monkeypatch):
+    from reelcap.training.config.recipe import SelfCriticalConfig
+
+    (tmp_path / "variety.py").write_text(VARIETY)
+    monkeypatch.setattr(registry, "__path__", [*registry.__path__, str(tmp_path)])
+    monkeypatch.setitem(METRICS, "variety", "variety:Variety")
+    weights = SelfCriticalConfig(reward={"variety": 0.5, "cider": 1}).reward_weights
+    scores = MetricRewards(REFERENCES, "en", list(weights))(["x", "none"], ["A boy, a boy."] * 2, [True] * 2)
+    del sys.modules["reelcap.eval.rewards.variety"]
+    assert list(weights) == ["cider", "variety"] and scores[:, 1].tolist() == [0.5, 0]
+    assert SelfCriticalConfig(reward="overall").reward_weights == dict.fromkeys([*WITHOUT_JAVA, "meteor"], 0.25)
 
 
 def test_the_overall_reward_of_the_paper():

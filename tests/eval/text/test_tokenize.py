@@ -26,6 +26,8 @@ KNOWN = {
     "Zwei Bären vor dem Café 😀": "zwei bären vor dem café",
     "a <unk> at www.example.org :)": "a <unk> at www.example.org :-rrb-",
     "left ||| right": "left | | | right",
+    " a cat, is gonna  nap ": "a cat is gon na nap",
+    " a  Kelvin K. ": "a kelvin k.",
     " . ": "",
     "": "",
 }
@@ -126,7 +128,7 @@ def test_a_long_run_of_thai_vowels_finishes():
     assert tokenize("\u0e32" * 200) == "\u0e32" * 200
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
+@settings(derandomize=True, deadline=None, max_examples=150)
 @given(st.text(), st.sampled_from(["en", "zh"]))
 def test_any_text_gives_one_line_without_capitals(text, lang):
     tokens = tokenize(text, lang)

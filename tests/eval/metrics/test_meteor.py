@@ -12,13 +12,13 @@ def assert_ended(pid_file):
         os.kill(int(pid_file.read_text()), 0)
 
 
-def test_equals_pycocoevalcap_despite_separators_and_writes_nothing_beside_the_jar(java):
-    sentences = ["a child is cycling", "", "two cats sleep in a café", "a man cooks"]
+def test_equals_pycocoevalcap_despite_separators_and_writes_nothing_beside_the_jar(quick_java):
+    sentences = ["a child is cycling", "", "two cats sleep in a café", "many cook"]
     references = [
         ["a kid rides a bike", "a child cycles"],
         ["rain falls"],
         ["cats sleeping at the café"],
-        ["", "men cook"],
+        ["", "a lot of men cook"],
     ]
     scorer = reference.Meteor()
     expected, _ = scorer.compute_score(dict(enumerate(references)), {row: [s] for row, s in enumerate(sentences)})
@@ -30,6 +30,11 @@ def test_equals_pycocoevalcap_despite_separators_and_writes_nothing_beside_the_j
     changed_at = folder.stat().st_mtime_ns
     assert corpus_meteor(sentences, references) == pytest.approx(expected, abs=1e-12)
     assert folder.stat().st_mtime_ns == changed_at
+
+
+@pytest.mark.skipif("REELCAP_DATA" in os.environ, reason="the published scores check the whole table")
+def test_the_whole_paraphrase_table_loads(java):
+    assert corpus_meteor(["numerous"], [["a large number of"]]) > 0.1
 
 
 def test_the_jvm_is_ended_after_success(fake_java):
@@ -44,8 +49,8 @@ def test_the_jvm_is_ended_after_success(fake_java):
         ("sys.exit('Picked up OPTIONS\\nbad heap size\\nat Main')", "Java failed: bad heap size$"),
         ("print('Error occurred during initialization of VM')", "initialization of VM"),
         ("input(); print('1 2', flush=True); os._exit(1)", "stopped without a message"),
-        ("time.sleep(600)", "no answer for 2 seconds"),
-        ("os.fork(); time.sleep(600)", "no answer for 2 seconds"),
+        pytest.param("time.sleep(600)", "no answer for 2 seconds", marks=pytest.mark.slow),
+        pytest.param("os.fork(); time.sleep(600)", "no answer for 2 seconds", marks=pytest.mark.slow),
     ],
     ids=["fails-to-start", "complains-on-stdout", "dies-midway", "stalls", "stalls-behind-a-wrapper"],
 )

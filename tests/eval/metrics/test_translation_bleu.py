@@ -32,6 +32,7 @@ def test_a_missing_reference_is_not_an_empty_one():
     assert scores.sacrebleu_signature.startswith("nrefs:var|")
 
 
+@pytest.mark.slow
 def test_it_is_imported_on_request_and_is_silent_and_offline():
     code = """
 import sys

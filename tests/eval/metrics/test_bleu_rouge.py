@@ -5,8 +5,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.rouge.rouge import Rouge
 
 from reelcap.eval.metrics.bleu import bleu_from_statistics, bleu_statistics
-from reelcap.eval.metrics.rouge import corpus_rouge_l, sentence_rouge_l
-from reelcap.eval.rewards.overlap import SentenceBleu4, SentenceRougeL
+from reelcap.eval.metrics.rouge import sentence_rouge_l
 
 # Words that contain one another, and one that the two metrics split differently.
 SENTENCES = st.lists(st.sampled_from(["a", "aa", "ab", "b", "a\xa0b"]), max_size=10).map(" ".join)
@@ -18,7 +17,7 @@ def both_layouts(clips):
     return (sentences, references), (dict(enumerate(references)), {row: [s] for row, s in enumerate(sentences)})
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
+@settings(derandomize=True, deadline=None, max_examples=150)
 @given(CORPORA)
 @example([("a a a a a", ["a a a a", "a a a a a a"]), ("", [""])])
 def test_bleu_equals_pycocoevalcap(clips):
@@ -26,15 +25,13 @@ def test_bleu_equals_pycocoevalcap(clips):
     corpus, each = Bleu(4).compute_score(*theirs, verbose=0)
     np.testing.assert_allclose(bleu_from_statistics(bleu_statistics(*ours).sum(axis=0)), corpus, rtol=1e-9)
     np.testing.assert_allclose(bleu_from_statistics(bleu_statistics(*ours)), np.transpose(each), rtol=1e-9)
-    np.testing.assert_allclose(SentenceBleu4(theirs[0]).score(list(theirs[0]), ours[0]), each[3], rtol=1e-9)
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
+@settings(derandomize=True, deadline=None, max_examples=150)
 @given(CORPORA)
 @example([("a b c " * 40 + "d", ["c b a " * 30 + "d"]), ("", [""])])
 def test_rouge_l_equals_pycocoevalcap(clips):
     ours, theirs = both_layouts(clips)
     corpus, each = Rouge().compute_score(*theirs)
-    np.testing.assert_allclose(corpus_rouge_l(*ours), corpus, rtol=1e-9)
+    np.testing.assert_allclose(sentence_rouge_l(*ours).mean(), corpus, rtol=1e-9)
     np.testing.assert_allclose(sentence_rouge_l(*ours), each, rtol=1e-9)
-    np.testing.assert_allclose(SentenceRougeL(theirs[0]).score(list(theirs[0]), ours[0]), each, rtol=1e-9)

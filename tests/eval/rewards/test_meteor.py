@@ -1,4 +1,3 @@
-import gzip
 import os
 import pickle
 import random
@@ -37,25 +36,17 @@ for line in sys.stdin:
 
 @pytest.fixture(autouse=True)
 def server():
-    server = meteor_reward.process_server(os.getpid())
-    server.stop()
+    server, _ = meteor_reward.process_meteor(os.getpid())
+    server.close()
     yield server
-    server.stop()
-
-
-@pytest.fixture
-def quick_java(java, fake_java, tmp_path):
-    """The real JVM, with a paraphrase table that loads at once."""
-    table = tmp_path / "paraphrases.gz"
-    table.write_bytes(gzip.compress(b"0.5\nmany\na lot of\n"))
-    fake_java(f"os.execv({java!r}, [{java!r}, *sys.argv[1:], '-a', {str(table)!r}])")
+    server.close()
 
 
 def fresh_reward():
     return pickle.loads(pickle.dumps(MetricRewards(REFERENCES, "en", ["meteor"])))
 
 
-def test_equals_pycocoevalcap(java):
+def test_equals_pycocoevalcap(quick_java):
     reward = fresh_reward()
     assert reward(["x"], [""], [True]) == 0  # both JVMs load at the same time
     references = {row: [tokenize(text) for text in REFERENCES[clip_id]] for row, clip_id in enumerate(SAMPLES[0])}
@@ -77,7 +68,7 @@ def test_normalising_equals_the_jars(java):
     ("moment", "sent"), [("between", signal.SIGKILL), ("during", signal.SIGKILL), ("during", signal.SIGSTOP)]
 )
 def test_a_killed_or_hung_jvm_is_replaced(quick_java, server, monkeypatch, moment, sent):
-    monkeypatch.setattr(meteor_reward, "ANSWER_TIMEOUT", 2.0)
+    monkeypatch.setattr(server, "_timeouts", (60.0, 2.0))
     expected = fresh_reward()(*SAMPLES)
     first_pid, check = server.jvm.pid, jvm.Jvm._check
 
@@ -103,7 +94,7 @@ def test_the_jvm_ends_when_its_process_is_killed(quick_java, fake_java, hung):
     if hung:
         fake_java("input(); print(1, flush=True); input(); print('1\\n1', flush=True); time.sleep(120)")
     code = (
-        "import os; from reelcap.eval.rewards.meteor import process_server; server = process_server(os.getpid());"
+        "import os; from reelcap.eval.rewards.meteor import process_meteor; server, _ = process_meteor(os.getpid());"
         "server.score(['a'], [['a']]); print(server.jvm.pid, flush=True); input()"
     )
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:

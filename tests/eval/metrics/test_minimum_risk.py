@@ -1,0 +1,50 @@
+from collections import Counter
+from itertools import permutations
+
+import numpy as np
+import pytest
+from pycocoevalcap.cider.cider_scorer import CiderScorer
+
+from reelcap.eval.metrics.frequencies import Frequencies
+from reelcap.eval.metrics.minimum_risk import choose, expected_ciders
+
+
+def sentences(rng, count):
+    return [" ".join(rng.choice(["dog", "cat", "runs", "sits", "red", "x"], rng.integers(1, 8))) for _ in range(count)]
+
+
+def slow_cider(candidate, references, corpus):
+    """pycocoevalcap's, with the document frequencies of `corpus`, which it takes from its own references."""
+    scorer = CiderScorer()
+    for own in corpus:
+        scorer += ("x", own)
+    scorer.compute_doc_freq()
+    scorer.ctest[0], scorer.crefs[0] = (own := CiderScorer(candidate, references)).ctest[0], own.crefs[0]
+    return scorer.compute_cider()[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_expected_ciders_are_pycocoevalcaps_against_the_other_samples(seed):
+    rng = np.random.default_rng(seed)
+    corpus, samples = [sentences(rng, 3) for _ in range(12)], sentences(rng, 8) * 2
+    candidates, expected = [*samples[:4], *sentences(rng, 3), "an unseen dog runs"], []
+    for candidate in candidates:
+        others = list((Counter(samples) - Counter([candidate])).elements())
+        expected.append(slow_cider(candidate, others, corpus))
+    assert expected_ciders(samples, candidates, Frequencies.count(corpus, "en"), "en") == pytest.approx(expected)
+
+
+def test_a_broken_sentence_is_not_chosen_though_it_scores_best():
+    frequencies = Frequencies.count([["a cat"], ["a bird"]], "en")
+    samples = [f"a dog plays with a {thing}" for thing in ("ball", "stick", "rope", "toy")]
+    candidates = ["a dog plays with a", "a cat sleeps", *samples]
+    assert expected_ciders(samples, candidates, frequencies, "en").argmax() == 0
+    assert choose(samples, candidates, frequencies, "en") == samples[0]
+
+
+def test_of_candidates_that_tie_the_first_is_chosen():
+    """Of two samples, each is the other's only reference, so their scores differ by rounding alone."""
+    texts = [f"a {colour} {shape} moves" for colour in ("red", "blue", "green") for shape in ("ball", "box")]
+    frequencies = Frequencies.count([[text] for text in [*texts, *texts[:3], "snow"]], "en")
+    for pair in permutations(texts, 2):
+        assert choose(pair, pair, frequencies, "en") == pair[0]
