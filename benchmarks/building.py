@@ -24,7 +24,7 @@ FRAMES, FEW, RATE = 8, 4, 30
 
 
 def build(media, count, **options):
-    """The folder's clips are listed again and again, if need be."""
+    """Build shards of `count` clips, repeating the folder's files if it has fewer."""
     names = islice(cycle(sorted(file.name for file in media.iterdir())), count)
     with TemporaryDirectory(prefix="reelcap-") as folder:
         rows = (

@@ -66,10 +66,9 @@ def sample_batches(references: References, count: int) -> list[Batch]:
 
 
 def compare_scoring(captions: References, references: References, repeats: int) -> None:
-    compiled, training = CiderD(references), TrainingScorer(references)
+    cider, training = CiderD(references), TrainingScorer(references)
     reward, batches = MetricRewards(captions, "en", ["cider"]), sample_batches(references, FAST_BATCHES)
-    # This also loads the compiled code before any timing.
-    np.testing.assert_allclose(compiled.score(*batches[0]), training.score(*batches[0]), atol=1e-6)
+    np.testing.assert_allclose(cider.score(*batches[0]), training.score(*batches[0]), atol=1e-6)
 
     def pycocoevalcap(ids: list[str], sentences: list[str]) -> object:
         candidates = {row: [sentence] for row, sentence in enumerate(sentences)}
@@ -78,7 +77,7 @@ def compare_scoring(captions: References, references: References, repeats: int) 
     scorers = {
         "pycocoevalcap": (pycocoevalcap, batches[:SLOW_BATCHES]),
         "The training scorer": (training.score, batches[:SLOW_BATCHES]),
-        "`CiderD`, from tokens": (compiled.score, batches),
+        "`CiderD`, from tokens": (cider.score, batches),
         "An actor's reward, from raw text": (lambda ids, texts: reward(ids, texts, [True] * len(ids)), batches),
     }
     times = in_turns({name: partial(score_all, *scorer) for name, scorer in scorers.items()}, repeats)

@@ -11,7 +11,8 @@ from reelcap.eval.scores import score_captions
 from reelcap.eval.text.tokenize import tokenize
 from reelcap.inference.evaluation import scored_items
 
-SIEVE_CLIPS, FINALISTS = 64, 500
+FIRST_ROUND_CLIPS = 64
+FINALISTS = 500
 
 
 def best_constant(shards: ShardFolder, lang: str) -> str:
@@ -19,7 +20,7 @@ def best_constant(shards: ShardFolder, lang: str) -> str:
     validation = references_of(scored_items(shards, "val", lang, None, []))
     cider = CiderD({clip: [tokenize(text, lang) for text in texts] for clip, texts in validation.items()})
     captions = sorted({text for texts in shards.captions("train", lang).values() for text in texts})
-    for ids, kept in ((list(validation)[:SIEVE_CLIPS], FINALISTS), (list(validation), 1)):
+    for ids, kept in ((list(validation)[:FIRST_ROUND_CLIPS], FINALISTS), (list(validation), 1)):
         scores = {text: cider.score(ids, [tokenize(text, lang)] * len(ids)).mean() for text in captions}
         captions = sorted(scores, key=scores.__getitem__, reverse=True)[:kept]
     return captions[0]

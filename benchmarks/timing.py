@@ -1,4 +1,4 @@
-"""Timing contenders in turns, and printing the spread."""
+"""Timing several implementations alternately, and printing Markdown tables of the results."""
 
 import math
 import statistics
@@ -13,7 +13,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def in_turns(contenders: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, list[float]]:
-    """Each contender's seconds in each repeat. Taking turns spreads the machine's moods over all of them."""
+    """Return each implementation's seconds in each repeat. They alternate, so that other load affects them alike."""
     rounds = [{name: seconds(work) for name, work in contenders.items()} for _ in range(repeats)]
     return {name: [times[name] for times in rounds] for name in contenders}
 
@@ -23,7 +23,7 @@ def ratios(numerators: Iterable[float], denominators: Iterable[float]) -> list[f
 
 
 def spread(values: Iterable[float], scale: float = 1) -> str:
-    """The median, and the least to the most."""
+    """Format the median and the range."""
     values = [scale * value for value in values]
     middle = statistics.median(values)
     digits = max(0, 2 - math.floor(math.log10(abs(middle) or 1)))

@@ -1,4 +1,4 @@
-# Temporal attention against averaged frames, on the synthetic clips of benchmarks/event_clips.py.
+# Temporal attention against averaged frames, on the synthetic clips of `benchmarks/prepare_data.py events`.
 version: 1
 recipe: cta-tiny
 settings: {cluster: {workers: 1, threads: 1}}
