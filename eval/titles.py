@@ -12,5 +12,5 @@ METRIC_TITLES = {
 
 
 def main_metric(scores: Mapping[str, object]) -> str:
-    """The score that models are compared by: translations have sacrebleu's."""
+    """Name the score that ranks models: sacreBLEU for translations, and CIDEr otherwise."""
     return "sacrebleu" if "sacrebleu" in scores else "cider"

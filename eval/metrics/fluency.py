@@ -21,7 +21,7 @@ def stops_mid_phrase(caption: str, lang: str = "en") -> bool:
 
 
 def dangling_words(references: Iterable[str], lang: str) -> frozenset[str]:
-    """The words that a sentence should not stop at, judging by tokenised references in any language."""
+    """The words that a sentence should not stop at, judging by tokenized references in any language."""
     uses: Counter[str] = Counter()
     endings: Counter[str] = Counter()
     for reference in references:

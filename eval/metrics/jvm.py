@@ -20,7 +20,7 @@ class Jvm:
     """`startup_timeout` is the most seconds to wait for the first answer, and `timeout` for each later one."""
 
     def __init__(self, command: Sequence[str], startup_timeout: float, timeout: float) -> None:
-        self._patience, self._timeout = startup_timeout, timeout
+        self._timeout, self._later_timeout = startup_timeout, timeout
         pipe = subprocess.PIPE
         try:
             with ExitStack() as stack:
@@ -48,7 +48,10 @@ class Jvm:
         return self._process.pid
 
     def ask(self, requests: Sequence[str], answer_count: int) -> list[str]:
-        """Send all the lines without waiting for answers, but read meanwhile, so that neither pipe fills up."""
+        """Send all the lines without waiting for answers, but read meanwhile, so that neither pipe fills up.
+
+        Raises JvmFailure if the program ends, stalls, or answers with anything but numbers.
+        """
         assert self._process.stdin and self._process.stdout
         writer, reader = self._process.stdin.fileno(), self._process.stdout.fileno()
         os.set_blocking(writer, False)
@@ -59,9 +62,9 @@ class Jvm:
             selector.register(writer, selectors.EVENT_WRITE)
             selector.register(reader, selectors.EVENT_READ)
             while len(answers) < answer_count:
-                ready = [key.fd for key, _ in selector.select(self._patience)]
+                ready = [key.fd for key, _ in selector.select(self._timeout)]
                 if not ready:
-                    raise JvmFailure(f"Java gave no answer for {self._patience:g} seconds")
+                    raise JvmFailure(f"Java gave no answer for {self._timeout:g} seconds")
                 if writer in ready and not (unsent := _write_some(writer, unsent)):
                     selector.unregister(writer)
                 if reader in ready:
@@ -69,7 +72,7 @@ class Jvm:
                         raise self._failure("")
                     *lines, partial_line = (partial_line + received).split(b"\n")
                     answers += map(self._check, lines)
-                    self._patience = self._timeout
+                    self._timeout = self._later_timeout
         return answers
 
     def close(self) -> None:
@@ -78,6 +81,7 @@ class Jvm:
         self._resources.close()
 
     def _check(self, line: bytes) -> str:
+        """Return a line of numbers as text. Raises JvmFailure for any other line."""
         answer = line.decode(errors="replace").strip()
         with suppress(ValueError):
             if [float(field) for field in answer.split()]:
@@ -94,7 +98,7 @@ class Jvm:
 
 
 def _write_some(pipe: int, data: memoryview) -> memoryview:
-    """Return what is still to be written."""
+    """Write what the pipe has room for, and return the rest."""
     try:
         return data[os.write(pipe, data) :]
     except BrokenPipeError:  # The next read reports it.

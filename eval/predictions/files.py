@@ -1,11 +1,10 @@
-"""Read and write files of predicted captions, and match their ids to the references'."""
+"""Read and write files of predicted captions."""
 
 import gzip
 import json
 import re
 import zlib
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,14 +12,12 @@ from typing import Any, NamedTuple
 from reelcap.base.errors import ReelcapError
 from reelcap.base.files import write_result
 from reelcap.base.storage import Location
+from reelcap.eval.predictions.ids import first_few
 from reelcap.eval.predictions.tables import ID_KEYS, SECONDS, table_rows
 
 MAX_FILE_CHARS = 200_000_000
-_IDS_SHOWN = 5
+_GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _NON_SPACE = re.compile(r"\S")
-_FILE_EXTENSION = re.compile(r"\.(?:[a-z]{2,4}\d?|m4v|3gp)$", re.IGNORECASE)
-_FINAL_NUMBER = re.compile(r"[0-9]+$")
-_LEADING_ZEROS = re.compile(r"^0+(?=[0-9])")
 # A bracket that opens a file's name, as in "[raw] a.mp4<TAB>a dog", opens no JSON.
 _JSON = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:["\[\]{]|$))')
 
@@ -33,7 +30,10 @@ class Prediction(NamedTuple):
 
 
 def read_predictions(path: Path) -> list[Prediction]:
-    """Read JSON (a list, one inside an object, or JSON Lines) or a table, gzipped or not. The content decides."""
+    """Read JSON (a list, one inside an object, or JSON Lines) or a table, gzipped or not. The content decides.
+
+    Raises ReelcapError, with the file and the line or row, for anything that cannot be read.
+    """
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
             text = file.read(MAX_FILE_CHARS + 1)
@@ -45,16 +45,16 @@ def read_predictions(path: Path) -> list[Prediction]:
         raise ReelcapError(f"{path} is longer than {MAX_FILE_CHARS:,} characters, the limit for predictions.")
 
     parse = _json_rows if _JSON.match(text) else table_rows
-    predictions = [_from_row(row, where) for where, row in parse(text, path)]
+    predictions = [_to_prediction(row, where) for where, row in parse(text, path)]
     if not predictions:
         raise ReelcapError(f"{path} holds no predictions.")
     return predictions
 
 
 def is_predictions(head: bytes) -> bool:
-    """Whether a file that starts so is one that `write_predictions` wrote."""
+    """Whether a file that starts with these bytes is one that `write_predictions` wrote."""
     with suppress(zlib.error):
-        head = zlib.decompressobj(wbits=31).decompress(head, 100)
+        head = zlib.decompressobj(wbits=_GZIP_WINDOW).decompress(head, max_length=100)
     return head.startswith(b'[\n{"image_id": "')
 
 
@@ -69,46 +69,8 @@ def write_predictions(path: Location, predictions: Mapping[str, str]) -> None:
         raise ReelcapError(f"Cannot write {path}: {error.strerror or error}") from error
 
 
-def match_predictions(
-    predictions: Sequence[tuple[str | int, str]], reference_ids: Collection[str], *, subset: bool = False
-) -> dict[str, str]:
-    """Key each caption by its reference id: the same string, or else the one id that ends in the same number.
-
-    Every reference id needs a prediction unless `subset` is set.
-    """
-    known = set(reference_ids)
-    by_number = _group_by_final_number(reference_ids)
-    matched, unknown = [], []
-    for given_id, caption in predictions:
-        name = str(given_id)
-        candidates = [name] if name in known else by_number.get(_LEADING_ZEROS.sub("", name), [])
-        if len(candidates) > 1:
-            raise ReelcapError(
-                f"Prediction id {name} is ambiguous: it could be {first_few(candidates)}. Give the ids in full."
-            )
-        if candidates:
-            matched.append((candidates[0], caption))
-        else:
-            unknown.append(name)
-
-    if unknown:
-        raise ReelcapError(
-            f"{len(unknown)} of {len(predictions)} predictions have ids that are not in the references: "
-            f"{first_few(unknown)}. Reference ids look like {first_few(list(reference_ids))}. "
-            "Check that both files are of the same data set and split."
-        )
-    if repeated := [name for name, count in Counter(name for name, _ in matched).items() if count > 1]:
-        raise ReelcapError(f"There is more than one prediction for {first_few(repeated)}. Keep one for each clip.")
-    captions = dict(matched)
-    if not subset and (missing := [name for name in reference_ids if name not in captions]):
-        raise ReelcapError(
-            f"{len(missing)} of {len(known)} reference clips have no prediction: {first_few(missing)}. "
-            "Add them, or pass --subset to score only the predicted clips."
-        )
-    return captions
-
-
 def _json_rows(text: str, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each row with its place. Raises ReelcapError for one without an id and a caption."""
     rows = (row for value in _json_values(text, path) for row in _unwrap(value, path))
     for number, row in enumerate(rows, 1):
         where = f"{path}, prediction {number}"
@@ -148,8 +110,9 @@ def _unwrap(value: Any, path: Path) -> list[Any]:
     return value[keys[0]] if keys else [value]
 
 
-def _from_row(row: Mapping[str, Any], where: str) -> Prediction:
-    given_id, caption = row[key := next(key for key in ID_KEYS if key in row)], row["caption"]
+def _to_prediction(row: Mapping[str, Any], where: str) -> Prediction:
+    key = next(key for key in ID_KEYS if key in row)
+    given_id, caption = row[key], row["caption"]
     if isinstance(given_id, float) and given_id.is_integer():  # as data frames write them
         given_id = int(given_id)
     if type(given_id) not in (str, int):
@@ -165,20 +128,6 @@ def _seconds(value: object, where: str) -> float | None:
     if not SECONDS.fullmatch(text := str(value)):
         raise ReelcapError(f"{where}: a start or end is a number of seconds, not {_excerpt(value)}")
     return float(text.replace(",", "."))
-
-
-def _group_by_final_number(ids: Collection[str]) -> dict[str, list[str]]:
-    """Keys have no leading zeros. A file extension is passed over, so the number of `clip7.mp4` is 7."""
-    groups = defaultdict(list)
-    for name in ids:
-        if number := _FINAL_NUMBER.search(_FILE_EXTENSION.sub("", name)):
-            groups[_LEADING_ZEROS.sub("", number[0])].append(name)
-    return groups
-
-
-def first_few(names: Sequence[str]) -> str:
-    shown = ", ".join(map(repr, names[:_IDS_SHOWN]))
-    return f"{shown} and {len(names) - _IDS_SHOWN} more" if len(names) > _IDS_SHOWN else shown
 
 
 def _excerpt(value: object) -> str:

@@ -24,57 +24,59 @@ def table_rows(text: str, path: Path) -> Iterator[_Row]:
     """Yield each row that is not empty. Raises ReelcapError for one whose cells do not fit the columns."""
     # `splitlines` would also break at separators such as U+2028 inside a caption. Joined files keep their BOMs.
     lines = [line.removeprefix("\ufeff") for line in text.split("\n")]
-    for at, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
+    for header_line, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
         for delimiter in _DELIMITERS:
             keys = _keys(line.split(delimiter))
             if "caption" in keys and not set(keys).isdisjoint(ID_KEYS):
-                return _rows_below_header(lines, at, delimiter, path)
+                return _rows_below_header(lines, header_line, delimiter, path)
     first = next((line for line in lines if line.strip()), "")
     if "\t" in first or not (separator := re.search("[,;]", first)):
         return _printed_rows(lines, path)
     return (
-        _named(cells, ("id", "caption"), separator[0], place)
+        _name_cells(cells, ("id", "caption"), separator[0], place)
         for place, cells in _csv_cells(lines, 0, separator[0], path)
     )
 
 
 def _keys(headings: Sequence[str]) -> list[str]:
+    """The key that each heading stands for, or "" for a column that is not read."""
     return [_KEYS.get(re.sub(r'[\s_"-]', "", heading).lower(), "") for heading in headings]
 
 
-def _rows_below_header(lines: Sequence[str], at: int, delimiter: str, path: Path) -> Iterator[_Row]:
+def _rows_below_header(lines: Sequence[str], header_line: int, delimiter: str, path: Path) -> Iterator[_Row]:
     # In TSV that scripts write, a quote is an ordinary character. `caption` and spreadsheets quote as in CSV.
     # Only a quoted cell of several lines gives a line without a tab.
-    is_plain = delimiter == "\t" and "media" not in _keys(lines[at].split(delimiter))
-    is_plain = is_plain and all("\t" in line for line in lines[at:] if line.strip())
-    rows = _tabbed_cells(lines, at, path) if is_plain else _csv_cells(lines, at, delimiter, path)
+    is_plain = delimiter == "\t" and "media" not in _keys(lines[header_line].split(delimiter))
+    is_plain = is_plain and all("\t" in line for line in lines[header_line:] if line.strip())
+    rows = _tabbed_cells(lines, header_line, path) if is_plain else _csv_cells(lines, header_line, delimiter, path)
     place, headings = next(rows)
     keys = _keys(headings)
     if repeated := [key for key in keys if key and keys.count(key) > 1]:
         raise ReelcapError(f"{place}: two columns give the {repeated[0]}; keep one")
-    for number, title in enumerate(lines[:at], 1):
+    for number, title in enumerate(lines[:header_line], 1):
         if sum(bool(cell.strip()) for cell in title.split(delimiter)) >= sum(map(bool, headings)):
             raise ReelcapError(f"{path}, line {number}: a full row stands above the header; move the header to the top")
     for place, cells in rows:
         if cells != headings:
-            _, row = _named(cells, keys, delimiter, place)
+            _, row = _name_cells(cells, keys, delimiter, place)
             yield place, row | {"caption": restored(row["caption"])}
 
 
 def _printed_rows(lines: Sequence[str], path: Path) -> Iterator[_Row]:
     """An id, any start and end, and a caption. Of the lines that `--best` gives a clip, the first is its caption."""
-    before: list[str] = []
+    previous: list[str] = []
     for place, cells in _tabbed_cells(lines, 0, path):
         if len(cells) in (4, 6) and _SCORE_AND_TOKENS.fullmatch("\t".join(cells[-2:])):
             cells = cells[:-2]
-            if cells[:-1] == before:
+            if cells[:-1] == previous:
                 continue
-            before = cells[:-1]
+            previous = cells[:-1]
         has_times = len(cells) >= 4 and all(map(SECONDS.fullmatch, cells[1:3]))
-        yield _named(cells, ("id", "start", "end", "caption") if has_times else ("id", "caption"), "\t", place)
+        yield _name_cells(cells, ("id", "start", "end", "caption") if has_times else ("id", "caption"), "\t", place)
 
 
-def _named(cells: Sequence[str], keys: Sequence[str], delimiter: str, place: str) -> _Row:
+def _name_cells(cells: Sequence[str], keys: Sequence[str], delimiter: str, place: str) -> _Row:
+    """Pair cells with keys. Raises ReelcapError if the id or the caption is missing, or a cell is left over."""
     row = dict(zip(keys, cells, strict=False))
     given_id = row.get(next(key for key in ID_KEYS if key in keys))
     if not given_id or "caption" not in row or any(cells[len(keys) :]):

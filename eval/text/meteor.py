@@ -30,6 +30,7 @@ _REWRITES = [
 
 
 def normalize_for_meteor(tokens: str) -> str:
+    """Split and simplify the punctuation of a tokenized sentence, as the jar would."""
     if _PLAIN.fullmatch(tokens):
         return tokens
     text = f" {' '.join(tokens.split())} "

@@ -29,7 +29,8 @@ def tokenize(sentence: str, lang: str = "en") -> str:
         sentence = unicodedata.normalize("NFC", sentence)
     if (kind := tokenization(lang)) == "ptb":
         return treebank_tokenize(sentence)
-    return " ".join((_CHARACTER_OR_WORD.findall if kind == "char" else find_words)(sentence.lower()))
+    split = _CHARACTER_OR_WORD.findall if kind == "char" else find_words
+    return " ".join(split(sentence.lower()))
 
 
 def is_mostly_cjk(text: str) -> bool:

@@ -5,44 +5,51 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 from posixpath import splitext
+from typing import NamedTuple
 
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.clips import Clip, canonical_path
 from reelcap.datasets.media.features import FEATURE_EXTENSIONS
 from reelcap.datasets.media.files import MEDIA_EXTENSIONS
-from reelcap.eval.predictions.files import Prediction, first_few
+from reelcap.eval.predictions.files import Prediction
+from reelcap.eval.predictions.ids import first_few
 
 TOLERANCE_SECONDS = 0.04  # one frame, and under half of the shortest window
 
 
 class ClipFinder:
+    """Looks reference clips up by id, by the path of their file, and by their start and end."""
+
     def __init__(self, clips: Sequence[Clip]) -> None:
         self._clips = sorted(clips, key=_start)
         self._ids = {clip.id: clip for clip in clips}
         self._by_media = cache(_PathIndex(self._clips, lambda clip: clip.media).find)
         self._by_id = _PathIndex(self._clips, lambda clip: clip.id).find
 
-    def by_id(self, predictions: Sequence[Prediction], is_subtitles: bool = False) -> list[tuple[str, str]]:
+    def assign_ids(self, predictions: Sequence[Prediction], *, is_subtitles: bool) -> list[tuple[str, str]]:
         """Return each caption with its clip's id. A name that is no clip's file stays as it is.
 
         Raises ReelcapError if a prediction fits several clips, or covers other times than its file's references.
         """
         if is_subtitles:
-            predictions = self._of_their_video(predictions)
+            predictions = self._name_video(predictions)
         windows = Counter(prediction.id for prediction in predictions)
-        last_starts = {one.id: one.start for one in sorted(predictions, key=lambda one: one.start or 0)}
+        last_starts = {prediction.id: prediction.start for prediction in sorted(predictions, key=_start)}
         found = []
-        for one in predictions:
+        for prediction in predictions:
+            name, caption, start, end = prediction
+            is_only = windows[name] == 1
             # Beside an id, times may be those of the video that the clip was cut from.
-            is_id = one.id in self._ids and windows[one.id] == 1 and not (is_subtitles or _parts(one.id)[1])
-            if is_id or (one.start is None and one.end is None):
-                ids = [self._whole_file(one.id)]
+            is_id = name in self._ids and is_only and not (is_subtitles or _split_path(name).extension)
+            if is_id or (start is None and end is None):
+                ids = [self._find_whole_file(name)]
             else:
-                ids = self._window(one, one.start == last_starts[one.id], windows[one.id] == 1, is_subtitles)
-            found += [(clip, one.caption) for clip in ids]
+                is_last = start == last_starts[name]
+                ids = self._find_window(prediction, is_last=is_last, is_only=is_only, may_be_joined=is_subtitles)
+            found += [(clip_id, caption) for clip_id in ids]
         return found
 
-    def _of_their_video(self, cues: Sequence[Prediction]) -> Sequence[Prediction]:
+    def _name_video(self, cues: Sequence[Prediction]) -> Sequence[Prediction]:
         """Subtitles do not name their video, so their file's name does, unless the references have just one."""
         if len({clip.media for clip in self._clips}) == 1:
             return [cue._replace(id=self._clips[0].media) for cue in cues]
@@ -50,7 +57,8 @@ class ClipFinder:
             raise ReelcapError(f"the references have no video {cues[0].id!r}: name the subtitles after their video")
         return cues
 
-    def _whole_file(self, name: str) -> str:
+    def _find_whole_file(self, name: str) -> str:
+        """Return the id of the clip that is this whole file. Raises ReelcapError if only its parts are clips."""
         if name in self._ids:
             return name
         of_file = self._by_media(name)
@@ -63,7 +71,8 @@ class ClipFinder:
             )
         return _only(name, whole).id if whole else name
 
-    def _window(self, window: Prediction, is_last: bool, is_only: bool, may_be_joined: bool) -> list[str]:
+    def _find_window(self, window: Prediction, *, is_last: bool, is_only: bool, may_be_joined: bool) -> list[str]:
+        """Return the ids of the clips that a window covers. Raises ReelcapError if none has its times."""
         clips = [self._ids[window.id]] if window.id in self._ids and _is_part(self._ids[window.id]) else []
         if not (clips := clips or self._by_media(window.id) or self._by_id(window.id)):
             return [window.id]
@@ -76,7 +85,7 @@ class ClipFinder:
                 break
             start, covered = end, [*covered, starting[0].id]
         if is_only and not window.start and not self._by_media(window.id):
-            return [self._whole_file(window.id)]
+            return [self._find_whole_file(window.id)]
         remedy = "use the references' times" if any(map(_is_part, clips)) else "caption it without --window"
         raise ReelcapError(
             f"no reference is of {window.id} from {_span(window)}; it has {first_few(list(map(_span, clips)))}: "
@@ -89,35 +98,42 @@ class _PathIndex:
 
     def __init__(self, clips: Sequence[Clip], name_of: Callable[[Clip], str]) -> None:
         self._name_of = name_of
-        self._whole, self._longer = (defaultdict[tuple[str, ...], list[Clip]](list) for _ in range(2))
+        self._by_path: dict[tuple[str, ...], list[Clip]] = defaultdict(list)
+        self._by_suffix: dict[tuple[str, ...], list[Clip]] = defaultdict(list)
         for clip in clips:
-            parts, _ = _parts(name_of(clip))
-            self._whole[parts].append(clip)
+            parts, _ = _split_path(name_of(clip))
+            self._by_path[parts].append(clip)
             for first in range(1, len(parts)):
-                self._longer[parts[first:]].append(clip)
+                self._by_suffix[parts[first:]].append(clip)
 
     def find(self, name: str) -> list[Clip]:
         """Return the clips of the file whose path shares the most with `name`. Raises if several files do."""
-        parts, extension = _parts(name)
-        shorter = (self._whole.get(parts[first:]) for first in range(1, len(parts)))
-        found = self._whole.get(parts) or self._longer.get(parts) or next(filter(None, shorter), [])
-        found = [clip for clip in found if _parts(self._name_of(clip))[1] == extension] or found
+        parts, extension = _split_path(name)
+        shorter = (self._by_path.get(parts[first:]) for first in range(1, len(parts)))
+        found = self._by_path.get(parts) or self._by_suffix.get(parts) or next(filter(None, shorter), [])
+        found = [clip for clip in found if _split_path(self._name_of(clip)).extension == extension] or found
         if found:
             _only(name, list({self._name_of(clip): clip for clip in found}.values()))
         return found
 
 
-def _parts(name: str) -> tuple[tuple[str, ...], str]:
-    """A path's folders and stem, and its extension. Features such as `a.mp4.npy` are named after their media."""
+class _SplitPath(NamedTuple):
+    parts: tuple[str, ...]  # the folders and the stem
+    extension: str
+
+
+def _split_path(name: str) -> _SplitPath:
+    """Take a media extension off a path. Features such as `a.mp4.npy` are named after their media."""
     path, extension = canonical_path(name), ""
     for kinds in (FEATURE_EXTENSIONS, MEDIA_EXTENSIONS):
         stem, ending = splitext(path)
         if ending.lower() in kinds:
             path, extension = stem, ending.lower()
-    return tuple(path.split("/")), extension
+    return _SplitPath(tuple(path.split("/")), extension)
 
 
 def _only(name: str, clips: Sequence[Clip]) -> Clip:
+    """Return the one clip that `name` can mean. Raises ReelcapError if there are several."""
     if len(clips) > 1:
         raise ReelcapError(
             f"the prediction for {name} is ambiguous: it could be {first_few([clip.id for clip in clips])}. "
@@ -142,8 +158,8 @@ def _is_part(clip: Clip) -> bool:
     return bool(clip.start or clip.end)
 
 
-def _start(clip: Clip) -> float:
-    return clip.start or 0.0
+def _start(part: Clip | Prediction) -> float:
+    return part.start or 0.0
 
 
 def _span(part: Clip | Prediction) -> str:

@@ -1,0 +1,1 @@
+"""Scoring a file of predictions against annotation files. Nothing here imports PyTorch."""

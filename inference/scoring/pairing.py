@@ -1,0 +1,57 @@
+"""Reading predictions and references, and pairing them by clip."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from reelcap.base.errors import ReelcapError
+from reelcap.base.text import match_language
+from reelcap.datasets.annotations import read_references
+from reelcap.datasets.clips import SPLITS, Clip
+from reelcap.datasets.shards.splits import assign_splits
+from reelcap.eval.predictions.files import Prediction, read_predictions
+from reelcap.eval.predictions.ids import match_predictions
+from reelcap.inference.scoring.clip_finder import ClipFinder
+
+SUBTITLE_SUFFIXES = (".srt", ".vtt")
+
+
+def read_paired_captions(
+    predictions: Path, references: Sequence[Path], *, lang: str, columns: Mapping[str, str] | None, subset: bool
+) -> tuple[dict[str, str], dict[str, list[str]]]:
+    """Return the predicted captions and the reference captions, both by the references' ids.
+
+    Raises ReelcapError if a prediction finds no clip or, unless `subset` is set, a split is only partly predicted.
+    """
+    is_subtitles = predictions.suffix.lower() in SUBTITLE_SUFFIXES
+    predicted = _read_cues(predictions, lang) if is_subtitles else read_predictions(predictions)
+    annotated = read_references(references, lang=lang, columns=columns)
+    languages = sorted({name for clip in annotated for name in clip.captions})
+    if (key := match_language(lang, languages)) is None:
+        files = ", ".join(map(str, references))
+        raise ReelcapError(f"{files}: no captions in {lang}; its languages: {', '.join(languages)}")
+    clips = [clip for clip in annotated if clip.captions.get(key)]
+    try:
+        with_ids = ClipFinder(clips).assign_ids(predicted, is_subtitles=is_subtitles)
+        captions = match_predictions(with_ids, [clip.id for clip in clips], subset=True)
+        splits = {clip.split for clip in clips if clip.id in captions}
+        expected = [clip.id for clip in clips if clip.split in splits]
+        if not subset and len(captions) < len(expected) and captions.keys() not in _assigned_splits(annotated, key):
+            match_predictions(with_ids, expected, subset=False)  # it names the missing clips
+    except ReelcapError as error:
+        raise ReelcapError(f"{predictions}: {error}") from None
+    return captions, {clip.id: clip.captions[key] for clip in clips}
+
+
+def _assigned_splits(clips: Sequence[Clip], lang: str) -> list[set[str]]:
+    """The ids that a build would put in each split, of the clips with captions in `lang`."""
+    assigned = [clip for clip in assign_splits(clips) if clip.captions.get(lang)]
+    return [{clip.id for clip in assigned if clip.split == split} for split in SPLITS]
+
+
+def _read_cues(subtitles: Path, lang: str) -> list[Prediction]:
+    return [
+        Prediction(cue.media, text, cue.start or 0, cue.end)
+        for cue in read_references([subtitles], lang=lang)
+        for texts in cue.captions.values()
+        for text in texts
+    ]
