@@ -17,7 +17,6 @@ FORMATS = {
     "srt": "subtitles:SRT",
     "vtt": "subtitles:VTT",
 }
-SUBTITLES = ("srt", "vtt")
 Descriptions = Iterable["Description"]
 
 

@@ -1,3 +1,0 @@
-from reelcap.inference.outputs.writer import CaptionOutput
-
-__all__ = ["CaptionOutput"]
