@@ -11,8 +11,7 @@ from reelcap.base.text import canonical_lang
 from reelcap.datasets.annotations.collect import collect_rows, media_root
 from reelcap.datasets.annotations.columns import NO_TIMES, check_chosen_columns, parse_columns
 from reelcap.datasets.annotations.merge import merge_entries
-from reelcap.datasets.annotations.options import ReadOptions
-from reelcap.datasets.annotations.rows import Annotations, Entry, LeftOut, Row
+from reelcap.datasets.annotations.rows import Annotations, Entry, LeftOut, ReadOptions, Row
 from reelcap.datasets.clips import Clip
 
 __all__ = ["Annotations", "LeftOut", "media_root", "parse_columns", "read_annotations", "read_references"]

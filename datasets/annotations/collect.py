@@ -8,17 +8,16 @@ from pathlib import Path, PurePath
 from reelcap.base.errors import ReelcapError
 from reelcap.base.storage.folders import SHARDS, TRANSLATED_SHARDS
 from reelcap.datasets.annotations import folders
-from reelcap.datasets.annotations.files import plain_name
+from reelcap.datasets.annotations.files import bare_name
 from reelcap.datasets.annotations.formats.subtitles import SUBTITLE_EXTENSIONS
 from reelcap.datasets.annotations.formats.text_files import TextFiles
-from reelcap.datasets.annotations.options import ReadOptions, find_media
 from reelcap.datasets.annotations.registry import find_reader
-from reelcap.datasets.annotations.rows import NO_CAPTION, Entry, LeftOut, Names, Row
+from reelcap.datasets.annotations.rows import NO_CAPTION, Entry, LeftOut, Names, ReadOptions, Row
 from reelcap.datasets.annotations.sets import msvd
 from reelcap.datasets.annotations.split_lists import apply_split_lists, read_split_list
 from reelcap.datasets.annotations.split_names import apply_named_splits, media_folders, split_in_name, split_in_path
 from reelcap.datasets.clips import canonical_path
-from reelcap.datasets.media.files import files_under
+from reelcap.datasets.media.files import files_under, find_media
 
 _NOT_READ = (".xls", ".ods", ".numbers", ".zip", ".tgz")
 
@@ -95,7 +94,7 @@ class _Collector:
         if location in self._seen:
             return
         self._seen.add(location)
-        read, name = find_reader("file", path), plain_name(path)
+        read, name = find_reader("file", path), bare_name(path)
         if not read and (name.suffix in _NOT_READ or find_reader("file", name)):  # the latter is gzipped
             raise ReelcapError(f"{path}: this kind of file is not read; save a table as .xlsx or CSV, or unpack it")
         found = read(path, self.options) if read else self.text_files.read(path)

@@ -37,19 +37,19 @@ _LIKE_TIME = {
 class Columns:
     """The meaning of a header. Every column goes by the name that the file gave it."""
 
-    plain: dict[str, str]  # from its `plain_column` name to each column
-    single: dict[str, str]  # from a meaning to its column
+    by_name: dict[str, str]  # from its normalised name to each column
+    by_meaning: dict[str, str]  # from a meaning to its column
     captions: dict[str, str | None]  # the columns of captions, each with the language that its name gives
-    unknown: dict[str, str]  # as `plain`, for the columns without a meaning
+    unknown: dict[str, str]  # as `by_name`, for the columns without a meaning
     problem: str  # why rows with this header cannot be read, if so
 
     @property
-    def name_clips(self) -> bool:
-        return "media" in self.single or "id" in self.single
+    def names_a_clip(self) -> bool:
+        return "media" in self.by_meaning or "id" in self.by_meaning
 
     @property
-    def have_text(self) -> bool:
-        return bool(self.captions) or "pairs" in self.single
+    def has_text(self) -> bool:
+        return bool(self.captions) or "pairs" in self.by_meaning
 
 
 def parse_columns(text: str) -> dict[str, str]:
@@ -65,18 +65,18 @@ def parse_columns(text: str) -> dict[str, str]:
 
 
 def check_chosen_columns(chosen: Mapping[str, str]) -> dict[str, str]:
-    """Return the choice of --columns in plain names. Raises ReelcapError for an unknown meaning."""
-    plain = {plain_column(meaning): plain_column(column) for meaning, column in chosen.items()}
-    for meaning in plain:
+    """Return the choice of --columns with normalised names. Raises ReelcapError for an unknown meaning."""
+    normalised = {normalise_column(meaning): normalise_column(column) for meaning, column in chosen.items()}
+    for meaning in normalised:
         if meaning not in MEANINGS and not _is_more_captions(meaning):
             raise ReelcapError(
                 f"--columns takes MEANING=COLUMN, and {meaning!r} is no meaning: use {', '.join(MEANINGS)}, "
                 "caption_2 or caption_de"
             )
-    return plain
+    return normalised
 
 
-def plain_column(name: str) -> str:
+def normalise_column(name: str) -> str:
     return re.sub(r"[\s()\[\]_-]+", "_", name.lower()).strip("_")
 
 
@@ -96,35 +96,35 @@ def find_columns(written: Iterable[str], chosen: Mapping[str, str]) -> Columns:
 
 @lru_cache
 def _find_columns(written: tuple[str, ...], choice: tuple[tuple[str, str], ...]) -> Columns:
-    plain = {plain_column(column): column for column in written}
-    chosen = {meaning: name for meaning, name in choice if name in plain}
-    free = [(name, column) for column in written if (name := plain_column(column)) not in chosen.values()]
+    by_name = {normalise_column(column): column for column in written}
+    chosen = {meaning: name for meaning, name in choice if name in by_name}
+    free = [(name, column) for column in written if (name := normalise_column(column)) not in chosen.values()]
     found = {meaning: _best_match(spellings, free) for meaning, spellings in _SPELLINGS.items()}
-    clip_ids = [column for name, column in plain.items() if re.fullmatch(_SPELLINGS["id"][1], name)]
+    clip_ids = [column for name, column in by_name.items() if re.fullmatch(_SPELLINGS["id"][1], name)]
     if clip_ids and not found["media"]:  # beside video_id, id numbers the captions
         found["id"] = [column for _, column in free if column in clip_ids]
-    if {"from", "to"} <= plain.keys() and not found["start"] and not found["end"]:
-        found["start"], found["end"] = [plain["from"]], [plain["to"]]
+    if {"from", "to"} <= by_name.keys() and not found["start"] and not found["end"]:
+        found["start"], found["end"] = [by_name["from"]], [by_name["to"]]
     if found["pairs"]:
         found["caption"] = _best_match(_SPELLINGS["caption"][:1], free)
     if "caption" not in chosen:
         for name, column in free:
             if _is_more_captions(name):
                 found.setdefault(name, []).append(column)
-    if {"caption", "captions"} <= plain.keys():
-        found["caption"], found["caption_0"] = [plain["caption"]], [plain["captions"]]
+    if {"caption", "captions"} <= by_name.keys():
+        found["caption"], found["caption_0"] = [by_name["caption"]], [by_name["captions"]]
     is_cut = ("times", NO_TIMES) in choice
     if is_cut or "times" in chosen:
         found["start"] = found["end"] = []
-    found |= {meaning: [plain[name]] for meaning, name in chosen.items()}
+    found |= {meaning: [by_name[name]] for meaning, name in chosen.items()}
 
     meanings = {meaning: columns[0] for meaning, columns in found.items() if columns}
     in_order = sorted(meanings.items(), key=lambda item: written.index(item[1]))
     captions = {column: _caption_language(meaning) for meaning, column in in_order if meaning.startswith("caption")}
-    single = {meaning: column for meaning, column in meanings.items() if not meaning.startswith("caption")}
-    unknown = {name: column for name, column in plain.items() if column not in meanings.values()}
-    problem = _ambiguity(found) or ("" if is_cut or "times" in single else _unread_time(single, unknown))
-    return Columns(plain, single, captions, unknown, problem)
+    by_meaning = {meaning: column for meaning, column in meanings.items() if not meaning.startswith("caption")}
+    unknown = {name: column for name, column in by_name.items() if column not in meanings.values()}
+    problem = _ambiguity(found) or ("" if is_cut or "times" in by_meaning else _unread_time(by_meaning, unknown))
+    return Columns(by_name, by_meaning, captions, unknown, problem)
 
 
 def _best_match(spellings: list[str], columns: list[tuple[str, str]]) -> list[str]:
@@ -148,14 +148,16 @@ def _ambiguity(found: Mapping[str, list[str]]) -> str:
         if len(columns) > 1:
             first, second = (column.strip() for column in columns[:2])
             remedy = f"choose with --columns {meaning}={first}"
-            remedy = "rename one of them" if plain_column(first) == plain_column(second) else remedy
+            remedy = "rename one of them" if normalise_column(first) == normalise_column(second) else remedy
             return f"both {first!r} and {second!r} could be the {meaning}; {remedy}"
     return ""
 
 
-def _unread_time(single: Mapping[str, str], unknown: Mapping[str, str]) -> str:
-    unread = [name for own, like in _LIKE_TIME.items() if own not in single for name in unknown if like.fullmatch(name)]
-    if "start" in single and "end" not in single:
+def _unread_time(by_meaning: Mapping[str, str], unknown: Mapping[str, str]) -> str:
+    unread = [
+        name for own, like in _LIKE_TIME.items() if own not in by_meaning for name in unknown if like.fullmatch(name)
+    ]
+    if "start" in by_meaning and "end" not in by_meaning:
         unread += [name for name in unknown if name.startswith(("duration", "length"))]
     return unread_time(unknown[unread[0]]) if unread else ""
 

@@ -37,7 +37,7 @@ class TextFile:
         return [text for _, text in islice(self.rows(), 50)]
 
 
-def plain_name(path: Path) -> Path:
+def bare_name(path: Path) -> Path:
     """The file's name in lower case, without `.gz`."""
     return Path(path.name.lower().removesuffix(".gz"))
 

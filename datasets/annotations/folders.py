@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from reelcap.base.errors import ReelcapError
-from reelcap.datasets.annotations.files import TextFile, plain_name
-from reelcap.datasets.annotations.formats.sidecars import UNCAPTIONED, Folder, read_sidecars
-from reelcap.datasets.annotations.options import ReadOptions
-from reelcap.datasets.annotations.rows import Entry, LeftOut, Row
+from reelcap.datasets.annotations.files import TextFile, bare_name
+from reelcap.datasets.annotations.formats.sidecars import UNCAPTIONED, folder_container, read_sidecars
+from reelcap.datasets.annotations.rows import Entry, LeftOut, ReadOptions, Row
 from reelcap.datasets.annotations.split_lists import is_name_list
 from reelcap.datasets.annotations.split_names import differ_only_by_split, split_in_name, split_in_path
 from reelcap.datasets.clips import canonical_path
@@ -18,7 +17,7 @@ _TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
 
 
 def is_metadata(file: Path) -> bool:
-    name = plain_name(file)
+    name = bare_name(file)
     return name.stem == "metadata" and name.suffix in _TABLES
 
 
@@ -33,7 +32,7 @@ def metadata_files(files: Sequence[Path]) -> list[Path]:
 
 def split_tables(folder: Path, files: Sequence[Path]) -> list[Path]:
     """The tables that are named after a split, or lie in a folder that is, as in a repository on the hub."""
-    tables = [file for file in files if plain_name(file).suffix in (*_TABLES, ".json")]
+    tables = [file for file in files if bare_name(file).suffix in (*_TABLES, ".json")]
     return [
         file
         for file in tables
@@ -42,7 +41,7 @@ def split_tables(folder: Path, files: Sequence[Path]) -> list[Path]:
 
 
 def other_tables(files: Sequence[Path], read: Sequence[Path]) -> list[Path]:
-    return sorted({file for file in files if plain_name(file).suffix in _TABLES} - set(read))
+    return sorted({file for file in files if bare_name(file).suffix in _TABLES} - set(read))
 
 
 def split_lists(folder: Path, files: Sequence[Path]) -> list[Path]:
@@ -63,7 +62,7 @@ def read_sidecar_folder(folder: Path, files: Sequence[Path], options: ReadOption
 
     The clips' own names give splits only if all are like `train_1.jpg` and `test_1.jpg`, so not `crash_test.mp4`.
     """
-    rows = list(read_sidecars(Folder(folder, files), options, needs_media=has_media(files)))
+    rows = list(read_sidecars(folder_container(folder, files), options, needs_media=has_media(files)))
     entries = [row for row in rows if isinstance(row, Entry)]
     if differ_only_by_split(posixpath.basename(entry.key) for entry in entries):
         for entry in entries:

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.columns import Columns, find_columns
-from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record, check_header, is_readable
+from reelcap.datasets.annotations.rows import ReadOptions
 
 HEADER_WITHIN_ROWS = 50
 

@@ -10,9 +10,8 @@ from typing import Any
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.cells import as_list
 from reelcap.datasets.annotations.columns import NO_TIMES, Columns, columns_hint, find_columns, unread_time
-from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.registry import Reader, find_reader
-from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, Row
+from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, ReadOptions, Row
 from reelcap.datasets.annotations.source_videos import youtube_source
 from reelcap.datasets.annotations.times import as_spans, is_time
 from reelcap.datasets.media.files import IMAGE_EXTENSIONS
@@ -39,21 +38,21 @@ class Record:
         return cls(place, fields, find_columns(fields, options.columns))
 
     def __getitem__(self, name: str) -> Any:
-        """The value in the column with this plain name, or None."""
-        return self.fields.get(self.columns.plain.get(name, "\0"))
+        """The value in the column with this normalised name, or None."""
+        return self.fields.get(self.columns.by_name.get(name, "\0"))
 
     def meaning(self, meaning: str) -> Any:
-        return self.fields.get(self.columns.single.get(meaning, "\0"))
+        return self.fields.get(self.columns.by_meaning.get(meaning, "\0"))
 
-    def changed(self, options: ReadOptions, *dropped: str, **added: object) -> "Record":
-        """The same row without some columns, and with others."""
-        gone = {self.columns.plain.get(name) for name in (*dropped, *added)}
+    def with_fields(self, options: ReadOptions, *dropped: str, **added: object) -> "Record":
+        """Return the same row without the columns `dropped`, and with those `added`."""
+        gone = {self.columns.by_name.get(name) for name in (*dropped, *added)}
         return Record.of(self.place, {key: self.fields[key] for key in self.fields if key not in gone} | added, options)
 
 
 def is_readable(columns: Columns) -> bool:
     """Whether rows with these columns have a clip and its captions."""
-    return (columns.name_clips and columns.have_text) or find_reader("record", columns) is not None
+    return (columns.names_a_clip and columns.has_text) or find_reader("record", columns) is not None
 
 
 def check_header(place: str, columns: Columns) -> None:
@@ -77,8 +76,10 @@ def read_records(path: Path, records: Iterable[Record | LeftOut], options: ReadO
         if record.columns is not known:  # rows mostly have the same columns
             known, read = record.columns, find_reader("record", record.columns) or record_entries
             found |= dict.fromkeys(record.fields)
-            options.seen_columns |= dict.fromkeys(known.plain)
-            describes = known.name_clips and ("split" in known.single or {"id", "media"} <= known.single.keys())
+            options.seen_columns |= dict.fromkeys(known.by_name)
+            describes = known.names_a_clip and (
+                "split" in known.by_meaning or {"id", "media"} <= known.by_meaning.keys()
+            )
             is_useful = is_useful or describes or is_readable(known)
         try:
             rows += list(read(record, options))
@@ -93,8 +94,8 @@ def read_records(path: Path, records: Iterable[Record | LeftOut], options: ReadO
 
 def _with_times_or_left_out(row: Row) -> Row:
     """Among rows with times, a label in their place is a mistake, and does not mean the whole video."""
-    if isinstance(row, Entry) and row.no_span and not (row.start or row.end):
-        return BadRow("not a time", row.no_span).at(row.place, row.key)
+    if isinstance(row, Entry) and row.bad_span and not (row.start or row.end):
+        return BadRow("not a time", row.bad_span).at(row.place, row.key)
     return row
 
 
@@ -107,17 +108,17 @@ def record_entries(record: Record, options: ReadOptions) -> list[Entry]:
         raise ReelcapError(f"{record.place}: {record.columns.problem}")
     columns, fields = record.columns, record.fields
     entry = Entry(record.place)
-    for meaning, column in columns.single.items():
+    for meaning, column in columns.by_meaning.items():
         if meaning in _AS_WRITTEN:
             setattr(entry, meaning, fields.get(column))
-    if "pairs" in columns.single:
+    if "pairs" in columns.by_meaning:
         entry.pairs = _pairs(record.meaning("pairs"))
-    if "url" in columns.plain:
+    if "url" in columns.by_name:
         entry.source = entry.source or youtube_source(record["url"])
-    if not columns.captions and not columns.have_text and any(map(_LIKE_CAPTION.search, columns.unknown)):
+    if not columns.captions and not columns.has_text and any(map(_LIKE_CAPTION.search, columns.unknown)):
         entry.hint = f"it has no captions: {columns_hint(fields)}"
     texts = _texts(record, options)
-    if (columns.unknown or "times" in columns.single) and (spans := _spans(record, entry, options)):
+    if (columns.unknown or "times" in columns.by_meaning) and (spans := _spans(record, entry, options)):
         if len(spans) > 1:
             return _parts(entry, texts, spans)
         entry.start, entry.end = spans[0]
@@ -163,7 +164,7 @@ def _members(value: object) -> list[object]:
 
 def _spans(record: Record, entry: Entry, options: ReadOptions) -> list[tuple[object, object]]:
     """The times that one column holds. Raises ReelcapError if a column has times in units that its name leaves open."""
-    if "times" in record.columns.single:
+    if "times" in record.columns.by_meaning:
         value = record.meaning("times")
         if (spans := as_spans(value)) is None and value not in (None, "", []):
             raise BadRow("not a time", f"the times {value!r:.60} are not a start and an end, as in [0, 4.5]")
@@ -181,9 +182,9 @@ def _spans(record: Record, entry: Entry, options: ReadOptions) -> list[tuple[obj
             if spans := as_spans(value):
                 return spans
             if value not in (None, "", [], "[]"):
-                entry.no_span = f"{column} holds {value!r:.60}, not a start and an end as in [0, 4.5]"
+                entry.bad_span = f"{column} holds {value!r:.60}, not a start and an end as in [0, 4.5]"
                 if str(value).lstrip().startswith("["):
-                    raise BadRow("not a time", entry.no_span)
+                    raise BadRow("not a time", entry.bad_span)
         is_span = (isinstance(value, dict) or _LIKE_SPAN.fullmatch(name)) and any(
             is_time(start) and is_time(end) for start, end in as_spans(value) or ()
         )

@@ -1,7 +1,9 @@
-"""What readers yield for each row of the annotations, and what became of those rows."""
+"""What a reader takes, what it yields for each row of the annotations, and what became of those rows."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from reelcap.base.errors import ReelcapError
@@ -10,6 +12,27 @@ from reelcap.datasets.clips import Clip
 NO_CAPTION = "no caption"
 
 Names = tuple[tuple[str, ...], ...]  # paths whose parts may name a split; the first that does wins
+
+
+@dataclass
+class ReadOptions:
+    """What the readers of one call share."""
+
+    lang: str  # of captions that name none
+    columns: Mapping[str, str]  # from meaning to column, as --columns gives them
+    media: Path | None  # the media folder, if the media will be read
+    seen_columns: dict[str, None] = field(default_factory=dict)  # of all the files, in order
+    state: dict[str, Any] = field(default_factory=dict)  # what a format keeps between files, under its module's name
+    _folders: dict[str, bool] = field(default_factory=dict)
+
+    def in_subfolder(self, folder: object, name: object) -> object:
+        """Put a data set's own `folder` before `name`, unless the media folder has no such subfolder."""
+        if not folder or not isinstance(name, str):
+            return name
+        folder = str(folder).strip()
+        if folder not in self._folders:  # Path.is_dir raises on long names
+            self._folders[folder] = self.media is None or os.path.isdir(self.media / folder)  # noqa: PTH112
+        return f"{folder}/{name.strip()}" if self._folders[folder] else name
 
 
 @dataclass(slots=True)
@@ -31,7 +54,7 @@ class Entry:
     is_row: bool = True  # False in a list of media that other rows caption, such as COCO's images
     is_exact: bool = False  # the media's name was found in a folder or a tar, so it keeps its spelling
     hint: str = ""  # why it has no captions, if they may be under a key that is not known
-    no_span: str = ""  # what it has where other rows may have their times, such as "segment holds 'n/a'"
+    bad_span: str = ""  # what it has where other rows may have their times, such as "segment holds 'n/a'"
 
     @property
     def key(self) -> str:

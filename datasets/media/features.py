@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.clips import Clip
-from reelcap.datasets.media.files import MEDIA_EXTENSIONS, MediaError, locate_media
+from reelcap.datasets.media.files import MEDIA_EXTENSIONS, MediaError, find_media
 from reelcap.datasets.media.frames import UnusableMedia, span_centres
 
 FEATURE_EXTENSIONS, HDF5_EXTENSIONS = (".npy", ".npz"), (".h5", ".hdf5", ".hdf", ".he5")
@@ -99,9 +99,7 @@ class FeatureStore:
     def _named(self, name: str) -> Path | str | None:
         if not self._is_folder:
             return name if name in self._names else None
-        with suppress(MediaError):
-            return locate_media(self.path, name, ("",) if name.lower().endswith(FEATURE_EXTENSIONS) else _ENDINGS)
-        return None
+        return find_media(self.path, name, ("",) if name.lower().endswith(FEATURE_EXTENSIONS) else _ENDINGS)
 
     @cached_property
     def _names(self) -> Any:

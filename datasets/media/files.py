@@ -50,7 +50,7 @@ def without_extension(media: str) -> str:
 
 
 def files_under(folder: Path) -> list[Path]:
-    """At any depth, by name. Left out are hidden files, such as macOS's `._` copies, and reelcap's own output."""
+    """List the files at any depth, sorted, but for hidden ones, such as macOS's `._` copies, and reelcap's output."""
     found: list[Path] = []
     seen: set[Path] = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
@@ -65,8 +65,8 @@ def files_under(folder: Path) -> list[Path]:
     return sorted(found)
 
 
-def locate_media(folder: Path, media: str, endings: tuple[str, ...] = ("", *MEDIA_EXTENSIONS)) -> Path:
-    """Return the file that `media` names in `folder`, adding a known extension if need be.
+def find_media(folder: Path, media: str, endings: tuple[str, ...] = ("", *MEDIA_EXTENSIONS)) -> Path | None:
+    """Return the file that `media` names in `folder`, adding a known extension if need be, or None.
 
     A name may have been written on Windows, with backslashes, or on macOS, which spells accents apart.
     """
@@ -77,22 +77,21 @@ def locate_media(folder: Path, media: str, endings: tuple[str, ...] = ("", *MEDI
         for added in dict.fromkeys((*endings, *map(str.upper, endings))):
             if os.path.isfile(candidate := f"{folder / name}{added}"):  # noqa: PTH113 (Path's raises on long names)
                 return Path(candidate)
-    raise MediaError(folder / media, "file not found")
+    return None
 
 
 def media_state(folder: Path, media: str) -> tuple[int, int, int] | None:
     """The size and times of the file, or of the tar or Parquet file that holds it. None if there is no such file."""
     found = _inside(_IN_TAR, folder, media) or _inside(_IN_PARQUET, folder, media)
-    try:
-        status = (found[0] if found else locate_media(folder, media)).stat()
-    except MediaError:
+    if not (file := found[0] if found else find_media(folder, media)):
         return None
+    status = file.stat()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns  # `cp -p` keeps the first time, but not the second
 
 
 @contextmanager
 def media_file(folder: Path, media: str) -> Iterator[Path]:
-    """The file to decode. `shard.tar/clip.mp4` names a member, which is copied out for the block."""
+    """Yield the file to decode. A member, such as `shard.tar/clip.mp4`, is copied out. Raises MediaError if missing."""
     if found := _inside(_IN_PARQUET, folder, media):
         if (data := UNPACKED.read(found[0], media_state(folder, media), found[1])) is None:
             raise MediaError(folder / media, "file not found")
@@ -104,7 +103,9 @@ def media_file(folder: Path, media: str) -> Iterator[Path]:
             yield Path(copy.name)
         return
     if not (found := _inside(_IN_TAR, folder, media)):
-        yield locate_media(folder, media)
+        if not (file := find_media(folder, media)):
+            raise MediaError(folder / media, "file not found")
+        yield file
         return
     tar, name = found
     if (member := tar_members(tar).get(name)) is None:
@@ -116,7 +117,7 @@ def media_file(folder: Path, media: str) -> Iterator[Path]:
 
 
 def tar_members(tar: Path) -> dict[str, tarfile.TarInfo]:
-    """The plain files in a tar, by name."""
+    """Return the plain files in a tar, by name. Raises ReelcapError if it is cut short or not a tar."""
     status = tar.stat()
     return _tar_members(tar.absolute(), status.st_size, status.st_mtime_ns)
 

@@ -117,10 +117,8 @@ class Build:
         Raises ReelcapError, with the folder as it was, if no clip with a caption could be read.
         """
         skipped = [clip for name in self.shards for clip in records[name].skipped]
-        detail, clips = (
-            "its other parts or copies are in two splits: write its split",
-            [item.clip for item in self.planned],
-        )
+        clips = [item.clip for item in self.planned]
+        detail = "its other parts or copies are in two splits: write its split"
         skipped += [Skipped(id=clip.id, media=clip.media, split="", reason=detail) for clip in clips if not clip.split]
         details = {clip.id: clip.reason for clip in skipped}
         stored = [clip for clip in clips if clip.id not in details]
@@ -134,7 +132,8 @@ class Build:
         manifest = save_tokenizers(self.target, self._config.visual, shards, tokenizers)
         left_out = list(self.annotations.left_out)
         for clip in (clip for clip in clips if clip.id in details):
-            reason = IN_TWO_SPLITS if not clip.split else UNUSABLE if clip.id in self._files else MISSING
+            reason = UNUSABLE if clip.id in self._files else MISSING
+            reason = reason if clip.split else IN_TWO_SPLITS
             left_out += [LeftOut(row, clip.id, reason, details[clip.id]) for row in self.annotations.rows[clip.id]]
         manifest.skipped, manifest.overlaps = skipped, find_overlaps(stored, self._copies)
         manifest.rows = self._save_left_out(stored, left_out)

@@ -8,7 +8,7 @@ from reelcap.base.csv_rows import StrayQuote, loose_cells, read_csv_rows
 from reelcap.base.errors import ReelcapError
 from reelcap.base.text import canonical_lang, known_language, language_tag
 from reelcap.datasets.annotations.cells import join_lines
-from reelcap.datasets.annotations.files import TextFile, parse_json, plain_name
+from reelcap.datasets.annotations.files import TextFile, bare_name, parse_json
 from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS
 
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
@@ -18,7 +18,7 @@ def read_translations(path: Path, source_lang: str, lang: str) -> dict[str, str]
     """Map each source sentence to its first translation. Both are trimmed, and blank translations are left out."""
     langs = canonical_lang(source_lang), canonical_lang(lang)
     file = TextFile.read(path)
-    read = _json_pairs if plain_name(path).suffix in (".json", ".jsonl", ".ndjson") else _table_pairs
+    read = _json_pairs if bare_name(path).suffix in (".json", ".jsonl", ".ndjson") else _table_pairs
     translations: dict[str, str] = {}
     for source, translation in read(file, langs):
         if source.strip() and translation.strip():
@@ -65,7 +65,7 @@ def _table_pairs(file: TextFile, langs: tuple[str, str]) -> Iterator[tuple[str, 
 
 
 def _rows(file: TextFile) -> Iterator[tuple[str, list[str]]]:
-    if plain_name(file.path).suffix == ".csv":
+    if bare_name(file.path).suffix == ".csv":
         head = file.first_rows()
         delimiter = max("\t;,", key=lambda mark: sum(len(loose_cells(line, mark)) > 1 for line in head))
         for row in read_csv_rows(file.path, file.lines, delimiter):

@@ -7,22 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from reelcap.datasets.annotations.columns import find_columns
-from reelcap.datasets.annotations.files import parse_json, parse_json_row, plain_name, read_lines, read_whole_text
-from reelcap.datasets.annotations.options import ReadOptions
+from reelcap.datasets.annotations.files import bare_name, parse_json, parse_json_row, read_lines, read_whole_text
 from reelcap.datasets.annotations.records import Record, is_readable, read_records
 from reelcap.datasets.annotations.registry import find_reader
-from reelcap.datasets.annotations.rows import BadRow, LeftOut, Row
+from reelcap.datasets.annotations.rows import BadRow, LeftOut, ReadOptions, Row
 
 _TWO_OBJECT_LINES = re.compile(r"\s*\{[^\n]*\}[ \t]*\n\s*\{")
 
 
 def matches_file(path: Path) -> bool:
-    return plain_name(path).suffix in (".json", ".jsonl", ".ndjson")
+    return bare_name(path).suffix in (".json", ".jsonl", ".ndjson")
 
 
 def read_file(path: Path, options: ReadOptions) -> Iterable[Row]:
     """JSON Lines and arrays get saved under each other's suffix, so the text tells which it is."""
-    if plain_name(path).suffix != ".json" and not any(line.startswith("[") for line in islice(read_lines(path), 1)):
+    if bare_name(path).suffix != ".json" and not any(line.startswith("[") for line in islice(read_lines(path), 1)):
         return read_records(path, _json_lines(path, options), options)
     text = read_whole_text(path)
     if not text.strip() or _TWO_OBJECT_LINES.match(text):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from reelcap.base.errors import ReelcapError
-from reelcap.datasets.annotations.files import TextFile, plain_name
+from reelcap.datasets.annotations.files import TextFile, bare_name
 from reelcap.datasets.annotations.rows import Entry
 
 _LANGUAGE_SUFFIX = re.compile(r"\.(?!(?:txt|csv|tsv|tab|dat|lst|ids?)$)[a-z]{2,3}(?:[_-][a-z]{2,4})?")
@@ -17,7 +17,7 @@ def is_sentences(file: TextFile) -> bool:
     """Whether the name ends in a language, and the lines are not `id<TAB>caption`."""
     rows = file.first_rows()
     is_tabbed = 2 * sum("\t" in row for row in rows) >= len(rows)
-    return bool(_LANGUAGE_SUFFIX.fullmatch(plain_name(file.path).suffix)) and not is_tabbed
+    return bool(_LANGUAGE_SUFFIX.fullmatch(bare_name(file.path).suffix)) and not is_tabbed
 
 
 def group_by_list(sentence_files: Sequence[TextFile], name_lists: Sequence[TextFile]) -> dict[Path, list[TextFile]]:
@@ -43,7 +43,7 @@ def read_parallel(name_list: TextFile, sentence_files: Sequence[TextFile]) -> It
     columns: list[tuple[str, list[str]]] = []
     translations: dict[str, list[str]] = {}
     for file in sentence_files:
-        name, sentences = plain_name(file.path), _lines(file, len(names))
+        name, sentences = bare_name(file.path), _lines(file, len(names))
         lang = name.suffix[1:]
         if len(sentences) != len(names):
             raise ReelcapError(

@@ -7,10 +7,9 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from reelcap.datasets.annotations.columns import find_columns, plain_column
-from reelcap.datasets.annotations.options import ReadOptions
+from reelcap.datasets.annotations.columns import find_columns, normalise_column
 from reelcap.datasets.annotations.records import Record, read_records
-from reelcap.datasets.annotations.rows import Row
+from reelcap.datasets.annotations.rows import ReadOptions, Row
 from reelcap.datasets.media.parquet import content_key, parquet_rows
 
 
@@ -31,10 +30,10 @@ def _records(path: Path, options: ReadOptions) -> Iterator[Record]:
         chosen = options.columns
         # Stored media win over a column of the names that they once had.
         if "media" not in chosen and (stored := [name for name in row if _is_stored(row[name])]):
-            own = stored[0] if len(stored) == 1 else find_columns(stored, {}).single.get("media")
-            chosen = {**chosen, "media": plain_column(own)} if own else chosen
+            own = stored[0] if len(stored) == 1 else find_columns(stored, {}).by_meaning.get("media")
+            chosen = {**chosen, "media": normalise_column(own)} if own else chosen
         columns = find_columns(row, chosen)
-        media = columns.single.get("media", "")
+        media = columns.by_meaning.get("media", "")
         if isinstance(row.get(media), bytes):  # as img2dataset writes it
             row[media] = {"bytes": row[media], "path": None}
         yield Record(f"{prefix} {number}", {name: _value(row[name], path) for name in row}, columns)

@@ -3,9 +3,9 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.text import known_language
@@ -13,10 +13,9 @@ from reelcap.datasets.annotations.cells import as_list, join_lines
 from reelcap.datasets.annotations.columns import find_columns
 from reelcap.datasets.annotations.files import MAX_LINE_CHARS, parse_json_row, read_lines
 from reelcap.datasets.annotations.formats.subtitles import SUBTITLE_EXTENSIONS, read_cues
-from reelcap.datasets.annotations.options import ReadOptions, find_media
-from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, Row, read_or_leave_out
+from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, ReadOptions, Row, read_or_leave_out
 from reelcap.datasets.annotations.source_videos import youtube_source
-from reelcap.datasets.media.files import MEDIA_EXTENSIONS, VIDEO_EXTENSIONS
+from reelcap.datasets.media.files import MEDIA_EXTENSIONS, VIDEO_EXTENSIONS, find_media
 
 UNCAPTIONED = "media without a caption"
 KINDS = (".txt", ".caption", ".json", *SUBTITLE_EXTENSIONS)  # the first that has text captions a clip
@@ -26,36 +25,27 @@ _LABEL = re.compile(r"(?:[-*] )?([^\W\d][\w ]{0,30})(?:: |：)")
 _TWO_SENTENCES = re.compile(r"[a-z]{3}[.!?] +[A-Z]|[。！？]\w")
 
 
-class Container(Protocol):
+class Container(NamedTuple):
     """A folder or a tar."""
 
     names: Sequence[str]  # of its files, with `/` between folders
+    prefix: str  # before a name, in messages
+    read: Callable[[str], str]  # a file's text, with LF between lines; raises BadRow
     lines_are_captions: bool  # in a tar, a text is one caption
 
-    def place(self, name: str) -> str: ...
 
-    def text(self, name: str) -> str:
-        """The file's text, with LF between lines. Raises BadRow."""
-
-
-class Folder:
-    lines_are_captions = True
-
-    def __init__(self, path: Path, files: Iterable[Path]) -> None:
-        self.path = path
-        self.names: Sequence[str] = [file.relative_to(path).as_posix() for file in files]
-
-    def place(self, name: str) -> str:
-        return str(self.path / name)
-
-    def text(self, name: str) -> str:
-        path = self.path / name
+def folder_container(folder: Path, files: Iterable[Path]) -> Container:
+    def read(name: str) -> str:
+        path = folder / name
         try:
             if path.is_file() and (size := path.stat().st_size) > MAX_LINE_CHARS:
                 raise ReelcapError(f"it has {size:,} bytes; the limit is {MAX_LINE_CHARS:,}")
             return "".join(read_lines(path))
         except ReelcapError as error:
             raise BadRow("unreadable text", str(error).removeprefix(f"{path}: ")) from None
+
+    names = [file.relative_to(folder).as_posix() for file in files]
+    return Container(names, "" if folder == Path() else posixpath.join(folder, ""), read, lines_are_captions=True)
 
 
 def matches_file(path: Path) -> bool:
@@ -66,7 +56,7 @@ def read_file(path: Path, options: ReadOptions) -> list[Row]:
     """Read subtitles that are given alone. Their video is beside them, or has their name in the media folder."""
     beside = find_media(path.parent, path.stem) or find_media(path.parent, Path(path.stem).stem)
     files = [path, beside] if beside else [path]
-    rows = read_sidecars(Folder(path.parent, files), options, needs_media=False)
+    rows = read_sidecars(folder_container(path.parent, files), options, needs_media=False)
     return [row for row in rows if isinstance(row, Entry) or row.reason != UNCAPTIONED]
 
 
@@ -89,18 +79,17 @@ def read_sidecars(container: Container, options: ReadOptions, *, needs_media: bo
         if len(own) > 1:
             first, second = map(posixpath.basename, own[:2])
             detail = f"it could describe {first} or {second}; name it {first}{kind}"
-            yield BadRow("text for two files", detail).at(container.place(name), stem)
+            yield BadRow("text for two files", detail).at(container.prefix + name, stem)
         elif own:
             sidecars.setdefault(own[0], []).append((name, lang))
         elif kind != ".json":
-            yield LeftOut(container.place(name), stem, "text without media")
+            yield LeftOut(container.prefix + name, stem, "text without media")
     for name, own_sidecars in sidecars.items():
         if name != name.encode(errors="replace").decode():
-            yield LeftOut(container.place(name), name, "name is not UTF-8", "its name is not UTF-8; rename it")
+            yield LeftOut(container.prefix + name, name, "name is not UTF-8", "its name is not UTF-8; rename it")
         else:
-            yield from _clip_rows(container, name, own_sidecars, options) or [
-                LeftOut(container.place(name), name, UNCAPTIONED)
-            ]
+            rows = _clip_rows(container, name, own_sidecars, options)
+            yield from rows or [LeftOut(container.prefix + name, name, UNCAPTIONED)]
 
 
 def _clip_rows(
@@ -110,7 +99,7 @@ def _clip_rows(
     rows: list[Row] = []
     used, source = None, None
     for name, lang in sorted(sidecars, key=lambda sidecar: KINDS.index(_extension(sidecar[0]))):
-        kind, place = _extension(name), container.place(name)
+        kind, place = _extension(name), container.prefix + name
         if used not in (None, kind) and kind != ".json":
             rows.append(LeftOut(place, media, "captioned by another file", f"{media} is captioned by its {used} file"))
             continue
@@ -129,7 +118,7 @@ def _clip_rows(
 def _read_sidecar(
     place: str, container: Container, name: str, media: str, lang: str, options: ReadOptions
 ) -> Iterator[Row]:
-    text, kind = container.text(name), _extension(name)
+    text, kind = container.read(name), _extension(name)
     if kind in SUBTITLE_EXTENSIONS:
         yield from read_cues(place, text, kind, media, lang)
     elif kind == ".json":
@@ -137,25 +126,25 @@ def _read_sidecar(
     elif container.lines_are_captions and not _is_one_description(text) and as_list(text) is None:
         for number, line in enumerate(text.split("\n"), 1):
             if line.strip():
-                yield Entry(f"{place}, line {number}", None, media, captions=[(lang, line)])
+                yield Entry(f"{place}, line {number}", media=media, captions=[(lang, line)])
     elif text.strip():
-        yield Entry(place, None, media, captions=[(lang, join_lines(text))])
+        yield Entry(place, media=media, captions=[(lang, join_lines(text))])
 
 
 def _json_entry(place: str, record: object, media: str, options: ReadOptions) -> Entry:
     """Its times are those of the source, since tools write it beside a file that is already cut."""
     fields = record if isinstance(record, dict) else {}
     columns = find_columns(fields, options.columns)
-    options.seen_columns |= dict.fromkeys(columns.plain)
+    options.seen_columns |= dict.fromkeys(columns.by_name)
     # A downloader's `description` or `text` is no caption unless --columns says so.
     names = [options.columns.get("caption", ""), "caption", "captions"]
     value: object = next(
-        filter(None, (fields[columns.plain[name]] for name in names if name and name in columns.plain)), []
+        filter(None, (fields[columns.by_name[name]] for name in names if name and name in columns.by_name)), []
     )
     captions = [(options.lang, text) for text in (value if isinstance(value, list) else [value])]
     url = fields.get("url")
     source = youtube_source(url) or (url[:1000] if isinstance(url, str) and "://" in url else None)
-    return Entry(place, None, media, captions=captions, source=fields.get(columns.single.get("source")) or source)
+    return Entry(place, media=media, captions=captions, source=fields.get(columns.by_meaning.get("source")) or source)
 
 
 def _is_one_description(text: str) -> bool:
@@ -168,7 +157,7 @@ def _is_one_description(text: str) -> bool:
 
 
 def _split_language(stem: str, default: str) -> tuple[str, str]:
-    """Part `film.de` into the name and the language."""
+    """Split `film.de` into the name and the language."""
     found = re.fullmatch(r"(.+)\.([A-Za-z]{2,3}(?:[-_]\w{2,4})?)", stem)
     return (found[1], lang) if found and (lang := known_language(found[2])) else (stem, default)
 

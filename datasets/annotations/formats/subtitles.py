@@ -37,4 +37,4 @@ def _read_cue(place: str, lines: Sequence[str], kind: str, media: str, lang: str
     text = "".join(cue.raw_text for cue in webvtt.from_buffer([*_OPENINGS[kind], *lines], kind).captions[:1])
     caption = join_lines(_MARKUP.sub("", text))
     captions = [(lang, html.unescape(caption) if kind == "vtt" else caption)]
-    yield Entry(place, None, media, captions=captions, start=timed[0].start, end=timed[0].end)
+    yield Entry(place, media=media, captions=captions, start=timed[0].start, end=timed[0].end)

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 
 from reelcap.datasets.annotations.files import TextFile
-from reelcap.datasets.annotations.options import ReadOptions
-from reelcap.datasets.annotations.rows import BadRow, Entry, Row, read_or_leave_out
+from reelcap.datasets.annotations.rows import BadRow, Entry, ReadOptions, Row, read_or_leave_out
 
 _COLUMN_NAME = re.compile(r"(media|video|image|clip|file)?[ _-]?(id|name|path)?", re.IGNORECASE)
 

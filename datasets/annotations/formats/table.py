@@ -7,9 +7,8 @@ from reelcap.base.storage.sheets import restored
 from reelcap.datasets.annotations.cells import join_lines
 from reelcap.datasets.annotations.files import TextFile
 from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS, Header, find_header, likely_header
-from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record, read_records
-from reelcap.datasets.annotations.rows import BadRow, LeftOut, Row
+from reelcap.datasets.annotations.rows import BadRow, LeftOut, ReadOptions, Row
 
 DELIMITERS = ",;\t|"
 _CAPTION_OUTPUT = ["media", "caption", "start", "end"]  # `reelcap caption` puts an apostrophe before a formula
@@ -64,7 +63,7 @@ def _is_shifted(row: CsvRow, header: Header, delimiter: str) -> bool:
     column, gap = header.caption, f"{delimiter} "
     if min(len(row.cells), len(header.cells)) <= column + 1:
         return False
-    if header.cells[column + 1] == header.columns.single.get("split"):  # a split checks itself
+    if header.cells[column + 1] == header.columns.by_meaning.get("split"):  # a split checks itself
         return False
     caption, following = row.cells[column : column + 2]
     return bool(following.strip()) and caption + gap + following in row.text and gap + caption not in row.text

@@ -3,13 +3,12 @@
 import io
 import posixpath
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from reelcap.datasets.annotations.files import MAX_LINE_CHARS
-from reelcap.datasets.annotations.formats.sidecars import read_sidecars
-from reelcap.datasets.annotations.options import ReadOptions
-from reelcap.datasets.annotations.rows import BadRow, Entry, Row
+from reelcap.datasets.annotations.formats.sidecars import Container, read_sidecars
+from reelcap.datasets.annotations.rows import BadRow, Entry, ReadOptions, Row
 from reelcap.datasets.media.files import tar_members
 
 
@@ -20,27 +19,19 @@ def matches_file(path: Path) -> bool:
 def read_file(path: Path, options: ReadOptions) -> Iterator[Row]:
     """A clip's media is `TAR/MEMBER`. Raises ReelcapError if the tar is cut short."""
     members = tar_members(path)
+    names = [name for name in members if not posixpath.basename(name).startswith(".")]
     with tarfile.open(path, "r:") as archive:
-        for row in read_sidecars(_Tar(path, archive, members), options):
+        container = Container(names, f"{path}, ", lambda name: _text(archive, members[name]), lines_are_captions=False)
+        for row in read_sidecars(container, options):
             if isinstance(row, Entry):
                 row.media = f"{path.name}/{row.media}"
             yield row
 
 
-class _Tar:
-    lines_are_captions = False
-
-    def __init__(self, path: Path, archive: tarfile.TarFile, members: dict[str, tarfile.TarInfo]) -> None:
-        self.path, self.archive, self.members = path, archive, members
-        self.names: Sequence[str] = [name for name in members if not posixpath.basename(name).startswith(".")]
-
-    def place(self, name: str) -> str:
-        return f"{self.path}, {name}"
-
-    def text(self, name: str) -> str:
-        if (member := self.members[name]).size > MAX_LINE_CHARS:
-            raise BadRow("text is too long", f"it has {member.size:,} bytes; the limit is {MAX_LINE_CHARS:,}")
-        try:
-            return io.TextIOWrapper(self.archive.extractfile(member), "utf-8-sig").read()  # type: ignore[type-var]
-        except UnicodeDecodeError:
-            raise BadRow("not UTF-8", "not UTF-8 text; save it as UTF-8") from None
+def _text(archive: tarfile.TarFile, member: tarfile.TarInfo) -> str:
+    if member.size > MAX_LINE_CHARS:
+        raise BadRow("text is too long", f"it has {member.size:,} bytes; the limit is {MAX_LINE_CHARS:,}")
+    try:
+        return io.TextIOWrapper(archive.extractfile(member), "utf-8-sig").read()  # type: ignore[type-var]
+    except UnicodeDecodeError:
+        raise BadRow("not UTF-8", "not UTF-8 text; save it as UTF-8") from None

@@ -1,15 +1,14 @@
 """Text files, which their first lines tell apart. Some mean something only beside others."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.columns import columns_hint
-from reelcap.datasets.annotations.files import TextFile, plain_name
+from reelcap.datasets.annotations.files import TextFile, bare_name
 from reelcap.datasets.annotations.formats import parallel, table
-from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.registry import find_reader
-from reelcap.datasets.annotations.rows import Entry, Row
+from reelcap.datasets.annotations.rows import Entry, ReadOptions, Row
 from reelcap.datasets.annotations.sets import msvd
 from reelcap.datasets.annotations.split_lists import is_name_list
 
@@ -30,7 +29,7 @@ class TextFiles:
             return []
         if (rows := table.read_table(file, self.options)) is not None:
             return rows
-        if plain_name(path).suffix != ".csv":
+        if bare_name(path).suffix != ".csv":
             if msvd.is_id_map(file):
                 self.id_maps.append(file)
                 return None
@@ -48,12 +47,9 @@ class TextFiles:
             "one name a line; JSON needs a name that ends in .json or .jsonl"
         )
 
-    def join(self) -> tuple[dict[Path, Iterable[Entry]], list[TextFile]]:
+    def join(self) -> tuple[dict[Path, Iterator[Entry]], list[TextFile]]:
         """Return the rows of line-parallel files under their list's path, and the other lists, which give splits."""
         groups = parallel.group_by_list(self._sentence_files, self._name_lists)
-        rows: dict[Path, Iterable[Entry]] = {
-            names.path: parallel.read_parallel(names, groups[names.path])
-            for names in self._name_lists
-            if names.path in groups
-        }
+        captioned = [names for names in self._name_lists if names.path in groups]
+        rows = {names.path: parallel.read_parallel(names, groups[names.path]) for names in captioned}
         return rows, [names for names in self._name_lists if names.path not in groups]

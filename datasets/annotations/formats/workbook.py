@@ -12,9 +12,8 @@ from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.cells import join_lines
 from reelcap.datasets.annotations.columns import columns_hint
 from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS, find_header, likely_header
-from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import read_records
-from reelcap.datasets.annotations.rows import Entry, LeftOut, Row
+from reelcap.datasets.annotations.rows import Entry, LeftOut, ReadOptions, Row
 
 MAX_UNPACKED_BYTES = 500_000_000
 

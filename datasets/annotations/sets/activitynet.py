@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record, read_records
-from reelcap.datasets.annotations.rows import Row
+from reelcap.datasets.annotations.rows import ReadOptions, Row
 from reelcap.datasets.media.files import MEDIA_EXTENSIONS
 
 
@@ -20,4 +19,4 @@ def read_document(path: Path, document: dict[str, Any], options: ReadOptions) ->
 
 def _record(path: Path, name: str, value: object, options: ReadOptions) -> Record:
     record = Record.of(f"{path}, {name[:200]}", value if isinstance(value, dict) else {"captions": value}, options)
-    return record.changed(options, "video_id", "image_id", id=name)
+    return record.with_fields(options, "video_id", "image_id", id=name)

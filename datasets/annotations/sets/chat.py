@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from reelcap.datasets.annotations.cells import as_list
 from reelcap.datasets.annotations.columns import Columns
-from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record, record_entries
-from reelcap.datasets.annotations.rows import BadRow, LeftOut, Row
+from reelcap.datasets.annotations.rows import BadRow, LeftOut, ReadOptions, Row
 
 _TURN_KEYS = ("messages", "conversations", "conversation")
 _EXCHANGE_KEYS = {"response": ("query",), "output": ("instruction", "input")}  # ms-swift's, and Alpaca's
@@ -17,9 +16,9 @@ _PLACEHOLDER = re.compile(r"(?:Picture \d+: )?<(?:img|video)>([^<>]+)</(?:img|vi
 
 
 def matches_record(columns: Columns) -> bool:
-    names = columns.plain.keys()
+    names = columns.by_name.keys()
     has_exchange = any(answer in names and asks[0] in names for answer, asks in _EXCHANGE_KEYS.items())
-    return not columns.have_text and (has_exchange or not names.isdisjoint(_TURN_KEYS))
+    return not columns.has_text and (has_exchange or not names.isdisjoint(_TURN_KEYS))
 
 
 def read_record(record: Record, options: ReadOptions) -> Iterator[Row]:
@@ -46,7 +45,7 @@ def read_record(record: Record, options: ReadOptions) -> Iterator[Row]:
     prompt = "\n".join(filter(None, asked))
     ids = () if "id" in options.columns else ("id", "video_id", "image_id")
     dropped = (*_MEDIA_KEYS, options.columns.get("media", "media"), *ids)
-    exchange = record.changed(options, *dropped, media=media[0], caption=answers[:1], prompt=prompt)
+    exchange = record.with_fields(options, *dropped, media=media[0], caption=answers[:1], prompt=prompt)
     yield from record_entries(exchange, options)
     for number in range(2, len(answers) + 1):
         yield LeftOut(f"{record.place}, answer {number}", str(media[0]), "later answer in a chat")

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from reelcap.datasets.annotations.files import json_items, with_keys
-from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import refuse_times
-from reelcap.datasets.annotations.rows import BadRow, Entry, Row, read_or_leave_out
+from reelcap.datasets.annotations.rows import BadRow, Entry, ReadOptions, Row, read_or_leave_out
 
 _IMAGE_FOLDER = re.compile(r"(?:train|val|test)201[457]")
 

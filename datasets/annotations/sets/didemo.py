@@ -3,16 +3,15 @@
 from collections import Counter
 
 from reelcap.datasets.annotations.columns import NO_TIMES, Columns
-from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record, record_entries
-from reelcap.datasets.annotations.rows import BadRow, Entry
+from reelcap.datasets.annotations.rows import BadRow, Entry, ReadOptions
 from reelcap.datasets.annotations.times import as_spans
 
 CHUNK_SECONDS = 5
 
 
 def matches_record(columns: Columns) -> bool:
-    return {"times", "num_segments"} <= columns.unknown.keys() and "description" in columns.plain
+    return {"times", "num_segments"} <= columns.unknown.keys() and "description" in columns.by_name
 
 
 def read_record(record: Record, options: ReadOptions) -> list[Entry]:
@@ -24,4 +23,6 @@ def read_record(record: Record, options: ReadOptions) -> list[Entry]:
     if not votes or len(votes) < len(chunks):
         raise BadRow("not a time", f"times holds {record['times']!r:.60}, not numbers of chunks as in [[0, 1], [0, 0]]")
     [((first, last), _)] = Counter(votes).most_common(1)
-    return record_entries(record.changed(options, start=CHUNK_SECONDS * first, end=CHUNK_SECONDS * (last + 1)), options)
+    return record_entries(
+        record.with_fields(options, start=CHUNK_SECONDS * first, end=CHUNK_SECONDS * (last + 1)), options
+    )

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.files import TextFile
-from reelcap.datasets.annotations.options import ReadOptions
-from reelcap.datasets.annotations.rows import BadRow, Entry, Row, read_or_leave_out
+from reelcap.datasets.annotations.rows import BadRow, Entry, ReadOptions, Row, read_or_leave_out
 
 # One image of the original is named `….jpg.1`.
 _LINE = re.compile(r'([^\s"]+\.jpe?g(?:\.\d)?)#(?:(enc|zh[bcgm])#)?(\d{1,9})(?:\s+(.*))?', re.IGNORECASE)

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from reelcap.datasets.annotations.files import json_items, with_keys
-from reelcap.datasets.annotations.options import ReadOptions
-from reelcap.datasets.annotations.rows import Entry, Row, read_or_leave_out
+from reelcap.datasets.annotations.rows import Entry, ReadOptions, Row, read_or_leave_out
 
 
 def matches_document(document: dict[str, Any]) -> bool:
@@ -24,4 +23,4 @@ def _read_image(place: str, item: object, options: ReadOptions) -> Iterator[Entr
     sentences = image["sentences"] if isinstance(image["sentences"], list) else [image["sentences"]]
     captions = [(options.lang, with_keys(sentence, "raw")["raw"]) for sentence in sentences]
     media = options.in_subfolder(image.get("filepath"), image["filename"])
-    yield Entry(place, image.get("cocoid", image["filename"]), media, image["split"], captions)
+    yield Entry(place, image.get("cocoid", image["filename"]), media, split=image["split"], captions=captions)

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from reelcap.datasets.annotations.files import json_items, with_keys
-from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import refuse_times
-from reelcap.datasets.annotations.rows import BadRow, Entry, Row, read_or_leave_out
+from reelcap.datasets.annotations.rows import BadRow, Entry, ReadOptions, Row, read_or_leave_out
 from reelcap.datasets.annotations.source_videos import youtube_source
 
 _SENTENCE_KEYS = {"sen_id", "video_id", "caption"}
@@ -27,7 +26,7 @@ def read_document(path: Path, document: dict[str, Any], options: ReadOptions) ->
         try:
             sentence = with_keys(item, "caption", "video_id")
             refuse_times(place, sentence, _SENTENCE_KEYS, options)
-            yield Entry(place, sentence["video_id"], None, None, ((options.lang, sentence["caption"]),))
+            yield Entry(place, sentence["video_id"], captions=((options.lang, sentence["caption"]),))
         except BadRow as error:
             yield error.at(place)
 

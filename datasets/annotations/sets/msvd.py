@@ -7,9 +7,8 @@ from reelcap.base.errors import ReelcapError
 from reelcap.base.text import language_tag
 from reelcap.datasets.annotations.columns import Columns
 from reelcap.datasets.annotations.files import TextFile
-from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record, record_entries
-from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, Row
+from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, ReadOptions, Row
 
 _CLIP = r"[A-Za-z0-9_-]{11}_[0-9]+_[0-9]+"  # the YouTube id, and the start and end in seconds
 _DESCRIPTION = re.compile(rf"({_CLIP})(?: +(.*))?")
@@ -18,7 +17,7 @@ _MAPPING = re.compile(rf"({_CLIP})\s+(vid\d+)", re.IGNORECASE)
 
 def matches_record(columns: Columns) -> bool:
     own = {"videoid", "start", "end", "language", "description"}
-    return own <= columns.plain.keys() and "media" not in columns.single
+    return own <= columns.by_name.keys() and "media" not in columns.by_meaning
 
 
 def read_record(record: Record, options: ReadOptions) -> Iterable[Row]:
@@ -28,7 +27,7 @@ def read_record(record: Record, options: ReadOptions) -> Iterable[Row]:
     """
     clip = "_".join(str(record[name]).strip() for name in ("videoid", "start", "end"))
     if not re.fullmatch(_CLIP, clip):
-        if "workerid" not in record.columns.plain:
+        if "workerid" not in record.columns.by_name:
             return record_entries(record, options)
         raise BadRow(
             "not an MSVD clip",

@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterable
 
 from reelcap.datasets.annotations.columns import Columns
-from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record, record_entries
-from reelcap.datasets.annotations.rows import Entry
+from reelcap.datasets.annotations.rows import Entry, ReadOptions
 
 _NUMBERED_FILE = re.compile(r"(vid\d+)(?:\.\w+)?")
 
 
 def matches_record(columns: Columns) -> bool:
-    return columns.plain.keys() - {""} == {"id", "video_id", "sentence"}
+    return columns.by_name.keys() - {""} == {"id", "video_id", "sentence"}
 
 
 def read_record(record: Record, options: ReadOptions) -> Iterable[Entry]:

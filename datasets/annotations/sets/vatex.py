@@ -4,16 +4,17 @@ from collections.abc import Iterator
 
 from reelcap.datasets.annotations.cells import as_list
 from reelcap.datasets.annotations.columns import Columns
-from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record
-from reelcap.datasets.annotations.rows import BadRow, Entry
+from reelcap.datasets.annotations.rows import BadRow, Entry, ReadOptions
 
 _TRANSLATED = 5  # the last captions of the two lists translate each other; the others were written separately
 
 
 def matches_record(columns: Columns) -> bool:
     return (
-        not columns.have_text and "videoid" in columns.plain and not columns.plain.keys().isdisjoint(("encap", "chcap"))
+        not columns.has_text
+        and "videoid" in columns.by_name
+        and not columns.by_name.keys().isdisjoint(("encap", "chcap"))
     )
 
 
@@ -28,4 +29,4 @@ def read_record(record: Record, options: ReadOptions) -> Iterator[Entry]:
     pairs = [{"en": en, "zh": zh} for en, zh in zip(english, chinese, strict=False)][-_TRANSLATED:]
     media = record.meaning("media")
     media = None if "://" in str(media) else media  # copies on the Hugging Face hub have YouTube's address as `path`
-    yield Entry(record.place, record["videoid"], media, record.meaning("split"), captions, pairs)
+    yield Entry(record.place, record["videoid"], media, split=record.meaning("split"), captions=captions, pairs=pairs)

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from reelcap.datasets.annotations.files import with_keys
-from reelcap.datasets.annotations.options import ReadOptions
 from reelcap.datasets.annotations.records import Record, record_entries
-from reelcap.datasets.annotations.rows import Entry, Row, read_or_leave_out
+from reelcap.datasets.annotations.rows import Entry, ReadOptions, Row, read_or_leave_out
 from reelcap.datasets.annotations.source_videos import youtube_source
 
 

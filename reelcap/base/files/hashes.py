@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+from stat import S_ISREG
 from typing import cast
 
 from reelcap.base.storage import Location
@@ -9,7 +10,11 @@ from reelcap.base.storage import Location
 
 def size_of(path: Location) -> int | None:
     """Return the size in bytes, or None if there is no such file."""
-    return path.stat().st_size if path.is_file() else None
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_size if S_ISREG(status.st_mode) else None
 
 
 def sha256_of(path: Location) -> str:

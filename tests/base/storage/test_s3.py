@@ -227,6 +227,7 @@ def test_a_path_works_in_other_processes_and_what_they_change_is_seen(folder):
     child.start()
     child.join()
     assert file.is_file() and copy.read_bytes() == b"new" and list(file.parent.iterdir()) == [file, file.parent / "b"]
+    assert [size_of(path) for path in (file, file.parent, folder / "absent")] == [3, None, None]
     file.parent.rmdir()
     file.unlink()
     assert (file.parent / "b").is_file() and not (file.parent / "b").is_dir()

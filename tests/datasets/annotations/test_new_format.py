@@ -25,7 +25,7 @@ def read_document(path, document, options):
 """
 RECORD = """
 def matches_record(columns):
-    return {"reel", "says"} <= columns.plain.keys()
+    return {"reel", "says"} <= columns.by_name.keys()
 def read_record(record, options):
     yield Entry(record.place, media=record["reel"], captions=[(options.lang, record["says"])])
 """

@@ -14,7 +14,7 @@ from PIL import Image
 import reelcap
 from reelcap.datasets.annotations import read_annotations, read_references
 from reelcap.datasets.clips import Clip
-from reelcap.datasets.media.files import locate_media
+from reelcap.datasets.media.files import find_media
 from reelcap.datasets.media.loading import MediaError, load_frames, load_windows, media_seconds
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.synthetic.shapes import write_video
@@ -210,7 +210,7 @@ def test_what_is_ambiguous_is_refused_with_its_cause(tmp_path, files, cause):
 
 @pytest.mark.parametrize("written", ["sub\\é.mp4", "sub/é.MP4", unicodedata.normalize("NFD", "sub/é")])
 def test_a_name_from_another_system_finds_its_file(tmp_path, written):
-    assert locate_media(write(tmp_path, {"sub/é.mp4": "x"}), written) == tmp_path / "sub/é.mp4"
+    assert find_media(write(tmp_path, {"sub/é.mp4": "x"}), written) == tmp_path / "sub/é.mp4"
 
 
 def seconds_shown(frames):

@@ -8,7 +8,7 @@ import pytest
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
 from reelcap.base.errors import ReelcapError
-from reelcap.datasets.media.files import locate_media
+from reelcap.datasets.media.files import find_media, media_file
 from reelcap.datasets.media.loading import MediaError, load_frames
 
 RED, GREEN, BLUE, WHITE = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255)
@@ -145,14 +145,15 @@ def test_locate_adds_an_extension_only_when_needed(tmp_path):
     for name in ("exact", "exact.mp4", "clip.1.webm", "-x_1_2.AVI", "frames.jpg"):
         (tmp_path / name).touch()
     (tmp_path / "frames").mkdir()
-    found = [locate_media(tmp_path, media).name.lower() for media in ("exact", "clip.1", "-x_1_2", "frames")]
+    found = [find_media(tmp_path, media).name.lower() for media in ("exact", "clip.1", "-x_1_2", "frames")]
     assert found == ["exact", "clip.1.webm", "-x_1_2.avi", "frames.jpg"]
 
 
 @pytest.mark.parametrize("media", ["missing", "x" * 1000, "a\0b"], ids=["missing", "overlong", "nul"])
 def test_locate_reports_a_missing_file_across_processes(tmp_path, media):
-    with pytest.raises(MediaError) as caught:
-        locate_media(tmp_path, media)
+    assert find_media(tmp_path, media) is None
+    with pytest.raises(MediaError) as caught, media_file(tmp_path, media):
+        pass
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.reason, str(error)) == ("file not found", f"{tmp_path / media}: file not found")
 
