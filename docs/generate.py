@@ -12,6 +12,7 @@ from reelcap.cli import app
 
 DOCS = Path(__file__).parent
 MARKER = "<!-- `make docs` writes the rest of this page from the code. -->"
+SHARED_BY = 3  # an option that this many commands take is described once
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -30,12 +31,12 @@ def commands(group: Any = None, prefix: str = "reelcap") -> dict[str, Any]:
     return found
 
 
-def parameter_row(parameter: Any) -> tuple[str, str]:
+def parameter_row(command: Any, parameter: Any) -> tuple[str, str]:
     """Return an argument's or option's name, and its help with its default."""
     if parameter.param_type_name == "argument":
         name = parameter.metavar or parameter.name.upper() + ("..." if parameter.nargs == -1 else "")
     else:
-        name = " / ".join(parameter.opts + parameter.secondary_opts)
+        name, _ = parameter.get_help_record(typer.Context(command))
     meaning = parameter.help or ""
     if parameter.default is not None and not parameter.is_flag:
         meaning += f" Default: `{parameter.default}`."
@@ -44,9 +45,9 @@ def parameter_row(parameter: Any) -> tuple[str, str]:
 
 def command_sections() -> Iterator[str]:
     """Yield a section for each command, and then one for the options that several commands share."""
-    rows = {name: [parameter_row(parameter) for parameter in command.params] for name, command in commands().items()}
+    rows = {name: [parameter_row(command, one) for one in command.params] for name, command in commands().items()}
     counts = Counter(row for own in rows.values() for row in own)
-    shared = [row for row, count in counts.items() if count > 1 and row[0].startswith("`--")]
+    shared = [row for row, count in counts.items() if count >= SHARED_BY and row[0].startswith("`--")]
     for name, command in commands().items():
         usage = [name]
         for parameter, (shown, _) in zip(command.params, rows[name], strict=True):
