@@ -1,5 +1,6 @@
 """Write the reference tables in commands.md from the code. `make docs` runs this."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from inspect import cleandoc
@@ -37,6 +38,7 @@ def parameter_row(command: Any, parameter: Any) -> tuple[str, str]:
         name = parameter.metavar or parameter.name.upper() + ("..." if parameter.nargs == -1 else "")
     else:
         name, _ = parameter.get_help_record(typer.Context(command))
+        name = re.sub(r" <[^|]*>", "", name)  # keep a list of choices, but not a type
     meaning = parameter.help or ""
     if parameter.default is not None and not parameter.is_flag:
         meaning += f" Default: `{parameter.default}`."
