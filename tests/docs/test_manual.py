@@ -4,13 +4,20 @@ import re
 import runpy
 import shlex
 import shutil
+import sys
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 import typer
 import yaml
 from markdown_it import MarkdownIt
 
+import reelcap
+from reelcap.datasets.annotations import read_annotations, registry
+from reelcap.eval import rewards
+from reelcap.inference import outputs
 from reelcap.training.comparisons.variants import load_set, packaged_sets
 from reelcap.training.config.loading import load_recipe, packaged_recipes, parse_overrides
 
@@ -22,6 +29,7 @@ COMMANDS = GENERATE["commands"]()
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
+@cache
 def blocks(page):
     return MarkdownIt().enable("table").parse(page.read_text())
 
@@ -111,7 +119,8 @@ def test_source_files_that_the_manual_names_exist(page):
     text = "\n".join([*shell_lines(page), *code_spans(page)])
     folders = "reelcap|cluster|training|inference|models|datasets|eval|benchmarks|tests"
     names = re.findall(rf"(?<![\w/])(?:{folders})/[\w/]*(?:\.py\b|/(?![\w<]))", text)
-    assert [name for name in names if not (ROOT / name).exists()] == []
+    new_files = re.findall(r"Save this as `(.*?)`", page.read_text())
+    assert [name for name in names if name not in new_files and not (ROOT / name).exists()] == []
 
 
 def test_packaged_recipes_and_sets_are_described():
@@ -171,3 +180,35 @@ def test_python_examples_run(page, user_folder):
         code = compile(example, page.name, "exec")
         if "reelcap.train(" not in example and "runs:/" not in example:
             exec(code, {"__name__": "example"})
+
+
+def install_example(monkeypatch, module_name, marker):
+    """Make a module of the example in extending.md that holds `marker`, as saving it under that name would."""
+    (example,) = (fence for fence in fences(ROOT / "docs/extending.md", "python") if marker in fence)
+    module = ModuleType(module_name)
+    exec(example, vars(module))
+    monkeypatch.setitem(sys.modules, module_name, module)
+
+
+def test_the_example_reward_scores(monkeypatch):
+    install_example(monkeypatch, "reelcap.eval.rewards.variety", "class Variety")
+    monkeypatch.setitem(rewards.METRICS, "variety", "variety:Variety")
+    reward = rewards.MetricRewards({"v1": ["a dog runs"]}, "en", ["variety"])
+    assert reward(["v1", "v1"], ["a dog a dog", "a dog runs"], [True, True]).tolist() == [[2], [3]]
+
+
+def test_the_example_annotation_format_is_read(monkeypatch, tmp_path):
+    install_example(monkeypatch, "reelcap.datasets.annotations.formats.notes", "def read_file")
+    monkeypatch.setattr(registry, "FORMATS", (*registry.FORMATS, ".formats.notes"))
+    (tmp_path / "a.notes").write_text("cat.jpg: a cat sleeps\n")
+    (clip,) = read_annotations([tmp_path / "a.notes"]).clips
+    assert (clip.media, clip.captions) == ("cat.jpg", {"en": ["a cat sleeps"]})
+
+
+@pytest.mark.slow
+def test_the_example_output_format_is_written(monkeypatch, user_folder, cli):
+    install_example(monkeypatch, "reelcap.inference.outputs.markdown", "MARKDOWN")
+    monkeypatch.setitem(outputs.FORMATS, "md", "markdown:MARKDOWN")
+    status, _ = cli("caption", "run/model", "cat.jpg", "--out", "captions.md")
+    assert status == 0
+    assert Path("captions.md").read_text() == f"- cat.jpg: {reelcap.caption('run/model', ['cat.jpg'])[0]}\n"
