@@ -34,8 +34,9 @@ class S3Path(cloud.S3Path):
         return self.path.partition("/")[2]
 
     def is_file(self, **_: Any) -> bool:
+        """Ask for the object itself. fsspec's `isfile` returns False after any error."""
         try:
-            return bool(self.key) and self.fs.info(self.path)["type"] == "file"  # `isfile` is False after any error
+            return bool(self.key and self.fs.request("head_object", Bucket=self.bucket, Key=self.key))
         except FileNotFoundError:
             return False
 
