@@ -10,6 +10,7 @@ from reelcap.eval.metrics.ngrams import MAX_ORDER, NGrams, count_ngrams, hash_wo
 
 MAX_SCORE = 10
 LENGTH_SIGMA = 6.0  # of the Gaussian penalty for a length other than the reference's
+_BLOCK_ROWS = 2**15  # looked up at once, which bounds the memory
 
 
 class InverseDocumentFrequency:
@@ -19,9 +20,11 @@ class InverseDocumentFrequency:
         self._index, self._weights, self._rarest = HashIndex(hashes), np.log(clips / frequencies), np.log(clips)
 
     def weigh(self, ngrams: NGrams) -> np.ndarray:
-        weights = np.full(len(ngrams.keys), self._rarest)
-        rows, found = self._index.find(ngrams.hashes())
-        weights[rows] = self._weights.take(found)
+        """Return the weight of each row's n-gram."""
+        hashes, weights = ngrams.hashes(), np.full(len(ngrams.keys), self._rarest)
+        for start in range(0, len(hashes), _BLOCK_ROWS):
+            rows, found = self._index.find(hashes[start : start + _BLOCK_ROWS])
+            weights[start + rows] = self._weights.take(found)
         return weights
 
 

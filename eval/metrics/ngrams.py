@@ -14,6 +14,7 @@ import numpy as np
 from reelcap.eval.metrics.arrays import find_runs, sizes_from_stops, sort_hashes
 
 MAX_ORDER = 4
+_BLOCK_SENTENCES = 500  # hashed at once, so that the arrays of their characters fit in the processor's cache
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses no bits
 _ORDER_BITS = np.uint64(MAX_ORDER - 1)  # the lowest bits of a hash hold the n-gram's length less one
 
@@ -54,6 +55,16 @@ class NGrams(NamedTuple):
 
 def hash_words(sentences: Sequence[str], *, keep_empty: bool = False) -> Words:
     """Hash the words that `str.split()` gives for each sentence, or with `keep_empty` those of `str.split(" ")`."""
+    blocks = [
+        _hash_block(sentences[start : start + _BLOCK_SENTENCES], keep_empty)
+        for start in range(0, max(1, len(sentences)), _BLOCK_SENTENCES)
+    ]
+    hashes, lengths = map(np.concatenate, zip(*blocks, strict=True))
+    return Words(hashes, lengths.cumsum() - lengths, lengths)
+
+
+def _hash_block(sentences: Sequence[str], keep_empty: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the words' hashes, and the number of words in each sentence."""
     # Making a Python string of each word would take longer than all the scoring.
     text = np.frombuffer(" ".join([*sentences, ""]).encode("utf-32-le", "surrogatepass"), "<u4")
     is_space = text == ord(" ") if keep_empty else np.char.isspace(text.view("<U1"))
@@ -68,9 +79,7 @@ def hash_words(sentences: Sequence[str], *, keep_empty: bool = False) -> Words:
         hashes, ends = hashes[sizes > 1], ends[sizes > 1]
 
     sentence_ends = (np.fromiter(map(len, sentences), np.int64, len(sentences)) + 1).cumsum()
-    stops = ends.searchsorted(sentence_ends, side="right")
-    lengths = sizes_from_stops(stops)
-    return Words(hashes, stops - lengths, lengths)
+    return hashes, sizes_from_stops(ends.searchsorted(sentence_ends, side="right"))
 
 
 def hash_ngrams(words: Words) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +87,7 @@ def hash_ngrams(words: Words) -> tuple[np.ndarray, np.ndarray]:
 
     Both are [MAX_ORDER, words].
     """
-    hashes = np.repeat(words.hashes[None], MAX_ORDER, axis=0)
+    hashes = words.hashes[None].repeat(MAX_ORDER, axis=0)
     for order in range(1, MAX_ORDER):
         hashes[order, :-1] += hashes[order - 1, 1:] * _MULTIPLIER
     orders = np.arange(MAX_ORDER, dtype=np.uint8)[:, None]
@@ -92,8 +101,8 @@ def count_ngrams(words: Words, clips: np.ndarray) -> NGrams:
     clip_hashes = (clips.astype(np.uint64) * _MULTIPLIER) & ~_ORDER_BITS
     keys, fits = hash_ngrams(words)
     keys += clip_hashes.repeat(words.lengths)
-    sentences = np.repeat(np.arange(len(clips), dtype=np.int32).repeat(words.lengths)[None], MAX_ORDER, axis=0)
     keys, positions = sort_hashes(keys[fits])
+    sentences = np.arange(len(clips), dtype=np.int32).repeat(words.lengths)[None].repeat(MAX_ORDER, axis=0)
     sentences = sentences[fits].take(positions)
     firsts, counts = find_runs(keys, sentences)
     return NGrams(keys.take(firsts), sentences.take(firsts), counts.astype(np.int32), clip_hashes)
