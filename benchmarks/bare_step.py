@@ -16,13 +16,15 @@ import torch
 from plain.training import update
 from reelcap.cluster.plan import WORKER_TUNING
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.inference.model_folder import WEIGHTS, ModelCard
+from reelcap.models.card import ModelCard
 from reelcap.models.precision import autocast, best_device
-from reelcap.models.weights import load_weights
-from reelcap.training.engine.loader import BatchStream
-from reelcap.training.engine.timer import StepClock
-from reelcap.training.objectives import CrossEntropy, SelfCritical
-from reelcap.training.run.run import Run, RunRecord
+from reelcap.training.engine.loader import BatchLoader
+from reelcap.training.engine.timer import StepTimer
+from reelcap.training.objectives import Supervised
+from reelcap.training.objectives.self_critical import SelfCritical
+from reelcap.training.run.model import trainable_model
+from reelcap.training.run.record import RunRecord
+from reelcap.training.run.run import Run
 from timing import seconds
 
 CLIPS, SENTENCES = 16, 5
@@ -60,27 +62,36 @@ class BareStep:
     """Steps of one stage from the run's weights after cross-entropy, on the batches of a run with CLIPS × SENTENCES."""
 
     def __init__(self, run: Run, stage: str, steps: int, device: torch.device):
-        self.run, self.config, self.model = run, run.recipe.stages()[stage], run.new_model(stage)
-        self.network = self.model.network
-        load_weights(self.network, run.model_folder("xe") / WEIGHTS)
-        self.network.to(device).train(self.config.dropout)
+        self.run, self.config, self.model = run, run.recipe.stages()[stage], trainable_model(run, stage)
+        self.policy = self.model.policy
+        self.policy.load(run.model_folder("xe"))
+        self.policy.to(device).train(self.config.dropout)
         captions = SENTENCES if stage == "xe" else self.config.captions
-        odds = run.consensus.odds(self.config)
+        weights = run.consensus.weights(self.config)
         seed = run.recipe.seed, run.stage_steps()[stage].start
-        stream = BatchStream(ShardFolder(run.data), self.model, CLIPS, captions, seed, odds)
+        stream = BatchLoader(
+            shards=ShardFolder(run.data),
+            processor=self.model.processor,
+            stage=stage,
+            batch_clips=CLIPS,
+            captions=captions,
+            seed=seed,
+            weights=weights,
+        )
         self.batches = list(stream.batches(range(steps), 0, 1, device))
-        self.objective, self.optimizer = CrossEntropy(), optimizer_of(self.network, fused=True)
+        self.objective, self.optimizer = Supervised(stage), optimizer_of(self.policy, fused=True)
         if stage == "scst":
             config = self.config.model_copy(update={"samples": SENTENCES, "baseline": "others"})
-            scorer, tokenizer = InlineScorer(run.rewards()), self.model.tokenizer
-            self.objective = SelfCritical(config, scorer, tokenizer, run.card.decode_tokens, {}, StepClock(device))
+            self.objective = SelfCritical(
+                config, run.card, InlineScorer(run.rewards()), bests={}, timer=StepTimer(device)
+            )
 
     def take_all(self, precision: str, which: slice = slice(None)) -> None:
         torch.manual_seed(0)
         for batch in self.batches[which]:
-            with autocast(precision, self.network.device):
-                loss = loss_of(self.objective(self.network, batch))
-            update(self.network, self.optimizer, loss, self.config.clip_norm)
+            with autocast(precision, self.policy.device):
+                loss = loss_of(self.objective.loss(self.policy, batch, self.objective.rollout(self.policy, batch)))
+            update(self.policy, self.optimizer, loss, self.config.clip_norm)
 
 
 def seconds_of_a_step(run: Run, stage: str) -> float:

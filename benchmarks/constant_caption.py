@@ -4,12 +4,13 @@ import argparse
 import json
 from pathlib import Path
 
+from reelcap.base.task import Task
 from reelcap.datasets.examples import references_of
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.cider import CiderD
 from reelcap.eval.scores import score_captions
 from reelcap.eval.text.tokenize import tokenize
-from reelcap.inference.evaluation import scored_items
+from reelcap.inference.evaluation import scored_examples
 
 FIRST_ROUND_CLIPS = 64
 FINALISTS = 500
@@ -17,7 +18,7 @@ FINALISTS = 500
 
 def best_constant(shards: ShardFolder, lang: str) -> str:
     """Every training caption is tried on a few validation clips, and the best of those on all."""
-    validation = references_of(scored_items(shards, "val", lang, None, []))
+    validation = references_of(scored_examples(shards, "val", Task(lang), []))
     cider = CiderD({clip: [tokenize(text, lang) for text in texts] for clip, texts in validation.items()})
     captions = sorted({text for texts in shards.captions("train", lang).values() for text in texts})
     for ids, kept in ((list(validation)[:FIRST_ROUND_CLIPS], FINALISTS), (list(validation), 1)):
@@ -34,7 +35,7 @@ def main() -> None:
     options = parser.parse_args()
     shards = ShardFolder(options.shards)
     caption = best_constant(shards, options.lang)
-    references = references_of(scored_items(shards, "test", options.lang, None, options.references))
+    references = references_of(scored_examples(shards, "test", Task(options.lang), options.references))
     scores = score_captions(dict.fromkeys(references, caption), references, lang=options.lang, meteor=False)
     print(json.dumps({"caption": caption, **scores.as_dict()}, ensure_ascii=False))
 

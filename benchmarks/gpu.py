@@ -3,12 +3,10 @@
     make gpu
 
 `tests` compares a GPU with a CPU. `papers` times DC-RL and XLSNet in `reelcap train`, and beside their plain versions.
-It does so again with REELCAP_CUDA_TUNING=1, and then leaves out fp32, because each precision is compiled apart.
 `best` times that recipe, with random weights.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -17,21 +15,20 @@ from tempfile import TemporaryDirectory
 import torch
 
 import reelcap
-from reelcap.models.cuda_tuning import SWITCH
 from stack import STAGES, show_parts
 from synthetic_shards import write_synthetic_shards
 from trial import trial
 from untrained_best import FRAMES, save_encoder, save_language_model, write_videos
 
 ROOT = Path(__file__).parents[1]
-TESTS = ("tests/cluster/test_gpu.py", "tests/models/test_cuda.py", "tests/training/test_cuda_training.py")
+TESTS = ("tests/with_ray/test_gpu.py", "tests/models/test_cuda.py", "tests/training/test_cuda_training.py")
 # The papers' frames and features, and about MSR-VTT's vocabulary.
 SHAPES = {"dcrl": (25, {"appearance": 2048 + 512}), "xlsnet": (35, {"appearance": 2048, "classes": 1000})}
 CLIPS, WORDS = 1024, 12_000
 
 
-def python(*arguments, tuned=False):
-    return subprocess.run([sys.executable, *arguments], cwd=ROOT, env=os.environ | {SWITCH: str(int(tuned))}).returncode
+def python(*arguments):
+    return subprocess.run([sys.executable, *arguments], cwd=ROOT).returncode
 
 
 def show(trials):
@@ -51,13 +48,9 @@ def papers(scratch, rehearsal):
         overrides = ["xe.lr=1e-3", "decode.length_penalty=1", "mlflow.log_model=false"]
         trials[name] = trial(recipe, data, scratch / name, steps, steps // 2, overrides=overrides)
     show(trials)
-    failures = 0
-    for tuned in (False, True):
-        print(f"\n{SWITCH}={tuned:d}", flush=True)
-        options = ["--steps=3", "--repeats=2", *["--narrowest"] * tuned]
-        for run in (each.run for each in trials.values()):
-            failures |= python("benchmarks/steps.py", run.data, run.out, *options, tuned=tuned)
-    return failures
+    return max(
+        python("benchmarks/steps.py", one.run.data, one.run.out, "--steps=3", "--repeats=2") for one in trials.values()
+    )
 
 
 def best(scratch, rehearsal):

@@ -17,12 +17,13 @@ from torch.utils.flop_counter import flop_registry
 
 from bare_step import SENTENCES, BareStep, finished_run, optimizer_of, restart_as_a_worker
 from plain import decoding, plain_copy, training
-from reelcap.datasets.examples import stored_items
+from reelcap.base.task import Task
+from reelcap.datasets.examples import stored_examples
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.text.tokenize import tokenize
-from reelcap.inference.generation import write
+from reelcap.inference.generation import generate_captions
 from reelcap.inference.model_folder import Model
-from reelcap.inference.prediction import stored_inputs
+from reelcap.inference.prediction import stored_batches
 from reelcap.models.precision import best_device, uses_bf16
 from timing import header, in_turns, ratios, row, spread
 
@@ -51,7 +52,7 @@ class ProductCounter(TorchDispatchMode):
 
 def operations(work):
     """Of the matrix products alone."""
-    with ProductCounter() as counter, torch.compiler.set_stance("force_eager"):
+    with ProductCounter() as counter:
         work()
     return counter.operations
 
@@ -70,7 +71,7 @@ def compare(title, plain, fast, units, repeats, peaks):
 
 
 def plain_steps(bare, stage):
-    plain, tokenizer, card = plain_copy(bare.network.captioner), bare.model.tokenizer, bare.run.card
+    plain, tokenizer, card = plain_copy(bare.policy.captioner), bare.model.processor.tokenizer, bare.run.card
     for module in plain.modules():  # cuDNN's LSTM has no backward pass outside training
         module.training = bare.config.dropout or isinstance(module, torch.nn.LSTM)
     optimizer = optimizer_of(plain)
@@ -87,7 +88,7 @@ def plain_steps(bare, stage):
     def take_all():
         torch.manual_seed(0)
         for batch in bare.batches:
-            streams = bare.network.prepare(batch.visuals).streams
+            streams = bare.policy.prepare(batch.inputs).streams
             if stage == "xe":
                 loss = training.cross_entropy(plain, streams, batch)
             else:
@@ -100,22 +101,22 @@ def plain_steps(bare, stage):
 def beam_searches(run):
     """The two searches of the test split, its size, and a dictionary in which they leave their captions."""
     model, shards = Model.load(run.model_folder(), DEVICE), ShardFolder(run.data)
-    items = stored_items(shards, "test", run.card.lang, None)
-    batches, plain = list(stored_inputs(model, shards, items)), plain_copy(model.network.captioner).eval()
+    items = stored_examples(shards, "test", Task(run.card.lang))
+    batches, plain = list(stored_batches(model, shards, items)), plain_copy(model.policy.captioner).eval()
     decode, captions = run.card.decode.with_beam(5), {}
 
     def slow():
         captions["plain"] = []
         for batch in batches:
-            streams = model.network.prepare(batch).streams
-            for clip in range(len(batch.mask)):
+            streams = model.policy.prepare(batch.inputs).streams
+            for clip in range(len(batch.ids)):
                 own = {name: stream[clip : clip + 1] for name, stream in streams.items()}
                 tokens = decoding.beam_search(plain, own, 5, decode.length_penalty, run.card.decode_tokens)
-                captions["plain"].append(model.tokenizer.decode(tokens))
+                captions["plain"].append(model.processor.tokenizer.decode(tokens))
 
     def fast(precision):
         rounded = decode.with_precision(precision)
-        captions[precision] = [caption for batch in batches for caption in write(model, batch, rounded)]
+        captions[precision] = [caption for batch in batches for caption in generate_captions(model, batch, rounded)]
 
     return slow, fast, len(items), captions
 
@@ -146,8 +147,6 @@ if __name__ == "__main__":
     parser.add_argument("runs", type=Path, nargs="+")
     parser.add_argument("--steps", type=int, default=6, help="in one repeat")
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--narrowest", action="store_true", help="leave out fp32 if bf16 is measured")
     arguments = parser.parse_args()
     restart_as_a_worker()
-    chosen = list(PRECISIONS)[-1:] if arguments.narrowest else list(PRECISIONS)
-    measure(arguments.shards, arguments.runs, arguments.steps, arguments.repeats, chosen)
+    measure(arguments.shards, arguments.runs, arguments.steps, arguments.repeats, list(PRECISIONS))

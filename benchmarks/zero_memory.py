@@ -18,9 +18,10 @@ from torch import distributed
 
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.training.config.loading import load_recipe, parse_overrides
+from reelcap.training.engine.deepspeed_internals import import_deepspeed
 from reelcap.training.engine.engine import Engine
-from reelcap.training.engine.zero import import_deepspeed
 from reelcap.training.run.folder import prepare_folder
+from reelcap.training.run.model import trainable_model
 from reelcap.training.run.planning import plan_run
 from reelcap.training.run.run import Run
 from reelcap.training.run.trainer import Trainer
@@ -49,7 +50,7 @@ def work(rank: str, data: str, out: str, *overrides: str) -> None:
     distributed.init_process_group("gloo", store=distributed.FileStore(f"{out}/group", 2), rank=int(rank), world_size=2)
     run, step, seen, losses = planned(data, out, *overrides), Engine.step, {}, []
     import_deepspeed(CPU)
-    run.new_model()  # imports the model's libraries
+    trainable_model(run)  # imports the model's libraries
     idle = gigabytes("VmRSS")
 
     def measured(engine: Engine, *arguments: object) -> dict[str, float]:

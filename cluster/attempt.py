@@ -1,6 +1,5 @@
 """One set of Ray Train workers, from its start until it finishes or one of them is lost."""
 
-import os
 import pickle
 import tempfile
 import time
@@ -22,7 +21,6 @@ from reelcap.cluster.ray_internals import fit, kill_controller, start_controller
 from reelcap.cluster.rendezvous import FileStoreConfig
 from reelcap.cluster.rewards import RewardPool
 from reelcap.cluster.worker import Failure, short_cause, train_worker
-from reelcap.models.cuda_tuning import SWITCH
 from reelcap.training.run.run import Run
 from reelcap.training.tracking.events import Event
 
@@ -63,7 +61,7 @@ class Attempt:
                 name="ray",
                 # By default, Ray Train tries for ever to start workers on the same nodes.
                 failure_config=FailureConfig(controller_failure_limit=0, max_preemption_failures=0),  # type: ignore[call-arg]
-                worker_runtime_env={"env_vars": NO_TELEMETRY | WORKER_TUNING | {SWITCH: os.environ.get(SWITCH, "")}},
+                worker_runtime_env={"env_vars": NO_TELEMETRY | WORKER_TUNING},
             ),
         )
         self._fitting = _in_background(lambda: fit(trainer, self._controller))

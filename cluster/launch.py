@@ -15,7 +15,8 @@ from reelcap.cluster.preflight import data_marker
 from reelcap.cluster.probe import MarkerFile
 from reelcap.cluster.rewards import RewardPool
 from reelcap.cluster.session import ray_session
-from reelcap.training.run.run import Run, RunRecord
+from reelcap.training.run.record import RunRecord
+from reelcap.training.run.run import Run
 from reelcap.training.tracking.events import Event, Notice
 
 # How long nodes have to answer, and old workers to leave, before a job settles for fewer workers than it wants.

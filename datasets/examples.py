@@ -1,8 +1,9 @@
-"""What a model is asked to write: a caption for each clip, or a translation for each pair of sentences."""
+"""A task's examples in a shard folder: one for each clip or, in translation, for each pair of sentences."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from reelcap.base.task import Example, Task
 from reelcap.base.text import match_language
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.shards.manifest import Shard
@@ -10,42 +11,41 @@ from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.samples import Sample
 
 
-class Item(NamedTuple):
-    id: str
-    source: str  # empty for a caption
-    references: list[str]
+class StoredExample(NamedTuple):
+    example: Example
+    address: tuple[Shard, int]  # of its clip's sample
 
 
-class StoredItem(NamedTuple):
-    item: Item
-    place: tuple[Shard, int]
-
-
-def items_of(clip: Clip | Sample, lang: str, source_lang: str | None) -> list[Item]:
-    """A clip's only item has the clip's id; several are ID#0, ID#1 and so on."""
+def examples_of(clip: Clip | Sample, task: Task) -> list[Example]:
+    """A clip's only example has the clip's id; several are ID#0, ID#1 and so on."""
+    lang, source_lang = task
     if source_lang is None:
-        return [Item(clip.id, "", clip.captions[lang])] if clip.captions.get(lang) else []
+        return [Example(clip.id, "", clip.captions[lang])] if clip.captions.get(lang) else []
     pairs = [pair for pair in clip.pairs if pair.get(source_lang) and pair.get(lang)]
     return [
-        Item(clip.id if len(pairs) == 1 else f"{clip.id}#{number}", pair[source_lang], [pair[lang]])
+        Example(clip.id if len(pairs) == 1 else f"{clip.id}#{number}", pair[source_lang], [pair[lang]])
         for number, pair in enumerate(pairs)
     ]
 
 
-def stored_items(shards: ShardFolder, split: str, lang: str, source_lang: str | None) -> list[StoredItem]:
-    """The shards may spell the languages in another way."""
+def stored_examples(shards: ShardFolder, split: str, task: Task) -> list[StoredExample]:
+    """List a split's examples in stored order. The shards may spell the task's languages in another way."""
     clips = list(zip(shards.clips(split), shards.places(split), strict=True))
-    held = {name for clip, _ in clips for texts in (clip.pairs if source_lang else [clip.captions]) for name in texts}
-    lang = match_language(lang, held) or lang
-    source_lang = source_lang and (match_language(source_lang, held - {lang}) or source_lang)
-    return [StoredItem(item, place) for clip, place in clips for item in items_of(clip, lang, source_lang)]
+    held = {name for clip, _ in clips for text in (clip.pairs if task.translates else [clip.captions]) for name in text}
+    lang = match_language(task.lang, held) or task.lang
+    task = Task(lang, task.source_lang and (match_language(task.source_lang, held - {lang}) or task.source_lang))
+    return [StoredExample(example, address) for clip, address in clips for example in examples_of(clip, task)]
 
 
-def references_of(items: Sequence[StoredItem]) -> dict[str, list[str]]:
-    return {item.id: item.references for item, _ in items}
+def validation_examples(shards: ShardFolder, task: Task) -> list[StoredExample]:
+    return stored_examples(shards, "val", task) if "val" in shards.manifest.splits else []
 
 
-def training_references(shards: ShardFolder, lang: str, source_lang: str | None) -> Mapping[str, list[str]]:
-    """By the id that a batch gives each row. A clip that has no item is there too, without references."""
+def references_of(stored: Sequence[StoredExample]) -> dict[str, list[str]]:
+    return {example.id: example.references for example, _ in stored}
+
+
+def training_references(shards: ShardFolder, task: Task) -> Mapping[str, list[str]]:
+    """Map each id that a batch can hold to its references. A clip that has no example has none."""
     clips = {clip.id: list[str]() for clip in shards.clips("train")}
-    return clips | references_of(stored_items(shards, "train", lang, source_lang))
+    return clips | references_of(stored_examples(shards, "train", task))

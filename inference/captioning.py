@@ -11,12 +11,12 @@ from reelcap.base.storage import Address, locate
 from reelcap.datasets.media.features import FEATURE_EXTENSIONS
 from reelcap.datasets.media.files import MEDIA_EXTENSIONS, MediaError, files_under
 from reelcap.datasets.media.loading import media_seconds
-from reelcap.inference.generation import Candidate, candidates, write
+from reelcap.inference.generation import Candidate, candidates, generate_captions
 from reelcap.inference.media_reader import MediaReader
 from reelcap.inference.model_folder import Model
 from reelcap.inference.pivot.serial import open_serial_translator
-from reelcap.inference.prediction import batch_size, model_input
-from reelcap.models.captioner.base import Visuals
+from reelcap.inference.prediction import inference_batch
+from reelcap.models.batch import Batch
 from reelcap.models.decoding.beam import MAX_BEAM, DecodeConfig
 from reelcap.models.precision import best_device
 
@@ -52,20 +52,22 @@ class CaptionModel:
         self._model = Model.load(folder, best_device(), precision, as_locations(ensemble))
         card = self._model.card
         self._decode, self._asked_for_samples = card.decode.with_samples(samples), bool(samples)
-        if card.source_lang:
-            raise ReelcapError(f"{folder} translates {card.source_lang} to {card.lang}: use `reelcap translate`")
+        if card.task.translates:
+            raise ReelcapError(f"{folder} translates into {card.lang}: use `reelcap translate`")
         self._translator = open_serial_translator(translator, card.lang, lang)
-        self._reader = MediaReader(card.visual, folder, self._model.network.device)
+        self._reader = MediaReader(card.visual, folder, self._model.policy.device)
 
     def caption(self, media: Paths, *, beam: int | None = None) -> list[str]:
         """One caption for each video or image. `beam` defaults to the recipe's."""
         decode = self._decode.with_beam(beam)
-        return self._translated([text for batch in self._batches(media) for text in write(self._model, batch, decode)])
+        return self._translated(
+            [text for batch in self._batches(media) for text in generate_captions(self._model, batch, decode)]
+        )
 
     def candidates(self, media: Paths, best: int, *, beam: int | None = None) -> list[list[Candidate]]:
         """The `best` captions of each file with their tokens' probabilities. The beam is at least that wide."""
         decode = self._decoding(beam, best)
-        return [found for visuals in self._batches(media) for found in candidates(self._model, visuals, decode, best)]
+        return [found for batch in self._batches(media) for found in candidates(self._model, batch, decode, best)]
 
     def describe(
         self, media: Paths, *, window: float | None = None, beam: int | None = None, best: int | None = None
@@ -85,7 +87,7 @@ class CaptionModel:
 
     def _described(self, parts: list[Description], decode: DecodeConfig, best: int | None) -> Iterator[Description]:
         read = self._reader.read_parts((Path(part.media), (part.start, part.end)) for part in parts if not part.error)
-        size = batch_size(self._model)
+        size = self._model.processor.batch_size
         for first in range(0, len(parts), size):
             batch, clips = parts[first : first + size], {}
             for at in (at for at, part in enumerate(batch) if not part.error):
@@ -94,9 +96,9 @@ class CaptionModel:
                 else:
                     clips[at] = streams
             if clips:
-                visuals = model_input(self._model, list(clips.values()))
-                found = candidates(self._model, visuals, decode, best) if best else None
-                texts = [own[0].caption for own in found] if found else write(self._model, visuals, decode)
+                inputs = inference_batch(self._model, list(clips.values()))
+                found = candidates(self._model, inputs, decode, best) if best else None
+                texts = [own[0].caption for own in found] if found else generate_captions(self._model, inputs, decode)
                 for row, (at, text) in enumerate(zip(clips, self._translated(texts), strict=True)):
                     batch[at] = replace(batch[at], caption=text, best=found[row] if found else None)
             yield from batch
@@ -123,10 +125,10 @@ class CaptionModel:
     def _translated(self, captions: list[str]) -> list[str]:
         return self._translator.translate(captions) if self._translator else captions
 
-    def _batches(self, media: Paths) -> Iterator[Visuals]:
+    def _batches(self, media: Paths) -> Iterator[Batch]:
         clips = self._reader.read(as_paths(media))
-        while batch := list(islice(clips, batch_size(self._model))):
-            yield model_input(self._model, batch)
+        while batch := list(islice(clips, self._model.processor.batch_size)):
+            yield inference_batch(self._model, batch)
 
 
 def _parts(file: Description, window: float | None) -> list[Description]:

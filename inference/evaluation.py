@@ -8,18 +8,20 @@ from reelcap.base.errors import ReelcapError
 from reelcap.base.files import output_file
 from reelcap.base.paths import Addresses, Paths, as_locations, as_paths
 from reelcap.base.storage import Address, locate
+from reelcap.base.task import Example, Task
 from reelcap.base.terminal import ProgressBar, make_console
 from reelcap.base.text import canonical_lang, match_language
 from reelcap.datasets.annotations import read_references
 from reelcap.datasets.clips import canonical_path, canonical_split
-from reelcap.datasets.examples import Item, StoredItem, references_of, stored_items
+from reelcap.datasets.examples import StoredExample, references_of, stored_examples
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.predictions.files import is_predictions, write_predictions
 from reelcap.eval.scores import Scores, score_captions
 from reelcap.eval.warnings import caption_warnings
-from reelcap.inference.model_folder import Model, ModelCard
+from reelcap.inference.model_folder import Model
 from reelcap.inference.pivot.serial import open_serial_translator
 from reelcap.inference.prediction import predict, with_other_pictures
+from reelcap.models.card import ModelCard
 from reelcap.models.precision import best_device
 
 
@@ -59,37 +61,37 @@ def evaluate(
     card, decode = loaded.card, loaded.card.decode.with_beam(beam).with_samples(samples)
     check_fit(card, shards, model)
     file = None if predictions is None else output_file(locate(predictions), is_predictions)
-    if mask_source is not None and not (card.source_lang and 0 <= mask_source <= 1):
+    if mask_source is not None and not (card.task.translates and 0 <= mask_source <= 1):
         raise ReelcapError("--mask-source is a share from 0 to 1, for a model that translates")
     serial = open_serial_translator(translator, card.lang, lang)
     lang = serial.lang if serial else card.lang
-    items = scored_items(shards, split, lang, card.source_lang, as_paths(references or []))
+    examples = scored_examples(shards, split, card.task._replace(lang=lang), as_paths(references or []))
     written = []
-    with ProgressBar(make_console(quiet), "sentences", len(items)) as bar:
-        for text in predict(loaded, shards, with_other_pictures(items) if shuffle else items, decode, mask_source):
+    with ProgressBar(make_console(quiet), "sentences", len(examples)) as bar:
+        for text in predict(
+            loaded, shards, with_other_pictures(examples) if shuffle else examples, decode, mask_source
+        ):
             written.append(text)
             bar.advance(1)
-    wanted = references_of(items)
+    wanted = references_of(examples)
     captions = dict(zip(wanted, serial.translate(written) if serial else written, strict=True))
     if file:
         write_predictions(file, captions)
-    scores = score_captions(captions, wanted, lang=lang, meteor=meteor, sacrebleu=bool(card.source_lang))
+    scores = score_captions(captions, wanted, lang=lang, meteor=meteor, sacrebleu=card.task.translates)
     notes = (*scores.notes, *caption_warnings(scores.as_dict(), len(captions)))
     return Evaluation(replace(scores, notes=notes), captions)
 
 
-def scored_items(
-    shards: ShardFolder, split: str, lang: str, source_lang: str | None, references: Sequence[Path]
-) -> list[StoredItem]:
-    """What a split is scored on. Files of `references` must cover all its clips."""
+def scored_examples(shards: ShardFolder, split: str, task: Task, references: Sequence[Path]) -> list[StoredExample]:
+    """List what a split is scored on. Files of `references` must cover all its clips."""
     if not references:
-        if items := stored_items(shards, split, lang, source_lang):
-            return items
-        wanted = f"pairs of {source_lang} and {lang}" if source_lang else f"captions in {lang}"
+        if examples := stored_examples(shards, split, task):
+            return examples
+        wanted = f"pairs of {task.source_lang} and {task.lang}" if task.translates else f"captions in {task.lang}"
         raise ReelcapError(f"the {split} split of {shards.path} has no {wanted} to score against")
-    if source_lang:
+    if task.translates:
         raise ReelcapError("--references are captions of clips; a translation is scored against the shards' pairs")
-    clips = read_references(references, lang=(lang := canonical_lang(lang)))
+    clips = read_references(references, lang=(lang := canonical_lang(task.lang)))
     held = match_language(lang, {name for clip in clips for name in clip.captions}) or lang
     found = {clip.id: clip.captions.get(held, []) for clip in clips}
     ids = [clip.id for clip in shards.clips(split)]
@@ -100,7 +102,9 @@ def scored_items(
             f"{', '.join(map(str, references))}: no captions in {lang} for {len(missing)} of the {len(ids)} {split} "
             f"clips, such as {missing[0]}"
         )
-    return [StoredItem(Item(clip, "", found[clip]), at) for clip, at in zip(ids, shards.places(split), strict=True)]
+    return [
+        StoredExample(Example(clip, "", found[clip]), at) for clip, at in zip(ids, shards.places(split), strict=True)
+    ]
 
 
 def check_fit(card: ModelCard, shards: ShardFolder, model: object) -> None:

@@ -1,17 +1,18 @@
-"""Turning a batch into sentences: by beam search, or by choosing among samples; with one model or several."""
+"""Turning a batch into text: by beam search, or by minimum-risk decoding; with one model or an ensemble."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.text.tokenizer import END
+from reelcap.eval.metrics.minimum_risk import choose
 from reelcap.inference.model_folder import Model
-from reelcap.models.captioner.base import Captioner, Memory, Sentences, Visuals
-from reelcap.models.decoding.beam import DecodeConfig, Hypothesis, beam_search
-from reelcap.models.decoding.ensemble import Ensemble, joined
-from reelcap.models.decoding.sampling import sample_evenly
+from reelcap.models.batch import Batch, Completions, Sentences
+from reelcap.models.decoding.beam import DecodeConfig, Hypothesis
+from reelcap.models.decoding.sampling import stratified
+from reelcap.models.ensemble import Ensemble
+from reelcap.models.policy import Encoded, Policy
 from reelcap.models.precision import autocast
 
 _SAMPLED_ROWS = 512  # at once
@@ -26,88 +27,94 @@ class Candidate:
     tokens: list[tuple[str, float]]
 
 
+class _Pool(NamedTuple):
+    """What one model offers for one example in minimum-risk decoding."""
+
+    samples: list[str]
+    complete: list[str]  # the sentences of its beam, and the samples, that have ended
+
+
 @torch.no_grad()
-def write(model: Model, visuals: Visuals, decode: DecodeConfig | None = None) -> list[str]:
-    """One caption for each clip."""
+def generate_captions(
+    model: Model, batch: Batch, decode: DecodeConfig | None = None, encoded: Encoded = None
+) -> list[str]:
+    """Write one caption for each example. A model without an ensemble may be given the batch `encoded` already."""
     decode = decode or model.card.decode
-    with autocast(decode.precision, model.network.device):
+    with autocast(decode.precision, model.policy.device):
         if decode.samples:
-            return _choose_among_samples(model, visuals, decode)
-        return [
-            model.tokenizer.decode(best.tokens) for (best,) in _search(model, *_as_one(model, visuals), visuals, decode)
-        ]
+            return _minimum_risk(model, batch, decode, encoded)
+        policy = _joint_policy(model)
+        found = _search(policy, encoded or policy.encode(batch.inputs), batch, decode, model.card.decode_tokens)
+        return [model.processor.decode(best.tokens) for (best,) in found]
 
 
 @torch.no_grad()
-def candidates(model: Model, visuals: Visuals, decode: DecodeConfig, best: int) -> list[list[Candidate]]:
-    """Up to `best` sentences of beam search for each clip, best first."""
-    tokenizer, device = model.tokenizer, model.network.device
+def candidates(model: Model, batch: Batch, decode: DecodeConfig, best: int) -> list[list[Candidate]]:
+    """List up to `best` sentences of beam search for each example, best first."""
+    processor, policy, device = model.processor, _joint_policy(model), model.policy.device
     with autocast(decode.precision, device):
-        captioner, memory = _as_one(model, visuals)
-        found = beam_search(captioner, memory, decode, model.card.decode_tokens, best)
-        rows = [(clip, hypothesis) for clip, hypotheses in enumerate(found) for hypothesis in hypotheses]
-        state = captioner.start(memory, torch.tensor([clip for clip, _ in rows], device=device))
-        log_probs = captioner.score(memory, state, Sentences.pad([own.tokens for _, own in rows], device))
+        encoded = policy.encode(batch.inputs)
+        found = _search(policy, encoded, batch, decode, model.card.decode_tokens, best)
+        rows = [(example, hypothesis) for example, hypotheses in enumerate(found) for hypothesis in hypotheses]
+        sentences = Sentences.pad([hypothesis.tokens for _, hypothesis in rows], device)
+        examples = torch.tensor([example for example, _ in rows], device=device)
+        log_probs = policy.log_probs(encoded, Completions(sentences, examples))
     listed: list[list[Candidate]] = [[] for _ in found]
-    for (clip, hypothesis), chances in zip(rows, log_probs.exp().tolist(), strict=True):
-        tokens = list(zip(map(tokenizer.piece, hypothesis.tokens), chances, strict=False))
-        listed[clip].append(Candidate(tokenizer.decode(hypothesis.tokens), hypothesis.score, tokens))
+    for (example, hypothesis), probabilities in zip(rows, log_probs.exp().tolist(), strict=True):
+        tokens = list(zip(map(processor.piece, hypothesis.tokens), probabilities, strict=False))
+        listed[example].append(Candidate(processor.decode(hypothesis.tokens), hypothesis.score, tokens))
     return listed
 
 
-def _as_one(model: Model, visuals: Visuals) -> tuple[Captioner, Memory]:
+def _joint_policy(model: Model) -> Policy:
     if not model.others:
-        return model.network.eval().captioner, model.network.encode(visuals)
-    if any(other.tokenizer.pieces() != model.tokenizer.pieces() for other in model.others):
+        return model.policy.eval()
+    if not all(model.processor.writes_like(other.processor) for other in model.others):
         raise ReelcapError(
             "the ensemble's models have different vocabularies, so they can share no beam: add --samples"
         )
-    networks = [member.network.eval() for member in (model, *model.others)]
-    return Ensemble([own.captioner for own in networks]), joined([own.encode(visuals) for own in networks])
+    return Ensemble([member.policy.eval() for member in (model, *model.others)])
 
 
 def _search(
-    model: Model, captioner: Captioner, memory: Memory, visuals: Visuals, decode: DecodeConfig, best: int = 1
+    policy: Policy, encoded: Encoded, batch: Batch, decode: DecodeConfig, max_tokens: int, best: int = 1
 ) -> list[list[Hypothesis]]:
-    found = beam_search(captioner, memory, decode, model.card.decode_tokens, best)
-    # A long sentence whose translation was cut off is searched again, with room for it.
-    for row, length in enumerate(visuals.source.sentences.lengths.tolist() if visuals.source else []):
-        if found[row][0].tokens[-1] != END and (room := 2 * length + 16) > model.card.decode_tokens:
-            own = {name: tensor[row : row + 1] for name, tensor in memory.items()}
-            (found[row],) = beam_search(captioner, own, decode, room, best)
+    """Beam search. An answer that is cut off is searched again if its prompt suggests a longer one."""
+    examples = torch.arange(len(batch.ids), device=batch.has_references.device)
+    found = policy.beam_search(encoded, examples, decode, max_tokens, best)
+    for row, longest in enumerate(batch.longest_answers):
+        if longest > max_tokens and not policy.processor.has_ended(found[row][0].tokens):
+            (found[row],) = policy.beam_search(encoded, examples[row : row + 1], decode, longest, best)
     return found
 
 
-def _choose_among_samples(model: Model, visuals: Visuals, decode: DecodeConfig) -> list[str]:
+def _minimum_risk(model: Model, batch: Batch, decode: DecodeConfig, encoded: Encoded) -> list[str]:
     """Each model of an ensemble draws its own samples, so their vocabularies may differ."""
-    from reelcap.eval.metrics.minimum_risk import choose  # it loads compiled code
-
-    frequencies, drawn = model.frequencies, [_draw(member, visuals, decode) for member in (model, *model.others)]
-    chosen = []
-    for members in zip(*drawn, strict=True):
-        samples = [text for own, _ in members for text, _ in own]
-        ended = [text for own, searched in members for text, has_end in (*searched, *own) if has_end]
-        chosen.append(choose(samples, ended or samples, frequencies, model.card.tokenize_as))
+    frequencies, chosen = model.frequencies, []
+    for pools in zip(*(_pools(one, batch, decode, encoded) for one in (model, *model.others)), strict=True):
+        samples = [text for pool in pools for text in pool.samples]
+        complete = [text for pool in pools for text in pool.complete]
+        chosen.append(choose(samples, complete or samples, frequencies, model.card.scored_as))
     return chosen
 
 
-_Written = Sequence[tuple[str, bool]]  # sentences, and whether each has ended
-
-
-def _draw(model: Model, visuals: Visuals, decode: DecodeConfig) -> list[tuple[_Written, _Written]]:
-    """For each clip, its samples and the sentences of its beam."""
-    captioner, memory = model.network.eval().captioner, model.network.encode(visuals)
-    searched = _search(model, captioner, memory, visuals, decode, decode.beam)
-    clips, rows = torch.arange(len(searched), device=model.network.device), list[list[int]]()
-    for some in clips.split(max(1, _SAMPLED_ROWS // decode.samples)):
-        rows += sample_evenly(
-            captioner, memory, some, decode.samples, decode.temperature, model.card.decode_tokens
-        ).lists()
-
-    def written(sentences: Sequence[list[int]]) -> _Written:
-        return [(model.tokenizer.decode(tokens), tokens[-1] == END) for tokens in sentences]
-
-    return [
-        (written(rows[at * decode.samples : (at + 1) * decode.samples]), written([one.tokens for one in beam]))
-        for at, beam in enumerate(searched)
-    ]
+def _pools(model: Model, batch: Batch, decode: DecodeConfig, encoded: Encoded) -> list[_Pool]:
+    policy, processor, count, max_tokens = (
+        model.policy.eval(),
+        model.processor,
+        decode.samples,
+        model.card.decode_tokens,
+    )
+    encoded = encoded or policy.encode(batch.inputs)
+    beams, drawn = _search(policy, encoded, batch, decode, max_tokens, decode.beam), list[list[int]]()
+    sampler = stratified(count, decode.temperature, max_tokens, policy.device)
+    for examples in torch.arange(len(beams), device=policy.device).split(max(1, _SAMPLED_ROWS // count)):
+        drawn += policy.generate(encoded, examples.repeat_interleave(count), max_tokens, sampler).sentences.lists()
+    pools = []
+    for number, beam in enumerate(beams):
+        samples = drawn[number * count : (number + 1) * count]
+        texts = list(map(processor.decode, samples))
+        complete = [processor.decode(one.tokens) for one in beam if processor.has_ended(one.tokens)]
+        complete += [text for text, tokens in zip(texts, samples, strict=True) if processor.has_ended(tokens)]
+        pools.append(_Pool(texts, complete))
+    return pools

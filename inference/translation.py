@@ -6,13 +6,13 @@ from itertools import islice, repeat
 from reelcap.base.errors import ReelcapError
 from reelcap.base.paths import Addresses, Paths, as_locations, as_paths
 from reelcap.base.storage import Address, locate
+from reelcap.base.task import Example
 from reelcap.base.text.normalisation import normalise
-from reelcap.base.text.tokenizer import END
 from reelcap.datasets.shards.samples import Streams
-from reelcap.inference.generation import write
+from reelcap.inference.generation import generate_captions
 from reelcap.inference.media_reader import MediaReader
 from reelcap.inference.model_folder import Model
-from reelcap.inference.prediction import batch_size, model_input
+from reelcap.inference.prediction import inference_batch
 from reelcap.models.precision import best_device
 
 
@@ -32,31 +32,31 @@ class TranslationModel:
         card = self._model.card
         self._decode = card.decode.with_samples(samples)
         if not card.source_lang:
-            raise ReelcapError(f"{folder} captions, and does not translate: use `reelcap caption`, or train cta-small")
+            raise ReelcapError(
+                f"{folder} captions, and does not translate: use `reelcap caption`, or train a model that does"
+            )
         self.source_lang, self.lang, self.needs_media = card.source_lang, card.lang, card.model.looks
-        self._reader = MediaReader(card.visual, self._folder, self._model.network.device) if self.needs_media else None
+        self._reader = MediaReader(card.visual, self._folder, self._model.policy.device) if self.needs_media else None
 
     def translate(
         self, texts: str | Sequence[str], media: Paths | None = None, *, beam: int | None = None
     ) -> list[str]:
         """One translation for each text. `media` is a file for each, or one for all; a text-only model ignores it."""
         texts = [texts] if isinstance(texts, str) else texts
-        decode, size = self._decode.with_beam(beam), batch_size(self._model)
+        decode, size = self._decode.with_beam(beam), self._model.processor.batch_size
         self._check_texts(texts)
         clips, written = self._clips(len(texts), media), []
         for start in range(0, len(texts), size):
-            batch = texts[start : start + size]
-            written += write(self._model, model_input(self._model, list(islice(clips, len(batch))), batch), decode)
+            examples = [Example("", text, []) for text in texts[start : start + size]]
+            batch = inference_batch(self._model, list(islice(clips, len(examples))), examples)
+            written += generate_captions(self._model, batch, decode)
         return [translation if normalise(text) else "" for text, translation in zip(texts, written, strict=True)]
 
     def _check_texts(self, texts: Sequence[str]) -> None:
-        assert self._model.source_tokenizer
-        most = self._model.card.max_source_tokens
         for text in texts:
             if any("\ud800" <= character <= "\udfff" for character in text):  # how Python keeps undecodable bytes
                 raise ReelcapError(f"{text[:40]!r} is not UTF-8 text")
-            if self._model.source_tokenizer.encode(text, most)[-1] != END:
-                raise ReelcapError(f"{text[:40]!r}... is over {most} tokens: give one sentence at a time")
+            self._model.processor.check_prompt(text)
 
     def _clips(self, count: int, media: Paths | None) -> Iterator[Streams]:
         if self._reader is None:

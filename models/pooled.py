@@ -10,8 +10,14 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from reelcap.models.captioner.base import Memory, ModelConfig, State, Visuals, Vocabulary
+from reelcap.base.settings import VisualSpec
+from reelcap.base.text.tokenizer import SPECIAL_COUNT
+from reelcap.models.captioner.base import Memory, State, TrainingClips
+from reelcap.models.captioner.inputs import Visuals
 from reelcap.models.captioner.recurrent import RecurrentCaptioner
+from reelcap.models.config import ModelConfig
+from reelcap.models.decoding import Vocabulary
+from reelcap.models.encoders.text_tower import check_text_tower, embed_words
 from reelcap.models.layers.common import LSTM, Cell, Dropout, masked_mean
 from reelcap.models.layers.word_prior import WordPrior
 from reelcap.models.layers.words import WordLayer
@@ -24,9 +30,9 @@ class PooledConfig(ModelConfig):
     frame_dropout: float = Field(0, ge=0, lt=1)
     text_encoder: str | None = None
 
-    @property
-    def text_tower(self) -> str | None:
-        return self.text_encoder
+    def check_shards(self, visual: VisualSpec, is_new: bool) -> None:
+        if self.text_encoder and is_new:
+            check_text_tower(self.text_encoder, visual.encoder, self.regions)
 
 
 class Pooled(RecurrentCaptioner):
@@ -35,13 +41,21 @@ class Pooled(RecurrentCaptioner):
     def __init__(self, config: PooledConfig, vocabulary: Vocabulary, widths: Mapping[str, int]) -> None:
         super().__init__(config, vocabulary, widths)
         self.dropout_rate, self.dropout = config.dropout, Dropout(config.feature_dropout)
-        self.frame_dropout = Dropout(config.frame_dropout)
+        self.frame_dropout, self.text_encoder = Dropout(config.frame_dropout), config.text_encoder
         self.picture = nn.Linear(widths["features"], config.width)
         self.gates = nn.Linear(config.width, 4 * config.width, bias=False)
         self.lstm = LSTM(config.width, config.width)
         self.output = nn.Linear(2 * config.width, 2 * config.width)
         self.words = WordLayer(vocabulary, config.width, tied=True)
         self.prior = WordPrior(vocabulary.size, widths["features"], config.width) if config.text_encoder else None
+
+    def initialise_from(self, clips: TrainingClips) -> None:
+        """Fit the word prior. Special tokens are like no clip."""
+        if self.prior and self.text_encoder:
+            words = [clips.tokenizer.piece(token) for token in range(SPECIAL_COUNT, len(clips.tokenizer))]
+            vectors = embed_words(self.text_encoder, words, clips.appearance_width, clips.console)
+            means = torch.cat([masked_mean(batch.streams["features"], batch.mask) for batch in clips.visuals()])
+            self.prior.fit(F.pad(vectors, (0, 0, SPECIAL_COUNT, 0)), clips.spread, means)
 
     def encode(self, visuals: Visuals) -> Memory:
         shares = visuals.mask * (self.frame_dropout(visuals.mask.float()) + 1e-3)  # with none left, all count alike

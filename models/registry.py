@@ -6,9 +6,11 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, SerializeAsAny
 
 from reelcap.base.plugins import import_stored, is_import_path
-from reelcap.models.captioner.base import Captioner, ModelConfig
+from reelcap.models.captioner.base import Captioner
+from reelcap.models.config import ModelConfig
+from reelcap.models.policy import Policy
 
-# The class in the module of each name. It is imported when the model is first used.
+# Each is imported when it is first used.
 _MODELS = {
     "cta": "papers.cta:CTA",
     "dcrl": "papers.dcrl:DCRL",
@@ -23,7 +25,8 @@ def model_names() -> list[str]:
     return sorted(_MODELS)
 
 
-def model_class(name: str) -> type[Captioner]:
+def model_class(name: str) -> type[Captioner] | type[Policy]:
+    """Import the class that a recipe's `model.name` selects. Raises ValueError if there is none."""
     if name in _MODELS:
         return resolve_name(f"reelcap.models.{_MODELS[name]}")
     if not is_import_path(name):
@@ -31,11 +34,19 @@ def model_class(name: str) -> type[Captioner]:
             f"there is no model named {name}; model.name is one of {', '.join(model_names())}, or module:Class"
         )
     found = import_stored(name)
-    if not (isinstance(found, type) and issubclass(found, Captioner)):
+    if not (isinstance(found, type) and issubclass(found, Captioner | Policy)):
         raise ValueError(f"{name} is not a subclass of reelcap.extend.Captioner")
     if missing := sorted(found.__abstractmethods__):
         raise ValueError(f"{name} lacks the methods {', '.join(missing)}")
     return found
+
+
+def policy_class(name: str) -> type[Policy]:
+    """A Captioner is only a network, which CaptionerPolicy makes a policy."""
+    from reelcap.models.captioner.policy import CaptionerPolicy
+
+    found = model_class(name)
+    return found if issubclass(found, Policy) else CaptionerPolicy
 
 
 def _as_own_config(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """How a pretrained part trains: not at all, through LoRA, or whole; and with its activations recomputed."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, Literal
 
@@ -31,25 +31,33 @@ def set_tuning(part: nn.Module, tuning: Tuning, rank: int) -> None:
 
 @torch.no_grad()
 def merged_weights(network: nn.Module) -> dict[str, Tensor]:
-    """The state of the same network without adapters, into whose weights they have been added."""
+    """Return the state of the same network without adapters, merged into its weights. The network stays as it is."""
     state = {name.replace(_BASE, "."): value for name, value in network.state_dict().items() if _ADAPTER not in name}
-    for name, layer in network.named_modules():
-        if hasattr(layer, "get_delta_weight"):
-            state[f"{name}.weight"] = state[f"{name}.weight"] + layer.get_delta_weight("default")
+    layers: Iterator[tuple[str, Any]] = network.named_modules()
+    for name, layer in layers:
+        if hasattr(layer, "base_layer"):
+            # peft merges in place, and unmerging would round, so it is given a copy.
+            weight, unmerged = layer.base_layer.weight, layer.base_layer.weight.data
+            weight.data = unmerged.clone()
+            layer.merge()
+            state[f"{name}.weight"] = weight.data.clone()
+            layer.unmerge()
+            weight.data = unmerged
     return state
 
 
 @torch.no_grad()
 def load_merged_weights(network: nn.Module, merged: Mapping[str, Tensor]) -> None:
-    """The reverse. Any adapters then add nothing."""
+    """Load such a state. Any adapters then add nothing. Raises RuntimeError if it is another network's."""
     own = network.state_dict()
-    adapters = {name: value * ("lora_B" not in name) for name, value in own.items() if _ADAPTER in name}
-    network.load_state_dict(adapters | {name: merged[name.replace(_BASE, ".")] for name in own.keys() - adapters})
+    adapted = {name.replace(_BASE, "."): name for name in own}
+    state = {name: torch.zeros_like(own[name]) if "lora_B" in name else own[name] for name in own if _ADAPTER in name}
+    network.load_state_dict(state | {adapted.get(name, name): value for name, value in merged.items()})
 
 
-def recompute_activations(part: nn.Module) -> None:
-    """Each of the part's blocks keeps only its input, and runs again in the backward pass."""
-    for block in _blocks(part):
+def recompute_activations(blocks: Iterable[nn.Module]) -> None:
+    """Make each block keep only its input, and run again in the backward pass."""
+    for block in blocks:
         block.forward = partial(_recomputed, block.forward)
 
 
@@ -59,10 +67,10 @@ def _recomputed(forward: Callable[..., Any], *inputs: Any, **options: Any) -> An
     return checkpoint(partial(forward, **options), *inputs, use_reentrant=False)
 
 
-def _blocks(module: nn.Module) -> Iterator[nn.Module]:
+def repeated_blocks(module: nn.Module) -> Iterator[nn.Module]:
     """The members of the outermost lists, if they have weights."""
     for child in module.children():
         if not isinstance(module, nn.ModuleList | nn.Sequential) or isinstance(child, nn.ModuleList):
-            yield from _blocks(child)
+            yield from repeated_blocks(child)
         elif next(child.parameters(), None) is not None:
             yield child

@@ -11,10 +11,14 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from reelcap.models.captioner.base import Captioner, Memory, ModelConfig, Sentences, State, Visuals, Vocabulary
+from reelcap.models.batch import Sentences
+from reelcap.models.captioner.base import Captioner, Memory, State, TrainingClips
+from reelcap.models.captioner.inputs import Visuals
+from reelcap.models.config import DataConfig, ModelConfig
 from reelcap.models.layers.resampler import HEADS, Resampler, Shortcuts
 from reelcap.models.layers.words import BANNED_LOGIT
-from reelcap.models.pretrained.language_model import build_language_model
+from reelcap.models.pretrained.language_model import build_language_model, cached_language_model
+from reelcap.models.pretrained.processor import LanguageModelProcessor, LanguageVocabulary
 from reelcap.models.tuning import load_merged_weights
 
 _ROWS_IN_PASS = 16  # on a CPU, sentences are scored in groups of like length, as padding costs as much as words
@@ -22,6 +26,8 @@ _ROWS_IN_PASS = 16  # on a CPU, sentences are scored in groups of like length, a
 
 class VLMConfig(ModelConfig):
     can_translate: ClassVar[bool] = True
+    fixed_keys: ClassVar = ("name", "language")
+    own_parts: ClassVar = {"resampler": {}, "language": {"tune": "lora"}}
 
     language: str = Field("google/flan-t5-small", min_length=1)
     vocabulary: Literal["captions", "whole"] = "captions"
@@ -36,22 +42,24 @@ class VLMConfig(ModelConfig):
     def looks(self) -> bool:
         return self.frames != "none"
 
-    @property
-    def language_model(self) -> str:
-        return self.language
+    def uses_group(self, name: str) -> bool:
+        return name == "language" or self.looks
+
+    def check_data_keys(self, data: DataConfig) -> None:
+        if data.tokenizer != "shards":
+            raise ValueError(f"{self.name} has its language model's tokenizer: leave out data.tokenizer")
 
 
 class VLM(Captioner):
     Config = VLMConfig
-    compiles = False
+    Processor = LanguageModelProcessor
     read_ids: Tensor
     written_ids: Tensor
     ban: Tensor
 
-    def __init__(self, config: VLMConfig, vocabulary: Vocabulary, widths: Mapping[str, int]) -> None:
+    def __init__(self, config: VLMConfig, vocabulary: LanguageVocabulary, widths: Mapping[str, int]) -> None:
         super().__init__(config, vocabulary, widths)
-        spec = vocabulary.language
-        assert spec
+        spec, self.language_name = vocabulary.language, config.language
         self.language: Any = build_language_model(spec)
         self.has_encoder: bool = self.language.config.is_encoder_decoder
         width = self.language.get_input_embeddings().weight.shape[1]
@@ -72,9 +80,9 @@ class VLM(Captioner):
     def parts(self) -> dict[str, nn.Module]:
         return {"language": self.language} | ({"resampler": self.resampler} if self.resampler else {})
 
-    @torch.no_grad()
-    def start_from_language_model(self, weights: Mapping[str, Tensor]) -> None:
-        load_merged_weights(self.language, weights)
+    def initialise_from(self, clips: TrainingClips) -> None:
+        load_merged_weights(self.language, cached_language_model(self.language_name).weights)
+        cached_language_model.cache_clear()
         if self.resampler:
             self.resampler.scale.copy_(self._embed(self.written_ids).square().mean().sqrt())
 
@@ -88,7 +96,7 @@ class VLM(Captioner):
         memory, parts, source = {}, [], visuals.source
         if self.resampler:
             seen = self.resampler(visuals.streams["features"], visuals.mask)
-            tokens, memory["glances"], mean = (part[source.clips] if source else part for part in seen)
+            tokens, memory["frame_weights"], mean = (part[source.clips] if source else part for part in seen)
             if self.resampler.shortcuts:
                 words, memory["logits"] = self.resampler.shortcuts(mean)
                 memory["words"] = words * self.resampler.scale
@@ -101,14 +109,19 @@ class VLM(Captioner):
         return memory | {"inputs": inputs, "mask": mask}
 
     def start(self, memory: Memory, clips: Tensor) -> State:
-        """The first step adds the keys and values."""
+        """The first step adds transformers' key-value cache, which later steps update in place."""
         return {"clip": clips}
 
-    def step(self, memory: Memory, state: State, tokens: Tensor) -> tuple[Tensor, State]:
-        output, cache = self._advance(memory, state, tokens)
-        layers = ([part for part in layer if part is not None] for layer in cache)
-        kept = {f"{layer}/{at}": part for layer, parts in enumerate(layers) for at, part in enumerate(parts)}
-        return self._log_probs(memory, state["clip"], output.logits[:, -1:])[:, 0], {"clip": state["clip"], **kept}
+    def step(self, memory: Memory, state: dict[str, Any], tokens: Tensor) -> tuple[Tensor, dict[str, Any]]:
+        clips = state["clip"]
+        cache = state["cache"] if "cache" in state else self._new_cache(memory, clips)
+        logits = self._run(memory, clips, tokens[:, None], cache).logits[:, -1:]
+        return self._log_probs(memory, clips, logits)[:, 0], {"clip": clips, "cache": cache}
+
+    def reorder(self, state: dict[str, Any], rows: Tensor) -> dict[str, Any]:
+        if "cache" in state:
+            state["cache"].reorder_cache(rows)
+        return state | {"clip": state["clip"][rows]}
 
     def score(self, memory: Memory, state: State, sentences: Sentences) -> Tensor:
         """In one pass over each whole sentence, with no cache."""
@@ -123,50 +136,42 @@ class VLM(Captioner):
             scores.append(F.pad(picked, (0, tokens.shape[1] - time)))
         return torch.cat(scores)[order.argsort()] * sentences.mask()
 
-    def looked_at(self, memory: Memory, before: State, after: State, tokens: Tensor) -> Tensor | None:
+    def attention_by_token(self, memory: Memory, state: State, sentences: Sentences) -> Tensor | None:
         """The decoder's attention to the clip's tokens, over all heads and layers, times theirs to the frames."""
         if not self.resampler:
             return None
+        previous = F.pad(sentences.tokens[:, :-1], (1, 0), value=self.vocabulary.start)
         stacks = [module for module in self.language.modules() if hasattr(module, "set_attn_implementation")]
         usual = self.language.config._attn_implementation
         for stack in stacks:
             stack.set_attn_implementation("eager")  # the others keep no weights
         try:
-            output, _ = self._advance(memory, before, tokens, output_attentions=True)
+            output = self._run(memory, state["clip"], previous, None, output_attentions=True)
         finally:
             for stack in stacks:
                 stack.set_attn_implementation(usual)
-        glances = memory["glances"][before["clip"]]
-        layers = torch.stack(output.cross_attentions if self.has_encoder else output.attentions)
-        shares = F.normalize(layers[:, :, :, -1, : glances.shape[1]].float().mean((0, 2)), p=1, dim=1)
-        return (shares[:, None] @ glances).squeeze(1)
+        frame_weights = memory["frame_weights"][state["clip"]]
+        layers = output.cross_attentions if self.has_encoder else output.attentions
+        to_clip = torch.stack([layer[:, :, -previous.shape[1] :, : frame_weights.shape[1]] for layer in layers])
+        return F.normalize(to_clip.float().mean((0, 2)), p=1, dim=2) @ frame_weights
 
-    def _advance(self, memory: Memory, state: State, tokens: Tensor, **options: Any) -> tuple[Any, Any]:
+    def _new_cache(self, memory: Memory, clips: Tensor) -> Any:
+        """A decoder-only model reads each prefix once, however many sentences follow it."""
         from transformers import DynamicCache, EncoderDecoderCache
 
-        width, kept = 4 if self.has_encoder else 2, [part for name, part in state.items() if name != "clip"]
-        layers = [tuple(kept[at : at + width]) for at in range(0, len(kept), width)]
-        cache: Any
         if self.has_encoder:
-            cache = EncoderDecoderCache(layers) if layers else EncoderDecoderCache(DynamicCache(), DynamicCache())
-        else:
-            cache = DynamicCache(layers or self._prefix_cache(memory, state["clip"]))
-        return self._run(memory, state["clip"], tokens[:, None], cache, **options), cache
-
-    def _prefix_cache(self, memory: Memory, clips: Tensor) -> list[tuple[Tensor, ...]]:
-        """A prefix is read once, however many sentences follow it."""
-        from transformers import DynamicCache
-
-        own, places = clips.unique(return_inverse=True)
-        mask, cache = memory["mask"][own], DynamicCache()
+            return EncoderDecoderCache(DynamicCache(), DynamicCache())
+        distinct, rows = clips.unique(return_inverse=True)
+        mask, cache = memory["mask"][distinct], DynamicCache()
         self.language.base_model(
-            inputs_embeds=memory["inputs"][own],
+            inputs_embeds=memory["inputs"][distinct],
             attention_mask=mask,
             position_ids=self._positions(mask),
             cache=cache,
             use_cache=True,
         )
-        return [(keys[places], values[places]) for keys, values, *_ in cache]
+        cache.reorder_cache(rows)
+        return cache
 
     def _run(self, memory: Memory, clips: Tensor, tokens: Tensor, cache: Any, **options: Any) -> Any:
         inputs, mask, words = memory["inputs"][clips], memory["mask"][clips], self._embed(self.written_ids[tokens])

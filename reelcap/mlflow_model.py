@@ -7,15 +7,15 @@ import pandas
 
 from reelcap.base.errors import ReelcapError
 from reelcap.inference.captioning import CaptionModel
-from reelcap.inference.model_folder import ModelCard
 from reelcap.inference.translation import TranslationModel
+from reelcap.models.card import ModelCard
 
 
 class Predictor:
     """Takes a path, a list of paths, or a table with the column `media` and, to translate, `text`."""
 
     def __init__(self, folder: Path) -> None:
-        self.model = TranslationModel(folder) if ModelCard.load(folder).source_lang else CaptionModel(folder)
+        self.model = TranslationModel(folder) if ModelCard.load(folder).task.translates else CaptionModel(folder)
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> list[str]:
         if isinstance(model_input, dict):

@@ -4,7 +4,7 @@ from functools import cache
 
 import torch
 
-from reelcap.base.settings import LanguageSpec
+from reelcap.models.pretrained.language_model import LanguageSpec
 
 # Dropout is on, as it is in the published models.
 CONFIGS = {

@@ -3,15 +3,22 @@
 import subprocess
 import sys
 from itertools import product
+from types import SimpleNamespace
 
 import torch
-from mlflow import MlflowClient
 
 from language_models import tiny_spec
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.models.captioner.base import Sentences, Source, Visuals, Vocabulary
+from reelcap.models.batch import Sentences
+from reelcap.models.captioner.inputs import SourceSentences, Visuals
+from reelcap.models.captioner.policy import CaptionerPolicy
+from reelcap.models.decoding import Vocabulary
+from reelcap.models.decoding.beam import beam_search
+from reelcap.models.decoding.sampling import greedy, unroll
+from reelcap.models.pretrained.processor import LanguageVocabulary
 from reelcap.models.registry import model_class
 from reelcap.training.config.loading import load_recipe
+from reelcap.training.engine.loader import BatchLoader
 from reelcap.training.run.folder import prepare_folder
 from reelcap.training.run.planning import plan_run
 from reelcap.training.run.trainer import Trainer
@@ -49,10 +56,9 @@ def tiny_model(name="dcrl", words=9, seed=0, **settings):
     torch.manual_seed(seed)
     kind = model_class(name)
     config = kind.Config(name=name, **{"dropout": 0, **TINY_MODELS[name], **settings})
-    language = config.language_model and tiny_spec(config.language_model, words)
-    model = kind(
-        config, Vocabulary(4 + words, start=2, end=3, banned=(0, 1, 2), source_size=11, language=language), WIDTHS
-    )
+    marks = {"size": 4 + words, "start": 2, "end": 3, "banned": (0, 1, 2), "source_size": 11}
+    language = tiny_spec(config.language, words) if name == "vlm" else None
+    model = kind(config, LanguageVocabulary(**marks, language=language) if language else Vocabulary(**marks), WIDTHS)
     if settings.get("shortcuts"):  # they start at zero, where they would hide any fault
         for weight in model.resampler.shortcuts.parameters():
             torch.nn.init.normal_(weight, std=0.3)
@@ -69,15 +75,53 @@ def random_visuals(lengths, seed=0):
     streams = {name: torch.randn(*shape, width, generator=generator) for name, width in WIDTHS.items()}
     clips = torch.arange(len(lengths))
     words = [torch.randint(4, 11, (1 + clip % 4,), generator=generator).tolist() for clip in clips]
-    source = Source(Sentences.pad([[*sentence, 3] for sentence in words]), clips, clips)
+    source = SourceSentences(Sentences.pad([[*sentence, 3] for sentence in words]), clips, clips)
     return Visuals(streams, torch.arange(max(lengths)) < torch.tensor(lengths)[:, None], source)
 
 
 def one_clip(visuals, clip):
     frames = int(visuals.mask[clip].sum())
     streams = {name: stream[clip : clip + 1, :frames] for name, stream in visuals.streams.items()}
-    source = Source(Sentences.pad([visuals.source.sentences.lists()[clip]]), torch.tensor([0]), torch.tensor([0]))
+    source = SourceSentences(
+        Sentences.pad([visuals.source.sentences.lists()[clip]]), torch.tensor([0]), torch.tensor([0])
+    )
     return Visuals(streams, visuals.mask[clip : clip + 1, :frames], source)
+
+
+def search(model, memory, config, max_tokens, best=1):
+    """Beam search for every clip of a captioner's memory."""
+    rows = next(iter(memory.values()))
+    return beam_search(model, memory, torch.arange(len(rows), device=rows.device), config, max_tokens, best)
+
+
+@torch.no_grad()
+def generate(model, memory, clips, max_tokens, sampler=greedy):
+    return unroll(model, memory, model.start(memory, clips), clips, max_tokens, sampler)
+
+
+class BarePolicy(CaptionerPolicy):
+    """A tiny captioner that reads its inputs as they are. Its text is the numbers of its tokens."""
+
+    device, encoder, looks = CPU, None, False
+
+    def __init__(self, *arguments, **settings):
+        torch.nn.Module.__init__(self)
+        self.captioner = tiny_model(*arguments, **settings)
+        self.processor = SimpleNamespace(
+            decode=lambda tokens: " ".join(map(str, tokens)), has_ended=lambda tokens: tokens[-1] == 3
+        )
+
+
+def loader(shards, model, batch_clips, captions, stage="xe", seed=(0,), **options):
+    return BatchLoader(
+        shards=shards,
+        processor=model.processor,
+        stage=stage,
+        batch_clips=batch_clips,
+        captions=captions,
+        seed=seed,
+        **options,
+    )
 
 
 class InlineScorer:
@@ -128,6 +172,8 @@ def run_command(*arguments, check=True, **options):
 
 def logged_run(out):
     """The client of the MLflow store beside a run folder, and the only run that the folder has logged."""
+    from mlflow import MlflowClient
+
     client = MlflowClient(f"sqlite:///{out.parent / 'mlflow.db'}")
     runs = client.search_runs([client.get_experiment_by_name("reelcap").experiment_id])
     (run,) = (run for run in runs if run.data.tags.get("reelcap.out") == str(out))

@@ -58,7 +58,7 @@ class PlainDCRL(nn.Module):
             + self.config.self_learning_weight * negative_log_likelihood(torch.stack(own, 1), tokens, counted)
         )
 
-    def beside_reward(self, streams, tokens, mask, counted):
+    def auxiliary_losses(self, streams, tokens, mask, counted):
         state, hidden = self.start(streams), []
         for previous in shifted(tokens, self.vocabulary.start):
             state = self._local_step(state, previous)

@@ -34,7 +34,7 @@ def self_critical(model, streams, batch, reward, samples, max_tokens, **sampling
     rewards = rewards.view(-1, samples)
     advantages = rewards - (rewards.sum(1, keepdim=True) - rewards) / (samples - 1)
     policy = -(advantages.view(-1, 1) * log_probs * mask).sum() / mask.sum()
-    return policy + model.beside_reward(*_references(streams, batch))
+    return policy + model.auxiliary_losses(*_references(streams, batch))
 
 
 def update(model, optimizer, loss, clip_norm):
@@ -46,5 +46,5 @@ def update(model, optimizer, loss, clip_norm):
 
 
 def _references(streams, batch):
-    each = {name: stream[batch.reference_clips] for name, stream in streams.items()}
-    return each, batch.references.tokens, batch.references.mask(), batch.counted
+    each = {name: stream[batch.references.examples] for name, stream in streams.items()}
+    return each, batch.references.sentences.tokens, batch.references.sentences.mask(), batch.loss_mask

@@ -127,7 +127,7 @@ class PlainXLSNet(nn.Module):
             outputs.append(log_probs)
         return negative_log_likelihood(torch.stack(outputs, 1), tokens, counted)
 
-    def beside_reward(self, streams, tokens, mask, counted):
+    def auxiliary_losses(self, streams, tokens, mask, counted):
         return 0
 
     def rearranged(self, weights):

@@ -9,7 +9,8 @@ from typing import Literal, Protocol
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.files import sha256_of
-from reelcap.base.storage import Address, Location, S3Path, locate
+from reelcap.base.storage import Address, Location, locate
+from reelcap.base.storage.s3 import S3Path
 from reelcap.base.text import canonical_lang, same_language
 from reelcap.base.text.normalisation import normalise, normalise_as_format_1
 from reelcap.models.pretrained.translator import HuggingFaceTranslator, loading, other_languages

@@ -15,7 +15,7 @@ from reelcap.base.paths import Addresses, as_locations
 from reelcap.base.storage import Address, locate
 from reelcap.base.terminal import ProgressBar, make_console
 from reelcap.datasets.clips import canonical_split
-from reelcap.datasets.examples import StoredItem, references_of
+from reelcap.datasets.examples import StoredExample, references_of
 from reelcap.datasets.media.frames import span_centres
 from reelcap.datasets.shards.previews import MOST_FRAMES, SIDE, preview_frames
 from reelcap.datasets.shards.reader import ShardFolder
@@ -23,23 +23,24 @@ from reelcap.eval.bootstrap import Difference, paired_interval
 from reelcap.eval.scores import Scores, score_captions, score_each
 from reelcap.eval.titles import METRIC_TITLES
 from reelcap.eval.warnings import caption_warnings
-from reelcap.inference.attention import Glance, follow_attention
-from reelcap.inference.evaluation import check_fit, scored_items
+from reelcap.inference.evaluation import check_fit, scored_examples
 from reelcap.inference.model_folder import Model
-from reelcap.inference.prediction import predict, stored_inputs
+from reelcap.inference.prediction import predict
+from reelcap.inference.reports.attention import TokenAttention, caption_attention
 from reelcap.models.precision import best_device
 
 WORST, REFERENCES_SHOWN = 5, 20
+_METRICS = ["cider", "bleu4", "rouge_l"]
 
 
 @dataclass(frozen=True)
-class _Entrant:
+class _Result:
     """A model, and what it wrote."""
 
     name: str
     model: Model
     shards: ShardFolder
-    items: dict[str, StoredItem]
+    examples: dict[str, StoredExample]
     captions: dict[str, str]
     scores: Scores
     each: dict[str, dict[str, float]]  # by id and metric
@@ -47,12 +48,8 @@ class _Entrant:
     def worst(self) -> list[str]:
         return sorted(self.each, key=lambda item: (self.each[item]["cider"], self.each[item]["rouge_l"]))[:WORST]
 
-    def glances(self, ids: Sequence[str]) -> dict[str, list[Glance]]:
-        found: list[list[Glance]] = []
-        items = [self.items[item] for item in ids]
-        for visuals in stored_inputs(self.model, self.shards, items, self.model.card.mask_source):
-            batch = ids[len(found) : len(found) + len(visuals.mask)]
-            found += follow_attention(self.model, visuals, [self.captions[item] for item in batch])
+    def attention(self, ids: Sequence[str]) -> dict[str, list[TokenAttention]]:
+        found = caption_attention(self.model, self.shards, [self.examples[key] for key in ids], self.captions)
         return dict(zip(ids, found, strict=True))
 
 
@@ -86,44 +83,42 @@ def report(
     for folder, path in zip(folders, sets * len(folders), strict=False):
         model, shards = Model.load(folder, best_device()), ShardFolder(path)
         check_fit(model.card, shards, folder)
-        loaded.append(
-            (str(folder), model, shards, scored_items(shards, split, model.card.lang, model.card.source_lang, []))
-        )
+        loaded.append((str(folder), model, shards, scored_examples(shards, split, model.card.task, [])))
         if references_of(loaded[-1][3]) != references_of(loaded[0][3]):
             raise ReelcapError(
                 f"{folder} and {folders[0]} would be scored on other clips or in other languages: report on each alone"
             )
-    entrants = [_enter(*entry, quiet) for entry in loaded]
-    write_result(file, _page(entrants, split, clips).encode(errors="replace"))
-    return {entrant.name: entrant.scores for entrant in entrants}
+    results = [_evaluate(*entry, quiet) for entry in loaded]
+    write_result(file, _page(results, split, clips).encode(errors="replace"))
+    return {result.name: result.scores for result in results}
 
 
-def _enter(name: str, model: Model, shards: ShardFolder, items: list[StoredItem], quiet: bool) -> _Entrant:
+def _evaluate(name: str, model: Model, shards: ShardFolder, items: list[StoredExample], quiet: bool) -> _Result:
     captions, references, lang = {}, references_of(items), model.card.lang
     with ProgressBar(make_console(quiet), name, len(items)) as bar:
         for item, text in zip(references, predict(model, shards, items), strict=True):
             captions[item] = text
             bar.advance(1)
-    scores = score_captions(captions, references, lang=lang, meteor=False, sacrebleu=bool(model.card.source_lang))
-    by_id = {stored.item.id: stored for stored in items}
-    return _Entrant(name, model, shards, by_id, captions, scores, score_each(captions, references, lang))
+    scores = score_captions(captions, references, lang=lang, meteor=False, sacrebleu=model.card.task.translates)
+    by_id = {stored.example.id: stored for stored in items}
+    return _Result(name, model, shards, by_id, captions, scores, score_each(captions, references, lang))
 
 
-def _page(entrants: list[_Entrant], split: str, clips: int) -> str:
-    first = entrants[0]
-    references, lang = references_of(list(first.items.values())), first.model.card.lang
-    metrics = ["sacrebleu"] * bool(first.model.card.source_lang) + ["cider", "bleu4", "rouge_l"]
+def _page(results: list[_Result], split: str, clips: int) -> str:
+    first = results[0]
+    references, lang = references_of(list(first.examples.values())), first.model.card.lang
+    metrics = ["sacrebleu", *_METRICS] if first.model.card.task.translates else _METRICS
 
-    def against(baseline: dict[str, str], entrant: _Entrant) -> list[Difference]:
-        return [paired_interval(metric, [entrant.captions], [baseline], references, lang) for metric in metrics]
+    def against(baseline: dict[str, str], result: _Result) -> list[Difference]:
+        return [paired_interval(metric, [result.captions], [baseline], references, lang) for metric in metrics]
 
     ids = list(references)
-    worst = list(dict.fromkeys(item for entrant in entrants for item in entrant.worst()))
+    worst = list(dict.fromkeys(item for result in results for item in result.worst()))
     rest = [item for item in ids if item not in worst]
     others = [rest[at] for at in span_centres(0, len(rest), min(clips, len(rest)))]
     shown = [item for item in ids if item in {*worst, *others}]  # in stored order, which reads each shard once
-    glances = [entrant.glances(shown) for entrant in entrants]
-    cards = {item: _card(item, entrants, [own[item] for own in glances]) for item in shown}
+    attention = [result.attention(shown) for result in results]
+    cards = {item: _card(item, results, [own[item] for own in attention]) for item in shown}
     silence = dict.fromkeys(ids, "")  # it scores 0, so a model's lead over it is the model's own score
     source = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     return (
@@ -135,10 +130,10 @@ def _page(entrants: list[_Entrant], split: str, clips: int) -> str:
             count=len(ids),
             side=SIDE,
             titles=[METRIC_TITLES[metric] for metric in metrics],
-            models=[(entrant, against(silence, entrant)) for entrant in entrants],
-            differences=[(entrant, against(first.captions, entrant)) for entrant in entrants[1:]],
+            models=[(result, against(silence, result)) for result in results],
+            differences=[(result, against(first.captions, result)) for result in results[1:]],
             warnings=[
-                f"{one.name}: {text}" for one in entrants for text in caption_warnings(one.scores.as_dict(), len(ids))
+                f"{one.name}: {text}" for one in results for text in caption_warnings(one.scores.as_dict(), len(ids))
             ],
             worst=[cards[item] for item in worst],
             others=[cards[item] for item in others],
@@ -146,23 +141,23 @@ def _page(entrants: list[_Entrant], split: str, clips: int) -> str:
     )
 
 
-def _card(item: str, entrants: list[_Entrant], glances: list[list[Glance]]) -> dict[str, object]:
-    previews = (entrant.shards.preview(*entrant.items[item].place) for entrant in entrants)
-    preview, stored = next(filter(None, previews), None), entrants[0].items[item].item
+def _card(item: str, results: list[_Result], attention: list[list[TokenAttention]]) -> dict[str, object]:
+    previews = (result.shards.preview(*result.examples[item].address) for result in results)
+    preview, stored = next(filter(None, previews), None), results[0].examples[item].example
     frames = len(preview_frames(preview)) if preview else None
     return {
         "id": item,
-        "source": stored.source,
+        "source": stored.prompt,
         "picture": preview and base64.b64encode(preview).decode(),
         "references": stored.references[:REFERENCES_SHOWN],
         "rows": [
             {
-                "model": entrant.name,
-                "caption": entrant.captions[item],
-                "scores": entrant.each[item],
+                "model": result.name,
+                "caption": result.captions[item],
+                "scores": result.each[item],
                 "attention": [(token, _regrouped(shares, frames)) for token, shares in own if len(shares) > 1],
             }
-            for entrant, own in zip(entrants, glances, strict=True)
+            for result, own in zip(results, attention, strict=True)
         ],
     }
 

@@ -1,16 +1,27 @@
-"""Everything that has weights: the frame encoder when the shards hold frames, feature scaling, and the captioner."""
+"""The policy around a Captioner: the frame encoder when the shards hold frames, feature scaling, and the captioner."""
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Self
+from pathlib import Path
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
 
-from reelcap.base.settings import VisualSpec
-from reelcap.models.captioner.base import Memory, ModelConfig, Visuals, Vocabulary
+from reelcap.base.text.tokenizer import Tokenizer
+from reelcap.models.batch import Batch, Completions, Loss
+from reelcap.models.captioner.base import Captioner, Memory, TrainingClips
+from reelcap.models.captioner.inputs import Visuals
+from reelcap.models.captioner.processor import CaptionerProcessor
+from reelcap.models.captioner.word_vectors import load_word_vectors
+from reelcap.models.card import ModelCard
 from reelcap.models.encoders import FrameEncoder
+from reelcap.models.policy import Policy, TrainingData
 from reelcap.models.registry import model_class
+from reelcap.models.tuning import load_merged_weights, merged_weights
+from reelcap.models.weights import read_tensors
+
+_CLIPS_FOR_STATISTICS = {"features": 1024, "frames": 32}
 
 
 class Standardiser(nn.Module):
@@ -33,30 +44,89 @@ class Standardiser(nn.Module):
         return (features - self.mean) / self.spread
 
 
-class Network(nn.Module):
-    def __init__(self, config: ModelConfig, vocabulary: Vocabulary, visual: VisualSpec) -> None:
-        super().__init__()
-        stored, self.looks = visual.streams, config.looks
+class CaptionerPolicy(Policy):
+    processor: CaptionerProcessor
+
+    def __init__(self, card: ModelCard, processor: CaptionerProcessor) -> None:
+        super().__init__(card, processor)
+        config, visual, stored = card.model, card.visual, card.visual.streams
+        self.visual, self.looks = visual, config.looks
         self.joined = ["regions" if config.regions and "regions" in stored else "appearance"]
         self.joined += ["motion"] * ("motion" in stored)
         widths = {"features": sum(stored[name] for name in self.joined)}
         widths |= {"classes": stored["classes"]} if "classes" in stored else {}
         self.encoder = FrameEncoder(visual.encoder) if visual.store == "frames" and self.looks else None
         self.standardise = Standardiser(widths["features"])
-        self.captioner = model_class(config.name)(config, vocabulary, widths)
+        self.captioner = cast(type[Captioner], model_class(config.name))(config, processor.vocabulary, widths)
 
     @property
     def device(self) -> torch.device:
         return self.standardise.mean.device
 
+    @property
+    def decoder(self) -> Captioner:
+        return self.captioner
+
+    def encode(self, inputs: Visuals) -> Memory:
+        return self.captioner.encode(self.prepare(inputs))
+
+    def log_probs(self, encoded: Memory, completions: Completions) -> Tensor:
+        sentences, examples, state = completions
+        return self.captioner.score(encoded, state or self.captioner.start(encoded, examples), sentences)
+
+    def losses(self, batch: Batch, stage: str) -> dict[str, Loss]:
+        if stage in self.captioner.Config.own_stages:
+            return self.captioner.own_stage_losses(stage, self.prepare(batch.inputs), batch.labels)
+        memory, (sentences, examples, _) = self.encode(batch.inputs), batch.references
+        return self.captioner.cross_entropy(memory, self.captioner.start(memory, examples), sentences)
+
+    def auxiliary_losses(self, encoded: Memory, batch: Batch) -> dict[str, Loss]:
+        return self.captioner.auxiliary_losses(encoded, batch.references.examples, batch.references.sentences)
+
+    def frame_attention(self, batch: Batch) -> list[Tensor] | None:
+        memory, mask, (sentences, examples, _) = self.encode(batch.inputs), batch.inputs.mask, batch.references
+        weights = self.captioner.attention_by_token(memory, self.captioner.start(memory, examples), sentences)
+        if weights is None:
+            return None
+        by_frame = weights.float().unflatten(2, (mask.shape[1], -1)).sum(3)  # a frame's regions together
+        return [rows[:, :frames] for rows, frames in zip(by_frame, mask.sum(1)[examples].tolist(), strict=True)]
+
     def parts(self) -> dict[str, nn.Module]:
         return ({"encoder": self.encoder.backbone} if self.encoder else {}) | self.captioner.parts()
 
-    def encode(self, visuals: Visuals) -> Memory:
-        return self.captioner.encode(self.prepare(visuals))
+    def freeze_for(self, stage: str | None) -> None:
+        modules = self.captioner.own_stage_modules()
+        if stage in modules:
+            self.requires_grad_(False)
+        for name, module in modules.items():
+            module.requires_grad_(name == stage)
+
+    @torch.no_grad()
+    def initialise(self, data: TrainingData, start: Self | None) -> None:
+        if data.encoder_weights and self.encoder is not None:
+            load_merged_weights(self.encoder, read_tensors(data.encoder_weights))
+        if start:
+            self._continue_from(start)
+            return
+
+        def stored() -> Iterable[Visuals]:
+            return (batch.inputs for batch in data.batches(_CLIPS_FOR_STATISTICS[self.visual.store]))
+
+        self.eval().fit_standardiser(stored())
+        tokenizer = self.processor.tokenizer
+        clips = TrainingClips(
+            visuals=lambda: map(self.prepare, stored()),
+            spread=self.standardise.spread,
+            appearance_width=self.visual.streams["appearance"],
+            tokenizer=tokenizer,
+            console=data.console,
+        )
+        self.captioner.initialise_from(clips)
+        if data.config.glove:
+            load_word_vectors(self.captioner, tokenizer, Path(data.config.glove))
 
     def prepare(self, stored: Visuals) -> Visuals:
-        """From what shards hold to what a captioner reads."""
+        """Turn what shards hold into what a captioner reads."""
         if not self.looks:
             return stored
         items = self._items(stored)
@@ -72,6 +142,24 @@ class Network(nn.Module):
         if self.encoder is not None and not any(weight.requires_grad for weight in self.encoder.parameters()):
             self.encoder.eval()
         return self
+
+    def _continue_from(self, start: Self) -> None:
+        """Copy its weights. The vocabularies may have grown, and a token that it lacks starts as an average one."""
+        before, now = start.processor, self.processor
+        vocabularies = [(before.tokenizer, now.tokenizer)]
+        if before.source_tokenizer and now.source_tokenizer:
+            vocabularies.append((before.source_tokenizer, now.source_tokenizer))
+        weights = merged_weights(self)
+        for name, old in start.state_dict().items():
+            new = weights[name]
+            if old.shape == new.shape:
+                new.copy_(old)
+                continue
+            fitting = (pair for pair in vocabularies if tuple(map(len, pair)) == (len(old), len(new)))
+            old_rows, new_rows = _shared_tokens(*next(fitting))
+            new.copy_(old.mean(0) + 0.1 * new)
+            new[new_rows] = old[old_rows]
+        load_merged_weights(self, weights)
 
     def _items(self, stored: Visuals) -> Visuals:
         """Appearance joined with motion. In a grid each region is an item, and shares its frame's other streams."""
@@ -92,3 +180,9 @@ class Network(nn.Module):
             name: rows.new_zeros(*visuals.mask.shape, *rows.shape[1:]).index_put((visuals.mask,), rows).float()
             for name, rows in self.encoder(frames[visuals.mask]).items()
         }
+
+
+def _shared_tokens(old: Tokenizer, new: Tokenizer) -> tuple[list[int], list[int]]:
+    numbers = {piece: token for token, piece in enumerate(new.pieces())}
+    shared = {token: numbers[piece] for token, piece in enumerate(old.pieces()) if piece in numbers}
+    return list(shared), list(shared.values())

@@ -5,8 +5,9 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
-from reelcap.models.captioner.base import Captioner, Memory, Sentences, State
-from reelcap.models.layers.common import dropout_mask
+from reelcap.models.batch import Sentences
+from reelcap.models.captioner.base import Captioner, Memory, State
+from reelcap.models.layers.kernels import dropout_mask
 from reelcap.models.layers.packing import Packing
 from reelcap.models.layers.words import WordLayer
 

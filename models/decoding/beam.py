@@ -6,7 +6,7 @@ are ranked by log-probability / length ** length_penalty.
 """
 
 from dataclasses import dataclass
-from typing import Self, get_args
+from typing import Any, Self, get_args
 
 import torch
 from pydantic import Field
@@ -14,9 +14,8 @@ from torch import Tensor
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.settings import Settings
-from reelcap.models import cuda_tuning
-from reelcap.models.captioner.base import Captioner, Memory
-from reelcap.models.layers.kernels import distributions, fused
+from reelcap.models.decoding import Decoder
+from reelcap.models.layers.kernels import fused
 from reelcap.models.precision import Precision
 
 MAX_BEAM, MAX_SAMPLES = 256, 1024
@@ -53,38 +52,24 @@ class Hypothesis:
     score: float
 
 
-def beam_search(
-    model: Captioner, memory: Memory, config: DecodeConfig, max_tokens: int, best: int = 1
-) -> list[list[Hypothesis]]:
-    """The `best` sentences of each clip, best first."""
-    scores, sentences = search(model, memory, config, max_tokens, best)
-    return [
-        [
-            Hypothesis([token for token in sentence if token != _NOTHING], score)
-            for score, sentence in zip(*clip, strict=True)
-            if score > -torch.inf
-        ]
-        for clip in zip(scores.tolist(), sentences.tolist(), strict=True)
-    ]
-
-
 @torch.no_grad()
-def search(model: Captioner, memory: Memory, config: DecodeConfig, max_tokens: int, best: int) -> tuple[Tensor, Tensor]:
-    """Scores [clips, best] and their tokens [clips, best, time].
+def beam_search(
+    decoder: Decoder, encoded: Any, examples: Tensor, config: DecodeConfig, max_tokens: int, best: int = 1
+) -> list[list[Hypothesis]]:
+    """Find the `best` sentences for each entry of `examples`, best first.
 
-    A clip leaves the batch once nothing live can beat its sentences, unless `cuda_tuning` is on.
+    An example leaves the batch once nothing live can beat its sentences.
     """
-    any_rows, vocabulary = next(iter(memory.values())), model.vocabulary
-    device, size = any_rows.device, vocabulary.size
-    step, shrinks = cuda_tuning.decoding_step(model, device), not cuda_tuning.is_on(device)
-    clips, banned = torch.arange(len(any_rows), device=device), torch.tensor(vocabulary.banned, device=device)
+    vocabulary, device, size = decoder.vocabulary, examples.device, decoder.vocabulary.size
+    clips = torch.arange(len(examples), device=device)
+    banned = torch.tensor(vocabulary.banned, dtype=torch.long, device=device)
     scores = torch.full((len(clips), best), -torch.inf, device=device)
     sentences = clips.new_full((len(clips), best, max_tokens), _NOTHING)
-    state, tokens = model.start(memory, clips), torch.full_like(clips, vocabulary.start)
+    state, tokens = decoder.start(encoded, examples), torch.full_like(clips, vocabulary.start)
     totals = torch.zeros(len(clips), 1, device=device)  # [live clips, beams]
     prefixes = clips.new_full((len(clips), max_tokens), _NOTHING)  # [live clips × beams, time]
     for length in range(1, max_tokens + 1):
-        log_probs, state = step(model, memory, state, tokens)
+        log_probs, state = decoder.step(encoded, state, tokens)
         beams, log_probs = totals.shape[1], log_probs.index_fill_(1, banned, -torch.inf)
         totals, places = _best_extensions(totals, log_probs, min(2 * config.beam, beams * size))
         parents, tokens = beams * torch.arange(len(clips), device=device)[:, None] + places // size, places % size
@@ -104,15 +89,22 @@ def search(model: Captioner, memory: Memory, config: DecodeConfig, max_tokens: i
         parents, tokens = parents.gather(1, live), tokens.gather(1, live)
         prefixes = extended.take_along_dim(live[:, :, None], 1)
         going = totals[:, 0] / max_tokens**config.length_penalty > ranked[:, best - 1]
-        if length == max_tokens or (shrinks and not going.any()):
+        if length == max_tokens or not going.any():
             break
-        if shrinks and not going.all():
+        if not going.all():
             clips, totals, parents, tokens, prefixes = (of[going] for of in (clips, totals, parents, tokens, prefixes))
-        state, tokens, prefixes = model.reorder(state, parents.flatten()), tokens.flatten(), prefixes.flatten(0, 1)
-    return scores, sentences
+        state, tokens, prefixes = decoder.reorder(state, parents.flatten()), tokens.flatten(), prefixes.flatten(0, 1)
+    return [
+        [
+            Hypothesis([token for token in sentence if token != _NOTHING], score)
+            for score, sentence in zip(*clip, strict=True)
+            if score > -torch.inf
+        ]
+        for clip in zip(scores.tolist(), sentences.tolist(), strict=True)
+    ]
 
 
-@fused(distributions.best_extensions)
+@fused("best_extensions")
 def _best_extensions(totals: Tensor, log_probs: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """For each clip, its best extensions in order: their totals, and their places among its beams × tokens."""
     return (totals.reshape(-1, 1) + log_probs).view(len(totals), -1).topk(count)

@@ -3,26 +3,15 @@
 The recurrent ones are our own because nn.LSTM fails under bf16 autocast on processors without bf16.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from reelcap.models.layers.kernels import attention, cells, fused, runs_kernels
-from reelcap.models.layers.kernels.dropout import fill_mask
+from reelcap.models.layers.kernels import dropout_mask, fused
 from reelcap.models.layers.stepwise import StepwiseProduct
-
-
-def dropout_mask(shape: Sequence[int], rate: float, training: bool, device: torch.device) -> Tensor:
-    if not training or not rate:
-        return torch.ones(*shape, device=device)
-    mask = torch.empty(*shape, device=device)
-    if not runs_kernels(mask):
-        return mask.bernoulli_(1 - rate).div_(1 - rate)
-    fill_mask(mask.view(-1).numpy(), rate, *torch.randint(2**32, (2,)).tolist())
-    return mask
 
 
 class Dropout(nn.Dropout):
@@ -59,7 +48,7 @@ class Cell(NamedTuple):
         return Cell(*_lstm(gates, self.content))
 
 
-@fused(cells.lstm, cells.lstm_backward)
+@fused("lstm")
 def _lstm(gates: Tensor, content: Tensor) -> tuple[Tensor, Tensor]:
     write, forget, candidate, show = gates.float().chunk(4, -1)
     content = forget.sigmoid() * content + write.sigmoid() * candidate.tanh()
@@ -159,7 +148,7 @@ class AdditiveAttention(nn.Module):
         return _item_weights(self.query(query), keys, prior, self.energy.weight, clips)
 
 
-@fused(attention.additive, attention.additive_backward)
+@fused("additive")
 def _attend(query: Tensor, keys: Tensor, items: Tensor, prior: Tensor, energy: Tensor, clips: Tensor) -> Tensor:
     weights = _item_weights(query, keys, prior, energy, clips)
     return (weights[:, None].to(items.dtype) @ items.index_select(0, clips)).squeeze(1)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from reelcap.models.captioner.base import Sentences
+from reelcap.models.batch import Sentences
 
 # A CPU's bf16 kernels are generated for each new shape, at a millisecond each, so row counts are kept few.
 ROW_MULTIPLE = 8

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from reelcap.models.captioner.base import Vocabulary
-from reelcap.models.decoding.siblings import take
-from reelcap.models.layers.kernels import distributions, fused
+from reelcap.models.decoding import Vocabulary
+from reelcap.models.layers.kernels import fused
+from reelcap.models.layers.siblings import take
 from reelcap.models.layers.stepwise import StepwiseProduct
 
 # Low enough for a probability of exactly zero, yet finite, so that no gradient becomes NaN.
@@ -88,18 +88,18 @@ def pick(log_probs: Tensor, tokens: Tensor) -> Tensor:
 
 
 # On a CPU these three overwrite the logits.
-@fused(distributions.log_softmax)
+@fused("log_softmax")
 def _log_softmax(logits: Tensor) -> Tensor:
     return logits.log_softmax(1, dtype=torch.float32)
 
 
-@fused(distributions.softmax_and_pick, distributions.softmax_and_pick_backward)
+@fused("softmax_and_pick")
 def _softmax_and_pick(logits: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
     log_probs = logits.log_softmax(1, dtype=torch.float32)
     return log_probs.exp(), pick(log_probs, tokens)
 
 
-@fused(distributions.mix)
+@fused("mix")
 def _mix(first: Tensor, second: Tensor, share: float, partners: Tensor | None) -> tuple[Tensor, Tensor]:
     first, second = (logits.softmax(1, dtype=torch.float32) for logits in (first, second))
     return take(second, partners).lerp(first, share), second

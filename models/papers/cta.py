@@ -11,8 +11,12 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from reelcap.models.captioner.base import Memory, ModelConfig, RowLoss, State, Visuals, Vocabulary
+from reelcap.models.batch import Loss, Sentences
+from reelcap.models.captioner.base import Memory, State
+from reelcap.models.captioner.inputs import Visuals
 from reelcap.models.captioner.recurrent import RecurrentCaptioner
+from reelcap.models.config import ModelConfig
+from reelcap.models.decoding import Vocabulary
 from reelcap.models.layers.common import (
     AdditiveAttention,
     BiLSTM,
@@ -124,8 +128,9 @@ class CTA(RecurrentCaptioner):
     def project(self, output: Tensor, embedded: Tensor) -> Tensor:
         return self.output(torch.cat([output, embedded], 1)).tanh()
 
-    def beside_cross_entropy(self, memory: Memory) -> dict[str, RowLoss]:
-        if not self.cross:
-            return {}
-        pairs = memory["unit_frames"], memory["unit_words"], memory["identities"]
-        return {"triplet": RowLoss(self.config.triplet_weight, self.cross.triplet_loss(*pairs, self.config.margin))}
+    def cross_entropy(self, memory: Memory, state: State, references: Sentences) -> dict[str, Loss]:
+        losses = super().cross_entropy(memory, state, references)
+        if self.cross:
+            pairs = memory["unit_frames"], memory["unit_words"], memory["identities"]
+            losses["triplet"] = Loss(self.config.triplet_weight, self.cross.triplet_loss(*pairs, self.config.margin))
+        return losses

@@ -11,17 +11,11 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from reelcap.models.captioner.base import (
-    Captioner,
-    Memory,
-    ModelConfig,
-    Sentences,
-    State,
-    TokenLoss,
-    Visuals,
-    Vocabulary,
-)
-from reelcap.models.decoding.siblings import siblings, take
+from reelcap.models.batch import Loss, Sentences
+from reelcap.models.captioner.base import Captioner, Memory, State
+from reelcap.models.captioner.inputs import Visuals
+from reelcap.models.config import ModelConfig
+from reelcap.models.decoding import Vocabulary
 from reelcap.models.layers.common import (
     LSTM,
     AdditiveAttention,
@@ -29,11 +23,12 @@ from reelcap.models.layers.common import (
     Cell,
     Dropout,
     SplitLSTM,
-    dropout_mask,
     log_mask,
     masked_mean,
 )
+from reelcap.models.layers.kernels import dropout_mask
 from reelcap.models.layers.packing import Packing
+from reelcap.models.layers.siblings import siblings, take
 from reelcap.models.layers.words import WordLayer
 
 
@@ -117,7 +112,7 @@ class DCRL(Captioner):
             log_probs = self._mix(log_probs, self._run_self_learning(contexts, state, packing))
         return packing.pad(log_probs)
 
-    def cross_entropy(self, memory: Memory, state: State, references: Sentences) -> dict[str, TokenLoss]:
+    def cross_entropy(self, memory: Memory, state: State, references: Sentences) -> dict[str, Loss]:
         """L = Lˡ + λ1 Lᵍ + λ2 Lˢ."""
         packing = Packing(references, self.vocabulary.start)
         hidden, contexts = self._run_local(memory, state, packing)
@@ -126,16 +121,16 @@ class DCRL(Captioner):
             outputs["context"] = config.context_weight, self._run_context(hidden, state, packing)
         if config.self_learning:
             outputs["self_learning"] = config.self_learning_weight, self._run_self_learning(contexts, state, packing)
-        return {name: TokenLoss(weight, -packing.pad(values)) for name, (weight, values) in outputs.items()}
+        return {name: Loss(weight, -packing.pad(values)) for name, (weight, values) in outputs.items()}
 
-    def beside_reward(self, memory: Memory, clips: Tensor, references: Sentences) -> dict[str, TokenLoss]:
+    def auxiliary_losses(self, memory: Memory, clips: Tensor, references: Sentences) -> dict[str, Loss]:
         """The λ Lᵍ of L = Lʳ + λ Lᵍ."""
         if not self.config.context:
             return {}
         state, packing = self.start(memory, clips), Packing(references, self.vocabulary.start)
         hidden, _ = self._run_local(memory, state, packing)
         values = -packing.pad(self._run_context(hidden, state, packing))
-        return {"context": TokenLoss(self.config.rl_context_weight, values)}
+        return {"context": Loss(self.config.rl_context_weight, values)}
 
     def _run_local(self, memory: Memory, state: State, packing: Packing) -> tuple[Tensor, Tensor]:
         """hˡ and c for every token, packed."""

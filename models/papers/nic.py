@@ -6,8 +6,11 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from reelcap.models.captioner.base import Memory, ModelConfig, State, Visuals, Vocabulary
+from reelcap.models.captioner.base import Memory, State
+from reelcap.models.captioner.inputs import Visuals
 from reelcap.models.captioner.recurrent import RecurrentCaptioner
+from reelcap.models.config import ModelConfig
+from reelcap.models.decoding import Vocabulary
 from reelcap.models.layers.common import LSTM, Cell, Dropout, masked_mean
 from reelcap.models.layers.words import WordLayer
 

@@ -5,8 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from reelcap.models.captioner.base import State
-from reelcap.models.layers.common import dropout_mask
-from reelcap.models.layers.kernels import cells, fused
+from reelcap.models.layers.kernels import dropout_mask, fused
 
 GATES = 3  # update, reset and candidate
 
@@ -91,4 +90,4 @@ def _update(outside: Tensor, own: Tensor, video: Tensor, hidden: Tensor, gain: T
     return hidden.lerp(candidate.squeeze(0), update)
 
 
-_normed_update = fused(cells.segru, cells.segru_backward)(_update)
+_normed_update = fused("segru")(_update)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from reelcap.models.layers.kernels import attention, fused
+from reelcap.models.layers.kernels import fused
 
 CELU_ALPHA = 1.3
 
@@ -48,19 +48,19 @@ class XLinear(nn.Module):
         return self.spatial(joint).squeeze(3).masked_fill(~mask[clips][:, :, None], -torch.inf).softmax(1).mean(2)
 
 
-@fused(attention.normed_celu, attention.normed_celu_backward)
+@fused("normed_celu")
 def _normed_celu(sums: Tensor, gain: Tensor, shift: Tensor, heads: int, alpha: float) -> tuple[Tensor, ...]:
     groups = sums.float().unflatten(1, (2, heads, -1))
     normalised = torch.addcmul(shift, F.layer_norm(groups, groups.shape[3:]).flatten(1), gain)
     return F.celu(normalised, alpha).view_as(groups).unbind(1)
 
 
-@fused(attention.pair, attention.pair_backward)
+@fused("pair")
 def _pair(asked: Tensor, keys: Tensor, clips: Tensor) -> Tensor:
     return asked[:, None] * keys.index_select(0, clips)
 
 
-@fused(attention.pool, attention.pool_backward)
+@fused("pool")
 def _pool(
     sums: Tensor, values: Tensor, spatial: Tensor, bias: Tensor, mask: Tensor, clips: Tensor
 ) -> tuple[Tensor, Tensor]:

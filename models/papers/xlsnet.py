@@ -4,7 +4,7 @@ docs/methods.md gives the formulas and our choices where the paper is silent.
 """
 
 from collections.abc import Mapping
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import torch
 from pydantic import Field, PositiveInt, model_validator
@@ -12,18 +12,24 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from reelcap.base.errors import ReelcapError
-from reelcap.models.captioner.base import Memory, ModelConfig, State, Visuals, Vocabulary
+from reelcap.base.settings import VisualSpec
+from reelcap.models.batch import Loss
+from reelcap.models.captioner.base import Memory, State
+from reelcap.models.captioner.inputs import Visuals
 from reelcap.models.captioner.recurrent import RecurrentCaptioner
+from reelcap.models.config import ModelConfig, OwnStage
+from reelcap.models.decoding import Vocabulary
 from reelcap.models.layers.common import Dropout, masked_mean, positions
 from reelcap.models.layers.words import WordLayer
 from reelcap.models.papers.segru import SEGRU
+from reelcap.models.papers.tags import STAGE, Detector, TagProcessor
 from reelcap.models.papers.xlinear import XLinear
 from reelcap.models.precision import fp32_if_narrow
 
-RARE_TAG_LOGIT = -3.0  # where the detector starts: most tags are absent from most clips
-
 
 class XLSNetConfig(ModelConfig):
+    own_stages: ClassVar = {STAGE: OwnStage("tag detector", {"steps": 500, "lr": 1e-3})}
+
     width: PositiveInt = 1024
     heads: PositiveInt = 8
     encoder_layers: PositiveInt = 2
@@ -43,8 +49,11 @@ class XLSNetConfig(ModelConfig):
     def reads_classes(self) -> bool:
         return self.semantics in ("both", "classes")
 
-    def check_streams(self, widths: Mapping[str, int]) -> None:
-        if self.reads_classes and "classes" not in widths:
+    def uses_group(self, name: str) -> bool:
+        return self.tag_count > 0
+
+    def check_shards(self, visual: VisualSpec, is_new: bool) -> None:
+        if self.reads_classes and "classes" not in visual.streams:
             raise ReelcapError(
                 f"model.semantics={self.semantics} needs class probabilities, which the shards' encoder does not give: "
                 "set model.semantics=tags, or build them with one that has a classifier, such as resnet50"
@@ -55,21 +64,6 @@ class XLSNetConfig(ModelConfig):
         if self.width % (2 * self.heads):
             raise ValueError(f"model.width must be a multiple of twice model.heads, which is {2 * self.heads}")
         return self
-
-
-class Detector(nn.Module):
-    """From the mean frame to a logit for each tag."""
-
-    def __init__(self, input_width: int, width: int, tags: int, dropout: float) -> None:
-        super().__init__()
-        layers: list[nn.Module] = []
-        for before in (input_width, width):
-            layers += [Dropout(dropout), nn.Linear(before, width), nn.ReLU()]
-        self.hidden, self.output = nn.Sequential(*layers), nn.Linear(width, tags)
-        nn.init.constant_(self.output.bias, RARE_TAG_LOGIT)
-
-    def forward(self, visuals: Visuals) -> Tensor:
-        return self.output(self.hidden(masked_mean(visuals.streams["features"], visuals.mask))).float()
 
 
 class EncoderLayer(nn.Module):
@@ -87,6 +81,7 @@ class EncoderLayer(nn.Module):
 
 class XLSNet(RecurrentCaptioner):
     Config = XLSNetConfig
+    Processor = TagProcessor
 
     def __init__(self, config: XLSNetConfig, vocabulary: Vocabulary, widths: Mapping[str, int]) -> None:
         super().__init__(config, vocabulary, widths)
@@ -110,6 +105,14 @@ class XLSNet(RecurrentCaptioner):
         )
         if config.tag_count:
             self.detector = Detector(widths["features"], config.detector_width, config.tag_count, config.dropout)
+
+    def own_stage_modules(self) -> dict[str, nn.Module]:
+        return {STAGE: self.detector} if self.config.tag_count else {}
+
+    def own_stage_losses(self, stage: str, visuals: Visuals, labels: Mapping[str, Tensor]) -> dict[str, Loss]:
+        """Binary cross-entropy of the tags, summed over a clip's."""
+        losses = F.binary_cross_entropy_with_logits(self.detector(visuals), labels["tags"], reduction="none")
+        return {"tags": Loss(1.0, losses.sum(1))}
 
     def encode(self, visuals: Visuals) -> Memory:
         items = self.frames(self.dropout(visuals.streams["features"]))

@@ -1,5 +1,6 @@
 """Pretrained language models from transformers, which is imported late. A model's own code is never run."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -7,12 +8,30 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.settings import LanguageSpec
+from reelcap.base.settings import Settings
 from reelcap.base.terminal import quiet_transformers
 from reelcap.models.encoders.sources import explained
 from reelcap.models.encoders.transformers_models import architecture_keys
 
 _OTHER_MODEL = "choose one such as openai-community/gpt2 or google/flan-t5-small"
+
+
+class LanguageSpec(Settings):
+    """A pretrained language model: enough to rebuild it with no download. Ids are those of its own tokenizer."""
+
+    config: dict[str, Any]
+    tied: bool  # whether the output layer is the embedding
+    size: int
+    special: tuple[int, ...]  # what stands for padding, an unknown token, the start and the end
+    reserved: tuple[int, ...]  # the tokens that are not text
+    tokens: tuple[int, ...] | None = None  # those that it may write; None for all
+
+    def read_ids(self) -> list[int]:
+        """The id of each of reelcap's tokens, in a sentence to translate."""
+        return [*self.special, *sorted(set(range(self.size)) - set(self.reserved))]
+
+    def written_ids(self) -> list[int]:
+        return self.read_ids() if self.tokens is None else [*self.special, *self.tokens]
 
 
 class Published(NamedTuple):
@@ -77,6 +96,10 @@ def load_language_model(name: str) -> Published:
     )
     _check_usable(model, name)
     return Published(spec, serialised, model.state_dict())
+
+
+# Planning a run reads its tokenizer, and starting the run its weights.
+cached_language_model = lru_cache(maxsize=1)(load_language_model)
 
 
 def _special_added(tokenizer: Any) -> list[int]:

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 
 import tokenizers
 
-from reelcap.base.errors import ReelcapError
-from reelcap.base.storage import Location
 from reelcap.base.text.normalisation import Style, prepared
 from reelcap.base.text.tokenizer import SPECIAL_COUNT, UNKNOWN, Tokenizer
 
 
 class PretrainedTokenizer(Tokenizer):
     """Token n is the published token `ids[n]`. Any other is unknown."""
+
+    is_pretrained = True
 
     def __init__(self, model: bytes, style: Style, ids: Sequence[int]) -> None:
         self.model, self.style, self._published = model, style, ids
@@ -20,13 +20,6 @@ class PretrainedTokenizer(Tokenizer):
         self._whole.no_padding()
         self._whole.no_truncation()
         self._whole.encode_special_tokens = True  # "</s>" in a caption is text
-
-    @classmethod
-    def read(cls, path: Location, style: Style, ids: Sequence[int]) -> "PretrainedTokenizer":
-        try:
-            return cls(path.read_bytes(), style, ids)
-        except (OSError, ValueError):
-            raise ReelcapError(f"{path} is missing or is not a tokenizer") from None
 
     def __len__(self) -> int:
         return len(self._published)

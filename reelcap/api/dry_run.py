@@ -24,7 +24,7 @@ def describe_run(recipe: str, data: str, out: str, overrides: Mapping[str, objec
     with checked_cluster([run]) as plans:
         plan = plans[0] if plans else plan_embedded(settings.cluster, torch.cuda.device_count())
     check_server(run)
-    position = run.checkpoints.latest()
+    state = run.checkpoints.latest()
     lines = {
         "cluster": "started on this machine" if plan.embedded else f"attached, with room for {plan.capacity} workers",
         "training": plan.describe(),
@@ -35,7 +35,7 @@ def describe_run(recipe: str, data: str, out: str, overrides: Mapping[str, objec
         "data": f"{run.data}, {shards.manifest.counts()['train']} training clips",
         "text": f"{run.card.lang}, up to {run.card.max_tokens} tokens"
         + (f", and {run.card.decode_tokens} in decoding" if run.card.decode_tokens < run.card.max_tokens else ""),
-        "output": f"{run.out}, {f'resumed after step {position.step}' if position else 'new'}",
+        "output": f"{run.out}, {f'resumed after step {state.step}' if state else 'new'}",
         "mlflow": tracking_uri(settings, run.out),
     }
     resolved = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from reelcap.api.shards import ShardSummary, summarise
 from reelcap.base.errors import ReelcapError
 from reelcap.base.storage import Address, locate
 from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.datasets.shards.summary import ShardSummary, summarise
 from reelcap.inference.pivot.shards import plan_translation, translate_folder
 
 

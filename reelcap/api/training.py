@@ -15,14 +15,14 @@ from reelcap.base.signals import deferred_signals
 from reelcap.base.storage import Address, Location, locate
 from reelcap.base.storage.folders import MODEL, RUN
 from reelcap.base.terminal import make_console
-from reelcap.datasets.examples import stored_items
+from reelcap.datasets.examples import stored_examples, validation_examples
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.training.config.loading import load_recipe
 from reelcap.training.run.folder import prepare_folder, refuse_another_run
 from reelcap.training.run.health import Watchdog, corpus_warnings
 from reelcap.training.run.planning import plan_run
-from reelcap.training.run.run import Run, RunRecord
-from reelcap.training.run.validation import Validator
+from reelcap.training.run.record import RunRecord
+from reelcap.training.run.run import Run
 from reelcap.training.tracking.display import RunDisplay
 from reelcap.training.tracking.events import Event
 
@@ -86,8 +86,8 @@ def open_run(run: Run, shards: ShardFolder, console: Console) -> Iterator[None]:
     with exclusive(run.out), _explaining_a_full_disk(run):
         for warning in (*prepare_folder(run, shards, console), *run.text_warnings):
             console.print(f"warning: {warning}")
-        training = [item for item, _ in stored_items(shards, "train", run.card.lang, run.card.source_lang)]
-        for warning in corpus_warnings(run.recipe, training, len(Validator(shards, run.card).items)):
+        training = [example for example, _ in stored_examples(shards, "train", run.card.task)]
+        for warning in corpus_warnings(run.recipe, training, len(validation_examples(shards, run.card.task))):
             console.print(f"warning: {warning}")
         yield
 
@@ -122,7 +122,7 @@ def advance(
     from reelcap.training.tracking.tracker import Tracker
 
     tracker = Tracker(run, shards, name, parent, lambda text: make_console().print(f"warning: {text}"))
-    status, watchdog = "FAILED", Watchdog(run.stage_steps(), len(Validator(shards, run.card).items))
+    status, watchdog = "FAILED", Watchdog(run.stage_steps(), len(validation_examples(shards, run.card.task)))
     try:
         tracker.log(run.journal.replay(run.position().step))
         if run.position().step < run.total_steps:

@@ -68,24 +68,6 @@ class MotionSpec(Spec):
     weights_sha256: str
 
 
-class LanguageSpec(Settings):
-    """A pretrained language model: enough to rebuild it with no download. Ids are those of its own tokenizer."""
-
-    config: dict[str, Any]
-    tied: bool  # whether the output layer is the embedding
-    size: int
-    special: tuple[int, ...]  # what stands for padding, an unknown token, the start and the end
-    reserved: tuple[int, ...]  # the tokens that are not text
-    tokens: tuple[int, ...] | None = None  # those that it may write; None for all
-
-    def read_ids(self) -> list[int]:
-        """The id of each of reelcap's tokens, in a sentence to translate."""
-        return [*self.special, *sorted(set(range(self.size)) - set(self.reserved))]
-
-    def written_ids(self) -> list[int]:
-        return self.read_ids() if self.tokens is None else [*self.special, *self.tokens]
-
-
 class VisualSpec(Spec):
     """How a media file becomes a model's input. Shards and model folders both record it."""
 

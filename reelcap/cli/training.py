@@ -43,7 +43,7 @@ def train(
     """Train a model. Ctrl-C saves a checkpoint and stops, and the same command resumes."""
     from reelcap.eval.titles import METRIC_TITLES, main_metric
     from reelcap.training.config.loading import parse_overrides
-    from reelcap.training.tracking.display import STAGE_TITLES
+    from reelcap.training.config.recipe import STAGE_TITLES
 
     settings = parse_overrides(overrides or []) | ({"start_from": start_from} if start_from else {})
     if dry_run:

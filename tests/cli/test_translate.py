@@ -9,10 +9,12 @@ import pytest
 import sacrebleu
 
 import reelcap
-from reelcap.datasets.examples import stored_items
+from reelcap.base.task import Task
+from reelcap.datasets.examples import stored_examples
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.inference.model_folder import Model, ModelCard
+from reelcap.inference.model_folder import Model
 from reelcap.inference.prediction import with_other_pictures
+from reelcap.models.card import ModelCard
 from support import CPU, train_here
 
 pytestmark = pytest.mark.slow
@@ -92,10 +94,10 @@ def test_several_pairs_a_clip_in_any_direction_with_masks(paired_clips, process_
     assert list(written)[:3] == ["synthetic-test-0000", "synthetic-test-0001#0", "synthetic-test-0001#1"]
     assert all(text.startswith("Hình vuông đỏ") for text in written.values())
 
-    encode = Model.load(tmp_path / "run/model", CPU).encode_source
+    encode = Model.load(tmp_path / "run/model", CPU).processor.encode_source
     assert encode("红色的方块", 1e-9, np.random.default_rng(0)) == encode("红色的方块", 0, np.random.default_rng(0))
 
-    items = stored_items(ShardFolder(tmp_path / "shards"), "train", "vi", "zh")
+    items = stored_examples(ShardFolder(tmp_path / "shards"), "train", Task("vi", "zh"))
     moves = {
         (own.place[1], other.place[1]) for own, other in zip(items[:9], with_other_pictures(items[:9]), strict=True)
     }

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from reelcap.models.captioner.base import Sentences
+from reelcap.models.batch import Sentences
 from reelcap.models.layers.common import Cell, SplitGRU
 from reelcap.models.papers.cross_attention import CrossAttention
 from support import random_visuals, tiny_model

@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from reelcap.models.captioner.base import Sentences, Source, Visuals
-from reelcap.models.cuda_tuning import SWITCH
-from reelcap.models.decoding.beam import DecodeConfig, beam_search
+from reelcap.models.batch import Sentences
+from reelcap.models.captioner.inputs import SourceSentences, Visuals
+from reelcap.models.decoding.beam import DecodeConfig
 from reelcap.models.registry import model_names
-from support import CPU, random_visuals, tiny_model
+from support import CPU, random_visuals, search, tiny_model
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -18,7 +18,7 @@ def encoded(model, device):
     model, visuals = model.to(device), random_visuals([4, 2, 1])
     sentences, clips = Sentences.pad(visuals.source.sentences.lists(), device), torch.arange(3, device=device)
     streams = {name: stream.to(device) for name, stream in visuals.streams.items()}
-    return model, model.encode(Visuals(streams, visuals.mask.to(device), Source(sentences, clips, clips)))
+    return model, model.encode(Visuals(streams, visuals.mask.to(device), SourceSentences(sentences, clips, clips)))
 
 
 @pytest.mark.parametrize("name", model_names())
@@ -34,14 +34,11 @@ def test_losses_and_gradients(name):
     torch.testing.assert_close(computed(GPU), computed(CPU), atol=1e-3, rtol=1e-3, check_device=False)
 
 
-@pytest.mark.parametrize("tuned", ["0", "1"])
 @pytest.mark.parametrize("name", model_names())
 @torch.no_grad()
-def test_beam_search(name, tuned, monkeypatch):
+def test_beam_search(name):
     def written(device):
-        found = beam_search(*encoded(tiny_model(name).eval(), device), DecodeConfig(beam=3, length_penalty=1), 6)
+        found = search(*encoded(tiny_model(name).eval(), device), DecodeConfig(beam=3, length_penalty=1), 6)
         return [best.tokens for (best,) in found]
 
-    monkeypatch.setenv(SWITCH, tuned)
-    torch.compiler.reset()
     assert written(GPU) == written(CPU)

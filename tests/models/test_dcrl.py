@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from reelcap.models.captioner.base import Sentences
+from reelcap.models.batch import Sentences
 from support import random_visuals, tiny_model
 
 SENTENCE = [5, 9, 4, 7, 3]
@@ -82,6 +82,6 @@ def test_losses_and_mixture_follow_the_paper(tied):
     mixture = 0.8 * p["local"] + 0.2 * p["self_learning"]
     torch.testing.assert_close(model.score(memory, model.start(memory, clips), sentences)[0], mixture.log())
 
-    ((weight, values),) = model.beside_reward(memory, clips, sentences).values()
+    ((weight, values),) = model.auxiliary_losses(memory, clips, sentences).values()
     assert weight == 0.1
     torch.testing.assert_close(values[0], -p["context"].log())

@@ -4,10 +4,10 @@ from itertools import product
 import pytest
 import torch
 
-from reelcap.models.captioner.base import Sentences
-from reelcap.models.decoding.beam import DecodeConfig, beam_search
-from reelcap.models.decoding.sampling import greedy, sample
-from support import all_sentences, one_clip, random_visuals, tiny_model
+from reelcap.models.batch import Sentences
+from reelcap.models.decoding.beam import DecodeConfig
+from reelcap.models.decoding.sampling import multinomial
+from support import all_sentences, generate, one_clip, random_visuals, search, tiny_model
 
 END = 3
 pytestmark = pytest.mark.usefixtures("either_arithmetic")
@@ -52,7 +52,7 @@ def assert_same(found, expected):
 def test_batched_beam_equals_a_slow_search_of_one_clip(seed, width, penalty):
     model, visuals = sharp_model(6, seed), random_visuals([4, 1, 3, 4, 2], seed)
     for best in {1, width}:
-        found = beam_search(model, model.encode(visuals), DecodeConfig(beam=width, length_penalty=penalty), 7, best)
+        found = search(model, model.encode(visuals), DecodeConfig(beam=width, length_penalty=penalty), 7, best)
         for clip, hypotheses in enumerate(found):
             assert_same(hypotheses, slow_beam(model, one_clip(visuals, clip), width, penalty, 7)[:best])
 
@@ -61,7 +61,7 @@ def test_batched_beam_equals_a_slow_search_of_one_clip(seed, width, penalty):
 def test_a_beam_that_prunes_nothing_equals_exhaustive_search(seed, penalty):
     model, visuals, sentences = sharp_model(3, seed), random_visuals([3, 2, 3], seed), all_sentences(3, 4)
     for best in (1, 10):
-        found = beam_search(model, model.encode(visuals), DecodeConfig(beam=4 * 3**3, length_penalty=penalty), 4, best)
+        found = search(model, model.encode(visuals), DecodeConfig(beam=4 * 3**3, length_penalty=penalty), 4, best)
         for clip, hypotheses in enumerate(found):
             scored = zip(totals(model, one_clip(visuals, clip), sentences), sentences, strict=True)
             assert_same(hypotheses, ranked(scored, penalty)[:best])
@@ -70,7 +70,7 @@ def test_a_beam_that_prunes_nothing_equals_exhaustive_search(seed, penalty):
 def test_greedy_takes_the_best_word_each_time():
     model, visuals = sharp_model(4, seed=1), random_visuals([3] * 8)
     memory = model.encode(visuals)
-    written = greedy(model, memory, model.start(memory, torch.arange(8)), 6).lists()
+    written = generate(model, memory, torch.arange(8), 6).lists()
     assert len({len(sentence) for sentence in written}) > 1  # rows left the batch at different times
     for clip, sentence in enumerate(written):
         for length in range(len(sentence)):
@@ -84,7 +84,7 @@ def test_greedy_takes_the_best_word_each_time():
 def test_samples_follow_the_scored_distribution():
     model, visuals, sentences, draws = tiny_model(words=2).eval(), random_visuals([3]), all_sentences(2, 3), 20_000
     memory = model.encode(visuals)
-    drawn = sample(model, memory, model.start(memory, torch.zeros(draws, dtype=torch.long)), 3)
+    drawn = generate(model, memory, torch.zeros(draws, dtype=torch.long), 3, multinomial)
     counts = Counter(map(tuple, drawn.lists()))
     assert set(counts) <= set(map(tuple, sentences))
     expected = draws * torch.tensor(totals(model, visuals, sentences)).exp()

@@ -3,12 +3,11 @@
 import pytest
 import torch
 
-from reelcap.models.captioner.base import Sentences
-from reelcap.models.decoding.sampling import greedy
+from reelcap.models.batch import Sentences
 from reelcap.models.layers.words import pick
 from reelcap.models.registry import model_names
 from reelcap.models.weights import load_weights, save_weights
-from support import one_clip, random_visuals, tiny_model
+from support import generate, one_clip, random_visuals, tiny_model
 
 ABLATIONS = [
     ("dcrl", {"self_learning": False}),
@@ -60,6 +59,8 @@ def test_padding_and_neighbours_change_nothing(name, settings):
     for row, (clip, sentence) in enumerate(zip(CLIPS, SENTENCES, strict=True)):
         alone = model.cross_entropy(*start(model, one_clip(visuals, clip), CLIPS[:1]), Sentences.pad([sentence]))
         for part, loss in together.items():
+            if part == "triplet":  # it compares a clip with its neighbours
+                continue
             torch.testing.assert_close(loss.values[row, : len(sentence)], alone[part].values[0])
             assert not loss.values[row, len(sentence) :].any()
 
@@ -74,7 +75,7 @@ def test_it_overfits_a_tiny_batch(name, settings):
         sum(loss.weight * loss.values.sum() for loss in losses.values()).backward()
         optimizer.step()
     assert all(weight.grad is not None for weight in model.parameters())
-    assert greedy(model, *start(model, visuals, clips), 8).lists() == wanted
+    assert generate(model, model.encode(visuals), clips, 8).lists() == wanted
 
 
 def test_it_saves_and_loads(name, settings, tmp_path):

@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from reelcap.models.captioner.base import Sentences
+from reelcap.models.batch import Sentences
 from reelcap.models.decoding.sampling import _draw
-from reelcap.models.layers.common import dropout_mask
-from reelcap.models.layers.kernels import arithmetic
+from reelcap.models.layers.kernels import arithmetic, dropout_mask
 from reelcap.models.precision import autocast
 from support import CPU, random_visuals, tiny_model
 

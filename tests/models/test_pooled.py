@@ -1,6 +1,6 @@
 import torch
 
-from reelcap.models.captioner.base import Visuals
+from reelcap.models.captioner.inputs import Visuals
 from support import random_visuals, tiny_model
 
 

@@ -8,16 +8,23 @@ import transformers
 from language_models import tokenizer
 from reelcap import ReelcapError
 from reelcap.base.text.tokenizer import END, UNKNOWN
-from reelcap.models.captioner.base import Sentences, Visuals, Vocabulary
-from reelcap.models.decoding.beam import DecodeConfig, beam_search
-from reelcap.models.decoding.sampling import greedy
+from reelcap.models.batch import Sentences
+from reelcap.models.captioner.inputs import Visuals
+from reelcap.models.decoding.beam import DecodeConfig
 from reelcap.models.encoders import FrameEncoder, pretrained_encoder
 from reelcap.models.encoders.tiny import TINY
 from reelcap.models.pretrained.language_model import load_language_model
+from reelcap.models.pretrained.processor import LanguageVocabulary
 from reelcap.models.pretrained.tokenizer import PretrainedTokenizer
-from reelcap.models.tuning import load_merged_weights, merged_weights, recompute_activations, set_tuning
+from reelcap.models.tuning import (
+    load_merged_weights,
+    merged_weights,
+    recompute_activations,
+    repeated_blocks,
+    set_tuning,
+)
 from reelcap.models.vlm import VLM, VLMConfig
-from support import WIDTHS, random_visuals, tiny_model
+from support import WIDTHS, generate, random_visuals, search, tiny_model
 
 FAMILIES = ["t5", "gpt2", "llama"]
 CLIPS, SENTENCES = torch.tensor([0, 1, 1, 2]), Sentences.pad([[4, 5, 3], [6, 7, 8, 9, 3], [3], [10, 4]])
@@ -31,13 +38,14 @@ def scores(model, visuals=None):
 @pytest.mark.parametrize("family", FAMILIES)
 @torch.no_grad()
 def test_cached_decoding_writes_what_transformers_does_without_a_cache(language_models, family):
-    spec, _, weights = load_language_model(language_models[family])
+    spec = load_language_model(language_models[family]).spec
     ids, is_t5 = torch.tensor(spec.written_ids()), family == "t5"
-    model = VLM(VLMConfig(name="vlm", tokens=3), Vocabulary(len(ids), 2, END, (0, 1, 2), language=spec), WIDTHS).eval()
-    model.start_from_language_model(weights)
+    config = VLMConfig(name="vlm", tokens=3, language=language_models[family])
+    model = VLM(config, LanguageVocabulary(len(ids), 2, END, (0, 1, 2), language=spec), WIDTHS).eval()
+    model.initialise_from(None)
     visuals = random_visuals([4, 2, 3])
     memory = model.encode(Visuals(visuals.streams, visuals.mask))
-    written = greedy(model, memory, model.start(memory, torch.arange(3)), 10).lists()
+    written = generate(model, memory, torch.arange(3), 10).lists()
 
     kind = transformers.AutoModelForSeq2SeqLM if is_t5 else transformers.AutoModelForCausalLM
     plain = kind.from_pretrained(language_models[family])
@@ -57,9 +65,7 @@ def test_cached_decoding_writes_what_transformers_does_without_a_cache(language_
 def test_beams_keep_their_own_cache(family):
     model = tiny_model("vlm", language=family).eval()
     memory = model.encode(random_visuals([4, 2, 3, 1]))
-    found = [
-        (clip, one) for clip, own in enumerate(beam_search(model, memory, DecodeConfig(beam=5), 7, 5)) for one in own
-    ]
+    found = [(clip, one) for clip, own in enumerate(search(model, memory, DecodeConfig(beam=5), 7, 5)) for one in own]
     state = model.start(memory, torch.tensor([clip for clip, _ in found]))
     uncached = model.score(memory, state, Sentences.pad([one.tokens for _, one in found])).sum(1)
     assert [one.score for _, one in found] == pytest.approx(uncached.tolist(), abs=1e-4) and len(found) == 20
@@ -67,11 +73,11 @@ def test_beams_keep_their_own_cache(family):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_attention_is_over_the_real_frames(family):
-    model, visuals, tokens = tiny_model("vlm", language=family).eval(), random_visuals([4, 2, 3]), torch.full((3,), 2)
+    model, visuals = tiny_model("vlm", language=family).eval(), random_visuals([4, 2, 3])
     memory = model.encode(visuals)
-    state = model.start(memory, torch.arange(3))
-    weights = model.looked_at(memory, state, model.step(memory, state, tokens)[1], tokens)
-    assert weights.sum(1).tolist() == pytest.approx([1] * 3) and torch.equal(weights > 0, visuals.mask)
+    weights = model.attention_by_token(memory, model.start(memory, CLIPS), SENTENCES)
+    torch.testing.assert_close(weights.sum(2), torch.ones(SENTENCES.tokens.shape))
+    assert torch.equal(weights > 0, visuals.mask[CLIPS, None].expand_as(weights))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -84,7 +90,9 @@ def test_lora_trains_its_adapters_alone_and_merges_into_plain_weights(family):
     torch.testing.assert_close(scores(model), before)
     scores(model).sum().backward()
     torch.optim.Adam(model.parameters(), 0.05).step()
+    unmerged = {name: weight.clone() for name, weight in model.state_dict().items()}
     plain.load_state_dict(merged_weights(model))
+    torch.testing.assert_close(model.state_dict(), unmerged, atol=0, rtol=0)
     after = scores(model)
     assert (after - before).abs().max() > 0.05
     torch.testing.assert_close(scores(plain), after, atol=1e-4, rtol=1e-4)
@@ -110,7 +118,7 @@ def test_recomputing_keeps_the_gradients_and_saves_activations(timm_encoder, nam
         return sum(kept), torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
 
     whole, gradients = measured()
-    recompute_activations(model)
+    recompute_activations(repeated_blocks(model))
     less, again = measured()
     torch.testing.assert_close(again, gradients)
     assert less < (1 if name == "tiny" else 0.6) * whole

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from reelcap.models.captioner.base import Vocabulary
+from reelcap.models.decoding import Vocabulary
 from reelcap.models.layers.words import WordLayer, pick
 
 

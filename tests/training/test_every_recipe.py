@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import reelcap
 from group_worker import train_together
-from reelcap.inference.model_folder import ModelCard
+from reelcap.models.card import ModelCard
 from reelcap.models.registry import model_names
 from reelcap.training.tracking.events import Stepped
 from support import prepare, train_here

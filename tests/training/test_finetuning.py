@@ -12,6 +12,7 @@ from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.synthetic.shapes import write_synthetic_set
 from reelcap.inference.model_folder import Model
 from reelcap.training.config.loading import load_recipe, packaged_recipes
+from reelcap.training.run.model import trainable_model
 from reelcap.training.run.planning import plan_run
 from support import CPU, prepare, train_here
 
@@ -50,12 +51,13 @@ def test_it_begins_where_the_model_ended(paired_shards, paired_clips, timm_encod
     options = {"media": paired_clips, "encoder": timm_encoder, "frames": 2, "grid": 2, "store": "frames"}
     reelcap.build_shards(tmp_path / "a.json", out=tmp_path / "frames", **options)
     run = prepare(tmp_path / "frames", tmp_path / "b", {"start_from": str(tmp_path / "a/model")}, "finetune")
-    old, new = Model.load(tmp_path / "a/model", CPU), run.new_model()
-    run.checkpoints.load_weights(run.position(), new.network)
-    assert (new.card.model, new.card.tags, new.card.lang) == (old.card.model, old.card.tags, old.card.lang)
-    assert len(new.tokenizer) > len(old.tokenizer) and new.network.encoder is not None
-    for name, weight in old.network.state_dict().items():
-        assert torch.equal(new.network.state_dict()[name][: len(weight)], weight), name
+    old, new = Model.load(tmp_path / "a/model", CPU), trainable_model(run)
+    run.checkpoints.load_weights(run.position(), new.policy)
+    assert (new.card.model, new.card.lang) == (old.card.model, old.card.lang)
+    assert new.card.processor.get("tags") == old.card.processor.get("tags")
+    assert len(new.processor.tokenizer) > len(old.processor.tokenizer) and new.policy.encoder is not None
+    for name, weight in old.policy.state_dict().items():
+        assert torch.equal(new.policy.state_dict()[name][: len(weight)], weight), name
 
 
 def test_it_changes_language(model_folder, clips, timm_encoder, tmp_path):
@@ -90,7 +92,7 @@ def test_every_recipe_takes_fifty_clips_or_says_why_not(fifty, language_models, 
             plan_run(recipe, ShardFolder(fifty), tmp_path)
         return
     overrides = {f"model.{key}": 16 for key in recipe.model.model_fields_set if key.endswith("width")}
-    if recipe.model.text_tower:
+    if getattr(recipe.model, "text_encoder", None):
         with pytest.raises(reelcap.ReelcapError, match=r"model\.text_encoder=null"):
             plan_run(recipe, ShardFolder(fifty), tmp_path)
         overrides["model.text_encoder"] = None

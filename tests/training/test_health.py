@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from reelcap.datasets.examples import Item
+from reelcap.base.task import Example
 from reelcap.eval.scores import score_captions
 from reelcap.eval.warnings import caption_warnings
-from reelcap.inference.model_folder import Validated
+from reelcap.models.card import Validated
 from reelcap.training.config.loading import load_recipe
 from reelcap.training.run.health import Watchdog, corpus_warnings
 from reelcap.training.tracking.events import Checked, Stepped
@@ -63,6 +63,9 @@ def test_a_new_model_is_given_time():
 
 
 def test_a_usual_corpus_gets_no_warning_and_a_constant_one_does():
-    recipe, items = load_recipe("dcrl-small"), [Item(str(number), "", [f"clip {number}"] * 20) for number in range(700)]
+    recipe, items = (
+        load_recipe("dcrl-small"),
+        [Example(str(number), "", [f"clip {number}"] * 20) for number in range(700)],
+    )
     assert list(corpus_warnings(recipe, items, 100)) == []
     assert "always 0" in next(corpus_warnings(recipe, items[:1] * 700, 100))

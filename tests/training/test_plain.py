@@ -7,11 +7,12 @@ import torch
 from bare_step import loss_of
 from plain import decoding, plain_copy, training
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.models.decoding.beam import DecodeConfig, beam_search
-from reelcap.training.engine.loader import BatchStream
-from reelcap.training.engine.timer import StepClock
-from reelcap.training.objectives import CrossEntropy, SelfCritical
-from support import CPU, InlineScorer, prepare
+from reelcap.models.decoding.beam import DecodeConfig
+from reelcap.training.engine.timer import StepTimer
+from reelcap.training.objectives import Supervised
+from reelcap.training.objectives.self_critical import SelfCritical
+from reelcap.training.run.model import trainable_model
+from support import CPU, InlineScorer, loader, prepare, search
 
 pytestmark = pytest.mark.usefixtures("either_arithmetic")
 
@@ -21,14 +22,14 @@ def models(request, feature_shards, tmp_path):
     overrides = {"model.dropout": 0, "data.tokenizer": "word", "data.min_count": 8, "data.max_tokens": 12}
     overrides |= {"model.semantics": "both"} if request.param == "xlsnet" else {}
     run = prepare(feature_shards, tmp_path, overrides, f"{request.param}-tiny")
-    model = run.new_model("xe")
-    run.checkpoints.load_weights(run.position(), model.network)
+    model = trainable_model(run, "xe")
+    run.checkpoints.load_weights(run.position(), model.policy)
     torch.manual_seed(0)
-    for weight in model.network.parameters():
+    for weight in model.policy.parameters():
         weight.data += 0.1 * torch.randn_like(weight)
-    model.network.captioner.words.bias.data[3] = 3  # so that sentences end at different times
-    (batch,) = BatchStream(ShardFolder(feature_shards), model, 6, 3, (0,)).batches(range(1), 0, 1, CPU)
-    return run, model, plain_copy(model.network.captioner), batch, model.network.prepare(batch.visuals).streams
+    model.policy.captioner.words.bias.data[3] = 3  # so that sentences end at different times
+    (batch,) = loader(ShardFolder(feature_shards), model, 6, 3).batches(range(1), 0, 1, CPU)
+    return run, model, plain_copy(model.policy.captioner), batch, model.policy.prepare(batch.inputs).streams
 
 
 def assert_same_loss_and_gradients(captioner, loss, plain, plain_loss):
@@ -45,37 +46,35 @@ def assert_same_loss_and_gradients(captioner, loss, plain, plain_loss):
 
 def test_cross_entropy(models):
     _, model, plain, batch, streams = models
-    loss = loss_of(CrossEntropy()(model.network, batch))
-    assert_same_loss_and_gradients(model.network.captioner, loss, plain, training.cross_entropy(plain, streams, batch))
+    loss = loss_of(Supervised("xe").loss(model.policy, batch, None))
+    assert_same_loss_and_gradients(model.policy.captioner, loss, plain, training.cross_entropy(plain, streams, batch))
 
 
 def test_the_self_critical_loss(models):
     run, model, plain, batch, streams = models
     sampled = []
 
-    class Tokens:
-        def decode(self, tokens):
-            sampled.append(tokens)
-            return " ".join(map(str, tokens))
+    model.processor.decode = lambda tokens: sampled.append(tokens) or ""
 
     def reward(ids, sentences):
         return np.array([sum(tokens) % 7 + len(clip) for clip, tokens in zip(ids, sentences, strict=True)], np.float32)
 
     scorer = InlineScorer(lambda ids, *_: reward(ids, sampled)[:, None])
     config = run.recipe.scst.model_copy(update={"samples": 4, "baseline": "others", "reward": "cider"})
-    loss = loss_of(SelfCritical(config, scorer, Tokens(), 12, {}, StepClock(CPU))(model.network, batch))
+    objective = SelfCritical(config, run.card, scorer, bests={}, timer=StepTimer(CPU))
+    loss = loss_of(objective.loss(model.policy, batch, objective.rollout(model.policy, batch)))
     assert len(set(map(len, sampled))) > 2
     same = iter(torch.tensor([[*tokens, *[3] * (12 - len(tokens))] for tokens in sampled]).T[:, :, None])
     plain_loss = training.self_critical(plain, streams, batch, reward, 4, 12, choose=lambda _: next(same))
-    assert_same_loss_and_gradients(model.network.captioner, loss, plain, plain_loss)
+    assert_same_loss_and_gradients(model.policy.captioner, loss, plain, plain_loss)
 
 
 @pytest.mark.parametrize("penalty", [0, 1])
 @torch.no_grad()
 def test_beam_search(models, penalty):
     _, model, plain, batch, streams = models
-    memory = model.network.eval().encode(batch.visuals)
-    found = beam_search(model.network.captioner, memory, DecodeConfig(length_penalty=penalty), 8)
+    memory = model.policy.eval().encode(batch.inputs)
+    found = search(model.policy.captioner, memory, DecodeConfig(length_penalty=penalty), 8)
     for clip, (best,) in enumerate(found):
         own = {name: stream[clip : clip + 1] for name, stream in streams.items()}
         assert best.tokens == decoding.beam_search(plain.eval(), own, 5, penalty, 8)

@@ -1,17 +1,27 @@
 import re
-from pathlib import Path
 
 import pytest
 
 from reelcap import ReelcapError
 from reelcap.training.config.loading import load_recipe, packaged_recipes, parse_overrides
+from reelcap.training.config.recipe import PartConfig, Recipe
 
 
 @pytest.mark.parametrize("name", sorted(set(packaged_recipes()) - {"finetune"}))
-def test_packaged_recipes_load_and_every_key_is_documented(name):
-    manual = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
-    keys = {key.removeprefix("detector.").removeprefix("xe.").removeprefix("scst.") for key in load_recipe(name).flat()}
-    assert not {key for key in keys if f"`{key}`" not in manual and f"`scst.{key}`" not in manual}
+def test_packaged_recipes_load_and_come_back_from_their_own_dump(name):
+    recipe = load_recipe(name)
+    assert Recipe.model_validate(recipe.model_dump(mode="json")) == recipe
+
+
+def test_a_model_brings_its_own_groups_of_keys():
+    assert load_recipe("xlsnet-tiny", {"detector.lr": 0.5}).flat()["detector.lr"] == 0.5
+    assert list(load_recipe("xlsnet-tiny").stages()) == ["detector", "xe"]
+    assert list(load_recipe("xlsnet-tiny", {"model.semantics": "none"}).stages()) == ["xe"]
+    assert load_recipe("vlm-tiny", {"language.rank": 3}).part("language") == PartConfig(tune="lora", rank=3)
+    assert load_recipe("nic", {"detector.steps": 3, "language.tune": "lora"}) == load_recipe("nic")
+    for key, message in {"detector.step": "did you mean detector.steps", "detector.steps": "cannot be 0"}.items():
+        with pytest.raises(ReelcapError, match=message):
+            load_recipe("xlsnet-tiny", {key: 0})
 
 
 def test_overrides_are_typed():

@@ -7,9 +7,9 @@ import torch
 
 from reelcap import ReelcapError
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.inference.model_folder import ModelCard
+from reelcap.models.card import ModelCard
 from reelcap.models.weights import read_tensors
-from reelcap.training.run.checkpoints import Position
+from reelcap.training.run.checkpoints import TrainState
 from reelcap.training.run.folder import prepare_folder
 from reelcap.training.run.validation import Validator
 from support import plan, train_here
@@ -84,5 +84,5 @@ def test_a_better_model_from_lost_steps_is_the_one_on_record(feature_shards, pro
     train_here(feature_shards, tmp_path, {"scst.steps": 0})
     shutil.rmtree(tmp_path / "checkpoints/step-000000006")
     train_here(feature_shards, tmp_path, {"scst.steps": 0})
-    best = Position.load(tmp_path / "checkpoints/step-000000006").best["xe"]
+    best = TrainState.load(tmp_path / "checkpoints/step-000000006").best["xe"]
     assert best == ModelCard.load(tmp_path / "model").validated and best.scores == {"cider": 9.0}

@@ -6,6 +6,7 @@ from reelcap.api.training import open_run
 from reelcap.base.files import exclusive
 from reelcap.base.terminal import make_console
 from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.training.run.model import trainable_model
 from support import SHORT, plan, prepare, train_here
 
 
@@ -23,9 +24,9 @@ def test_a_trained_run_refuses_changes_that_matter_and_names_them(
 def test_a_run_that_never_took_a_step_may_change(frame_shards, tmp_path):
     prepare(frame_shards, tmp_path)
     run = prepare(frame_shards, tmp_path, {"model.width": 24})
-    network = run.new_model().network
-    run.checkpoints.load_weights(run.position(), network)
-    assert network.captioner.words.embedding.shape[1] == 24
+    policy = trainable_model(run).policy
+    run.checkpoints.load_weights(run.position(), policy)
+    assert policy.captioner.words.embedding.shape[1] == 24
 
 
 def test_someone_elses_files_are_not_overwritten(frame_shards, tmp_path):

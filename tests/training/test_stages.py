@@ -9,9 +9,9 @@ from reelcap.base.text.normalisation import normalise
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.training.config.recipe import CrossEntropyConfig
 from reelcap.training.engine.engine import learning_rate
-from reelcap.training.engine.loader import BatchStream
+from reelcap.training.run.model import trainable_model
 from reelcap.training.tracking.events import Stepped
-from support import CPU, prepare, train_here
+from support import CPU, loader, prepare, train_here
 
 pytestmark = pytest.mark.usefixtures("process_group")
 
@@ -36,12 +36,12 @@ def test_the_detector_trains_first_and_alone_and_then_stays(frame_shards, tmp_pa
 
 
 def test_a_clips_tags_are_those_in_any_of_its_captions(frame_shards, tmp_path):
-    shards, model = ShardFolder(frame_shards), prepare(frame_shards, tmp_path, recipe="xlsnet-tiny").new_model()
-    (batch,) = BatchStream(shards, model, 23, 1, (0,), tagged=True).batches(range(1), 0, 1, CPU)
-    assert "moving" in model.card.tags and "the" not in model.card.tags
-    for clip, row in zip(batch.ids, batch.tags.tolist(), strict=True):
+    shards, model = ShardFolder(frame_shards), trainable_model(prepare(frame_shards, tmp_path, recipe="xlsnet-tiny"))
+    (batch,) = loader(shards, model, 23, 1, "detector").batches(range(1), 0, 1, CPU)
+    assert "moving" in model.processor.spec.tags and "the" not in model.processor.spec.tags
+    for clip, row in zip(batch.ids, batch.labels["tags"].tolist(), strict=True):
         words = normalise(" ".join(shards.captions("train", "en")[clip])).split()
-        assert row == [tag in words for tag in model.card.tags]
+        assert row == [tag in words for tag in model.processor.spec.tags]
 
 
 def test_class_semantics_need_a_classifier(frame_shards, tmp_path):
@@ -57,7 +57,7 @@ def test_glove_vectors_start_the_embedding(feature_shards, tmp_path):
     plain = prepare(feature_shards, tmp_path / "plain", overrides, "xlsnet-tiny")
     prepare(feature_shards, tmp_path / "glove", overrides | {"data.glove": str(tmp_path / "glove.txt")}, "xlsnet-tiny")
     before, after = (weights(tmp_path / name, 0)["captioner.words.embedding"] for name in ("plain", "glove"))
-    rows = plain.new_model().tokenizer.encode("red square", 2)
+    rows = trainable_model(plain).processor.tokenizer.encode("red square", 2)
     assert (before != after).any(1).nonzero().flatten().tolist() == sorted(rows)
     expected = torch.stack(list(vectors.values()))
     torch.testing.assert_close(after[rows] / after[rows].norm(), expected / expected.norm())

@@ -13,14 +13,15 @@ import torch
 
 import reelcap
 from reelcap import ReelcapError
+from reelcap.base.task import Task
 from reelcap.base.text.tokenizer import END, UNKNOWN, Tokenizer
-from reelcap.datasets.examples import references_of, stored_items
+from reelcap.datasets.examples import references_of, stored_examples
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.inference.evaluation import scored_items
+from reelcap.inference.evaluation import scored_examples
 from reelcap.inference.prediction import predict
 from reelcap.training.config.loading import load_recipe, packaged_recipes, parse_overrides
-from reelcap.training.engine.loader import BatchStream
-from support import CPU, plan, prepare, train_here
+from reelcap.training.run.model import trainable_model
+from support import CPU, loader, plan, prepare, train_here
 
 RELEASED = Path(__file__).parents[1] / "released" / "format-1"
 CHARGED = "50% charged at -5 °C, costs 1,000,000."
@@ -43,11 +44,11 @@ def captioned(folder, captions, lang="en"):
 
 def trained_on(run):
     """The captions in a batch of every training clip, as far as the loss sees them."""
-    model, shards = run.new_model(), ShardFolder(run.data)
-    stream = BatchStream(shards, model, shards.manifest.counts()["train"], 5, (0,))
+    model, shards = trainable_model(run), ShardFolder(run.data)
+    stream = loader(shards, model, shards.manifest.counts()["train"], 5)
     (batch,) = stream.batches(range(1), 0, 1, CPU)
-    assert all(tokens[-1] == END and UNKNOWN not in tokens for tokens in batch.references.lists())
-    return {model.tokenizer.decode(tokens) for tokens in batch.references.lists()}
+    assert all(tokens[-1] == END and UNKNOWN not in tokens for tokens in batch.references.sentences.lists())
+    return {model.processor.tokenizer.decode(tokens) for tokens in batch.references.sentences.lists()}
 
 
 def words(count, first=0):
@@ -79,8 +80,8 @@ def test_numbers_signs_and_units_reach_the_loss(tmp_path, tokenizer):
 def test_scripts_without_spaces_have_words_and_come_back_as_written(tmp_path, lang, caption, word, tokenizer):
     overrides = SMALL | {"data.tokenizer": tokenizer, "model.semantics": "tags", "model.heads": 1}
     run = prepare(captioned(tmp_path, [caption], lang), tmp_path / "run", overrides, "xlsnet-tiny")
-    assert trained_on(run) == {caption} and word in run.card.tags
-    assert (f"▁{word}" in run.new_model().tokenizer.pieces()) == (tokenizer == "word")
+    assert trained_on(run) == {caption} and word in run.card.processor["tags"]
+    assert (f"▁{word}" in trainable_model(run).processor.tokenizer.pieces()) == (tokenizer == "word")
 
 
 def test_a_pretrained_tokenizer_gets_the_text_as_written(tmp_path, language_models):
@@ -89,9 +90,14 @@ def test_a_pretrained_tokenizer_gets_the_text_as_written(tmp_path, language_mode
     overrides = {"model.language": language_models["gpt2"], "data.lang": "en"}
     assert trained_on(prepare(shards, tmp_path / "captioner", overrides, "vlm-tiny")) == {pair["en"]}
     overrides |= {"data.source_lang": "en", "data.lang": "de"}
-    model = prepare(shards, tmp_path / "translator", overrides, "vlm-tiny").new_model()
+    model = trainable_model(prepare(shards, tmp_path / "translator", overrides, "vlm-tiny"))
     for mask, kept in ((0, pair["en"]), (1, "The is at")):
-        assert model.source_tokenizer.decode(model.encode_source(pair["en"], mask, np.random.default_rng(0))) == kept
+        assert (
+            model.processor.source_tokenizer.decode(
+                model.processor.encode_source(pair["en"], mask, np.random.default_rng(0))
+            )
+            == kept
+        )
 
 
 def test_no_packaged_recipe_brings_a_limit_that_could_lose_text():
@@ -123,8 +129,8 @@ def test_a_long_sentence_to_translate_is_read_to_its_end(tmp_path):
     run = prepare(
         build(tmp_path, [{"pairs": [pair]}]), tmp_path / "run", SMALL | {"data.tokenizer": "word"}, "cta-small"
     )
-    model = run.new_model()
-    assert model.source_tokenizer.decode(model.encode_source(pair["en"], 0, None)) == pair["en"]
+    model = trainable_model(run)
+    assert model.processor.source_tokenizer.decode(model.processor.encode_source(pair["en"], 0, None)) == pair["en"]
     assert trained_on(run) == {pair["de"]}
 
 
@@ -152,7 +158,7 @@ def test_any_spelling_finds_a_language_in_shards_of_format_1(tmp_path):
     run = plan(data, tmp_path, {"data.lang": "zh_CN"}, "nic-small")
     assert run.rewards()(["synthetic-00"], ["电池是红色"], [True])[0, 0] > 0
     assert plan(data, tmp_path, {"data.lang": "cn"}, "cta-tiny").card.source_lang == "english"
-    assert len(stored_items(ShardFolder(data), "test", "zh", "en")) == 2
+    assert len(stored_examples(ShardFolder(data), "test", Task("zh", "en"))) == 2
     assert load_recipe("nic", parse_overrides(["data.lang=no"])).data.lang == "no"
     media, translator = RELEASED / "inputs" / "synthetic-00.png", RELEASED / "models" / "translator"
     assert reelcap.caption(RELEASED / "models" / "frames", media, translator=translator, lang="zho")[0].startswith(
@@ -201,10 +207,10 @@ def test_an_outlier_is_trained_on_whole_and_does_not_set_how_far_a_loop_runs(tmp
     overrides = SMALL | {"data.max_tokens": limit, "decode.beam": 1}
     run = prepare(shards := captioned(tmp_path, captions), tmp_path / "run", overrides, "nic-small")
     assert trained_on(run) == set(captions)
-    model = run.new_model()
+    model = trainable_model(run)
     with torch.no_grad():
-        model.network.captioner.words.bias[END + 1] = 1e4  # it never ends
-    items = stored_items(ShardFolder(shards), "train", "en", None)[:1]
+        model.policy.captioner.words.bias[END + 1] = 1e4  # it never ends
+    items = stored_examples(ShardFolder(shards), "train", Task("en"))[:1]
     for samples in (0, 2):
         (caption,) = predict(model, ShardFolder(shards), items, model.card.decode.with_samples(samples))
         assert len(caption.split()) == written
@@ -224,5 +230,5 @@ def test_references_find_the_ids_that_shards_of_format_1_hold_as_written(tmp_pat
     shards = ShardFolder(captioned(tmp_path, ["one", "two"]))
     clips = [replace(clip, id=f"./{clip.id}") for clip in shards.clips("train")]
     monkeypatch.setattr(shards, "clips", lambda split: clips)
-    items = scored_items(shards, "train", "en", None, [tmp_path / "a.csv"])
+    items = scored_examples(shards, "train", Task("en"), [tmp_path / "a.csv"])
     assert references_of(items) == {"./clip0": ["a dog"], "./clip1": ["a cat"]}

@@ -15,12 +15,13 @@ from mlflow import MlflowClient
 
 import reelcap
 from reelcap import ReelcapError
+from reelcap.base.task import Example
 from reelcap.datasets.media.files import files_under
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.inference.model_folder import Validated
+from reelcap.models.card import Validated
 from reelcap.training.comparisons.parent_run import ParentRun, shared_store
-from reelcap.training.run.run import RunRecord, run_record
-from reelcap.training.tracking.events import Checked, Example, Stepped
+from reelcap.training.run.record import RunRecord
+from reelcap.training.tracking.events import Checked, Stepped
 from reelcap.training.tracking.mlflow_store import connect, tracking_uri
 from reelcap.training.tracking.tracker import Tracker
 from support import plan
@@ -45,7 +46,7 @@ def log(template, shards):
         recipe = template.recipe.model_copy(update={"mlflow": template.recipe.mlflow.model_copy(update=settings)})
         if not (out / RunRecord.FILE).exists():
             out.mkdir(parents=True, exist_ok=True)
-            run_record(recipe, shards).save(out)
+            RunRecord(recipe=recipe, data_fingerprint=shards.manifest.fingerprint()).save(out)
         tracker = Tracker(replace(template, recipe=recipe, out=out), shards, out.name, None, pytest.fail)
         for step in steps:
             validated = Validated(stage="xe", step=step, scores={"cider": step, "loss": 1 / step})

@@ -4,21 +4,21 @@ import torch
 from reelcap.base.text.tokenizer import START, UNKNOWN
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.inference.model_folder import Model
-from reelcap.inference.prediction import stored_inputs
+from reelcap.inference.prediction import stored_batches
 from reelcap.training.run import validation
 from support import CPU
 
 
 @torch.no_grad()
 def loss_token_by_token(model, shards, items):
-    captioner, losses = model.network.eval().captioner, []
+    captioner, losses = model.policy.eval().captioner, []
     for stored in items:
-        (visuals,) = stored_inputs(model, shards, [stored])
-        memory = model.network.encode(visuals)
-        for text in stored.item.references:
+        (batch,) = stored_batches(model, shards, [stored])
+        memory = model.policy.encode(batch.inputs)
+        for text in stored.example.references:
             state, tokens = (
                 captioner.start(memory, torch.tensor([0])),
-                model.tokenizer.encode(text, model.card.max_tokens),
+                model.processor.tokenizer.encode(text, model.card.max_tokens),
             )
             for before, token in zip([START, *tokens], tokens, strict=False):
                 log_probs, state = captioner.step(memory, state, torch.tensor([before]))
@@ -29,12 +29,12 @@ def loss_token_by_token(model, shards, items):
 @pytest.mark.parametrize(("folder", "data"), [("model_folder", "feature_shards"), ("text_translator", "paired_shards")])
 def test_the_loss_is_the_mean_over_all_reference_tokens_and_draws_no_random_number(request, monkeypatch, folder, data):
     model, shards = Model.load(request.getfixturevalue(folder), CPU), ShardFolder(request.getfixturevalue(data))
-    validator = validation.Validator(shards, model.card)
-    expected = loss_token_by_token(model, shards, validator.items)
+    validator = validation.Validator(shards, model.card.task)
+    expected = loss_token_by_token(model, shards, validator.examples)
     assert model.card.validated.scores["loss"] == pytest.approx(expected, rel=1e-4)
 
     monkeypatch.setattr(validation, "_TOKENS_IN_PASS", 40)
-    model.network.train()
+    model.policy.train()
     random_state = torch.get_rng_state()
     assert validator(model)[0]["loss"] == pytest.approx(expected, rel=1e-4)
     assert torch.equal(torch.get_rng_state(), random_state)

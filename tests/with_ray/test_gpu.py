@@ -5,16 +5,14 @@ import math
 import pytest
 import torch
 
-from reelcap.models.cuda_tuning import SWITCH
 from reelcap.training.tracking.events import Stepped
 from support import SHORT, as_arguments, history, run_command, train_here
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-@pytest.mark.parametrize(("precision", "tuned"), [("fp32", "0"), ("auto", "0"), ("bf16", "1")])
-def test_a_gpu_follows_the_losses_of_a_cpu(frame_shards, process_group, tmp_path, monkeypatch, precision, tuned):
-    monkeypatch.setenv(SWITCH, tuned)
+@pytest.mark.parametrize("precision", ["fp32", "auto", "bf16"])
+def test_a_gpu_follows_the_losses_of_a_cpu(frame_shards, process_group, tmp_path, precision):
     events = train_here(frame_shards, tmp_path / "cpu", {"scst.steps": 0})
     on_cpu = [event.metrics["loss/total"] for event in events if isinstance(event, Stepped)]
     overrides = as_arguments(SHORT | {"cluster.device": "gpu", "precision": precision})

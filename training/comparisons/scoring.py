@@ -10,6 +10,7 @@ from reelcap.base.errors import ReelcapError
 from reelcap.base.files import Document, sha256_of
 from reelcap.base.storage import Location
 from reelcap.base.storage.folders import OUTCOME
+from reelcap.base.task import Task
 from reelcap.base.terminal import ProgressBar
 from reelcap.base.text import same_language
 from reelcap.datasets.clips import canonical_split
@@ -17,12 +18,14 @@ from reelcap.datasets.examples import references_of
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.metrics.meteor import can_score
 from reelcap.eval.titles import main_metric
-from reelcap.inference.evaluation import evaluate, scored_items
-from reelcap.inference.model_folder import WEIGHTS, ModelCard
+from reelcap.inference.evaluation import evaluate, scored_examples
+from reelcap.models.card import ModelCard
+from reelcap.models.policy import WEIGHTS
 from reelcap.training.comparisons.parent_run import ParentRun
 from reelcap.training.comparisons.table import Comparison, Outcome, tabulate
 from reelcap.training.comparisons.variants import Trial, VariantSet
-from reelcap.training.run.run import Run, RunRecord
+from reelcap.training.run.record import RunRecord
+from reelcap.training.run.run import Run
 from reelcap.training.tracking.events import Stepped
 
 SCORING_RULES = 2  # raise it when the same captions get other scores, so that saved ones are not mixed with new
@@ -58,7 +61,7 @@ class ComparisonScorer:
                 raise ReelcapError(f"{name} and {other} have other languages and cannot be compared: set `against`")
         self._lang = {name: target for name, (target, _) in languages.items()}
         self._references = {
-            name: references_of(scored_items(shards, self._split, target, source, reference_files))
+            name: references_of(scored_examples(shards, self._split, Task(target, source), reference_files))
             for name, (target, source) in languages.items()
         }
 

@@ -14,11 +14,14 @@ from pydantic_core import ErrorDetails
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.plugins import import_named, is_import_path
+from reelcap.base.storage import locate
+from reelcap.inference.model_folder import read_card
 from reelcap.models.registry import model_class
-from reelcap.training.config.recipe import RECIPE_VERSION, Recipe
-from reelcap.training.finetuning import inherited_settings
+from reelcap.training.config.own_groups import OWN_GROUPS
+from reelcap.training.config.recipe import RECIPE_VERSION, PartConfig, Recipe, StageConfig
 
 _PACKAGED = Path(str(resources.files("reelcap"))) / "recipes"
+SAME_MODEL = "use the recipe finetune, and set no model key that changes a shape"
 _NAMES = ("model.name", "scst.reward")  # letter case does not matter in these, as in every choice from a list
 
 
@@ -56,7 +59,7 @@ def load_recipe(name: str, *overrides: Mapping[str, Any] | None) -> Recipe:
     if isinstance(model := fields.get("model"), dict) and is_import_path(str(model.get("name"))):
         import_named(model["name"])
     if fields.get("start_from"):
-        fields["model"] = inherited_settings(fields)
+        fields["model"] = _inherited_model(fields)
     elif "model" not in fields:
         raise ReelcapError(f"recipe {name} names no model: set model.name, or give a trained model with --from")
     try:
@@ -64,6 +67,15 @@ def load_recipe(name: str, *overrides: Mapping[str, Any] | None) -> Recipe:
     except ValidationError as error:
         problems = dict.fromkeys(_explain(problem, fields) for problem in error.errors())
         raise ReelcapError(f"recipe {name}: {'; '.join(problems)}") from None
+
+
+def _inherited_model(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The `model` group of a recipe that has `start_from`: the folder's, under the keys that the recipe gives."""
+    trained, own = read_card(locate(str(fields["start_from"]))).model, fields.get("model") or {}
+    settings = trained.model_dump()
+    if not isinstance(own, dict) or any(own.get(key, settings[key]) != settings[key] for key in trained.fixed_keys):
+        raise ReelcapError(f"{fields['start_from']} is a {trained.name} model that is not the recipe's: {SAME_MODEL}")
+    return settings | own
 
 
 class _Loader(yaml.SafeLoader):
@@ -110,7 +122,7 @@ def _assign(fields: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _explain(problem: ErrorDetails, fields: dict[str, Any]) -> str:
-    key = ".".join(map(str, problem["loc"][:2]))
+    key = ".".join([str(part) for part in problem["loc"] if part not in OWN_GROUPS][:2])
     if problem["type"] == "extra_forbidden":
         value = problem["input"]
         key += f".{next(iter(value))}" if isinstance(value, dict) else ""
@@ -129,9 +141,12 @@ def _explain(problem: ErrorDetails, fields: dict[str, Any]) -> str:
 
 
 def _nearest_key(key: str, fields: dict[str, Any]) -> str:
-    groups: dict[str, Any] = {name: field.annotation for name, field in Recipe.model_fields.items()}
+    groups: dict[str, Any] = {
+        name: field.annotation for name, field in Recipe.model_fields.items() if name not in OWN_GROUPS
+    }
     with suppress(KeyError, TypeError, ValueError):  # a wrong model.name is reported by itself
-        groups["model"] = model_class(str(fields["model"]["name"])).Config
+        groups["model"] = config = model_class(str(fields["model"]["name"])).Config
+        groups |= dict.fromkeys(config.own_stages, StageConfig) | dict.fromkeys(config.own_parts, PartConfig)
     valid = []
     for name, group in groups.items():
         is_group = isinstance(group, type) and issubclass(group, BaseModel)

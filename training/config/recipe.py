@@ -1,6 +1,6 @@
-"""A recipe: every setting of a run. docs/recipes.md describes each key."""
+"""A recipe: every setting of a run."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -8,7 +8,8 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    field_validator,
+    SerializerFunctionWrapHandler,
+    model_serializer,
     model_validator,
 )
 
@@ -16,37 +17,15 @@ from reelcap.base.plugins import is_import_path
 from reelcap.base.settings import Settings, VisualSpec
 from reelcap.datasets.media.augment import AugmentConfig
 from reelcap.eval.rewards import METRICS, OVERALL_METRICS
+from reelcap.models.config import DataConfig
 from reelcap.models.decoding.beam import DecodeConfig
 from reelcap.models.precision import Precision
 from reelcap.models.registry import AnyModelConfig
 from reelcap.models.tuning import Tuning
+from reelcap.training.config.own_groups import OWN_GROUPS, gather_own_groups
 
 RECIPE_VERSION = 1
-MOST_TOKENS = 4096
-
-
-class DataConfig(Settings):
-    lang: str | None = None
-    source_lang: str | None = None
-    mask_source: float = Field(0.0, ge=0, le=1)
-    tokenizer: Literal["shards", "subword", "word", "character"] = "shards"
-    # Unset, these three follow the training text.
-    min_count: PositiveInt | None = None
-    max_vocabulary: PositiveInt | None = None
-    max_tokens: int | None = Field(None, ge=2, le=MOST_TOKENS)
-    glove: str | None = None
-
-    @field_validator("lang", "source_lang", mode="before")
-    @classmethod
-    def _norwegian_is_not_false(cls, value: object) -> object:
-        """YAML reads an unquoted no as false."""
-        return "no" if value is False else value
-
-    @model_validator(mode="after")
-    def _vectors_have_words(self) -> Self:
-        if self.glove and self.tokenizer != "word":
-            raise ValueError("data.glove holds vectors of whole words, so it needs data.tokenizer=word")
-        return self
+STAGE_TITLES = {"xe": "cross-entropy", "scst": "self-critical"}
 
 
 class PartConfig(Settings):
@@ -58,10 +37,6 @@ class PartConfig(Settings):
 class EncoderConfig(PartConfig):
     tune: Tuning | None = None
     lr_scale: PositiveFloat = 0.1
-
-
-class LanguageConfig(PartConfig):
-    tune: Tuning | None = "lora"
 
 
 class StageConfig(Settings):
@@ -80,11 +55,6 @@ class StageConfig(Settings):
     clip_norm: NonNegativeFloat = 5.0
     dropout: bool = True
     validate_every: PositiveInt = 500
-
-
-class DetectorConfig(StageConfig):
-    steps: NonNegativeInt = 500
-    lr: PositiveFloat = 1e-3
 
 
 class CrossEntropyConfig(StageConfig):
@@ -190,11 +160,8 @@ class Recipe(Settings):
     start_from: str | None = None
     data: DataConfig = DataConfig()
     encoder: EncoderConfig = EncoderConfig()
-    resampler: PartConfig = PartConfig()
-    language: LanguageConfig = LanguageConfig()
     augment: AugmentConfig = AugmentConfig()
     model: AnyModelConfig
-    detector: DetectorConfig = DetectorConfig()
     xe: CrossEntropyConfig = CrossEntropyConfig()
     scst: SelfCriticalConfig = SelfCriticalConfig()
     decode: DecodeConfig = DecodeConfig()
@@ -203,13 +170,16 @@ class Recipe(Settings):
     cluster: ClusterConfig = ClusterConfig()
     mlflow: MlflowConfig = MlflowConfig()
     profile: ProfileConfig = ProfileConfig()
+    # The groups that the model declares. In a recipe's text they stand beside the others.
+    own_stages: dict[str, StageConfig] = Field(default_factory=dict)
+    own_parts: dict[str, PartConfig] = Field(default_factory=dict)
 
     @property
     def translates(self) -> bool:
         return self.model.translates or (self.model.can_translate and bool(self.data.source_lang))
 
     def part(self, name: str) -> PartConfig:
-        return {"encoder": self.encoder, "resampler": self.resampler, "language": self.language}[name]
+        return {"encoder": self.encoder, **self.own_parts}.get(name, PartConfig())
 
     def tuning(self, part: str, visual: VisualSpec) -> Tuning:
         """Unset, only an encoder that has no pretrained weights trains."""
@@ -217,9 +187,12 @@ class Recipe(Settings):
         return self.part(part).tune or ("whole" if is_new else "frozen")
 
     def stages(self) -> dict[str, StageConfig]:
-        """The stages that have steps, in order. Only a model that reads tags has a detector to train."""
-        stages: dict[str, StageConfig] = {"detector": self.detector} if self.model.tag_count else {}
-        return {name: stage for name, stage in (stages | {"xe": self.xe, "scst": self.scst}).items() if stage.steps}
+        """The stages that have steps, in order."""
+        own = {name: stage for name, stage in self.own_stages.items() if self.model.uses_group(name)}
+        return {name: stage for name, stage in (own | {"xe": self.xe, "scst": self.scst}).items() if stage.steps}
+
+    def stage_title(self, name: str) -> str:
+        return STAGE_TITLES.get(name) or self.model.own_stages[name].title
 
     def flat(self) -> dict[str, object]:
         """Every value under its dotted key."""
@@ -230,30 +203,38 @@ class Recipe(Settings):
             )
         return flat
 
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_own_groups(cls, fields: Any) -> Any:
+        return gather_own_groups(fields, cls.model_fields.keys() - OWN_GROUPS, PartConfig)
+
+    @model_serializer(mode="wrap")
+    def _spread_own_groups(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields = serialise(self)
+        for kind in OWN_GROUPS:
+            fields |= fields.pop(kind)
+        return fields
+
     @model_validator(mode="after")
     def _can_run(self) -> Self:
+        model = self.model
         if not self.xe.steps + self.scst.steps:
             raise ValueError("xe.steps and scst.steps are both 0, which leaves nothing to train")
-        if self.model.tag_count and not self.detector.steps and not self.start_from:
-            raise ValueError("the model reads tags, so detector.steps cannot be 0: change it, or model.semantics")
-        if self.model.language_model and (self.data.tokenizer != "shards" or self.data.glove):
-            raise ValueError(f"{self.model.name} has its language model's tokenizer: leave out data.tokenizer")
-        if not (self.model.language_model or is_import_path(self.model.name)):
-            for name, unset in (("resampler", PartConfig()), ("language", LanguageConfig())):
-                if self.part(name) != unset:
-                    raise ValueError(f"{self.model.name} has no {name} part, as vlm does: leave out the {name} keys")
-        if not self.translates and not self.model.looks:
+        for name, stage in self.own_stages.items():
+            if model.uses_group(name) and not stage.steps and not self.start_from:
+                raise ValueError(f"with these model keys, {model.name} needs its {name}, so {name}.steps cannot be 0")
+        model.check_data_keys(self.data)
+        if not self.translates and not model.looks:
             raise ValueError("a model without frames can only translate: set data.source_lang")
         if not self.translates and (self.data.source_lang or self.data.mask_source):
             raise ValueError(
-                f"data.source_lang and data.mask_source are for a model that translates, such as cta, "
-                f"and {self.model.name} captions"
+                f"data.source_lang and data.mask_source are for a model that translates, and {model.name} captions"
             )
-        most, passes = self.cluster.worker_range[1], self.deepspeed.accumulate
+        workers, passes = self.cluster.worker_range[1], self.deepspeed.accumulate
         for name, stage in self.stages().items():
-            if stage.batch_clips < most * passes:
-                over = f" over {passes} passes (deepspeed.accumulate)" * (passes > 1)
+            if stage.batch_clips < workers * passes:
+                over = f" over {passes} passes (deepspeed.accumulate)" if passes > 1 else ""
                 raise ValueError(
-                    f"{name}.batch_clips is {stage.batch_clips}, too few for {most} workers to share{over}"
+                    f"{name}.batch_clips is {stage.batch_clips}, too few for {workers} workers to share{over}"
                 )
         return self

@@ -18,8 +18,8 @@ from reelcap.training.config.recipe import StageConfig
 FLOOR = 0.01  # a caption that shares nothing with the others is still drawn now and then
 _SCORES = TypeAdapter(list[list[float]])
 
-# From a shard's name to the odds of each sample's captions.
-Odds = Callable[[str], list[np.ndarray]]
+# From a shard's name to the weights of each sample's captions.
+CaptionWeights = Callable[[str], list[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Consensus:
     def is_whole(self, shards: ShardFolder) -> bool:
         return {file.name for file in self.folder.glob("*.json")} >= {f"{s.name}.json" for s in shards.shards("train")}
 
-    def odds(self, stage: StageConfig) -> Odds | None:
+    def weights(self, stage: StageConfig) -> CaptionWeights | None:
         @lru_cache(2 * stage.batch_clips)
         def of_shard(name: str) -> list[np.ndarray]:
             try:

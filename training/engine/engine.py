@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, distributed, nn
 
 from reelcap.base.errors import ReelcapError
-from reelcap.models.captioner.policy import Network
+from reelcap.models.batch import Batch
+from reelcap.models.policy import Policy
 from reelcap.models.precision import Precision, autocast
 from reelcap.training.config.recipe import Recipe, StageConfig
-from reelcap.training.engine.loader import Batch
-from reelcap.training.engine.timer import StepClock
-from reelcap.training.engine.zero import Partitions, deepspeed_settings, import_deepspeed
+from reelcap.training.engine.deepspeed_internals import import_deepspeed
+from reelcap.training.engine.timer import StepTimer
+from reelcap.training.engine.zero import ZeroState, deepspeed_settings
 from reelcap.training.objectives import Objective
 
 FIRST_LOSS_SCALE, LOSS_SCALE_DOUBLES_EVERY = 2.0**16, 1000
@@ -40,14 +41,14 @@ class _Share(NamedTuple):
 
 
 class _Forward(nn.Module):
-    """Puts a whole objective, sampling included, inside the engine's forward pass.
+    """Puts a whole objective, its rollout included, inside the engine's forward pass.
 
     ZeRO 3 gathers its weights as one unit, so workers whose sentences end at different times never wait for each other.
     """
 
-    def __init__(self, network: Network, objective: Objective, precision: Precision) -> None:
+    def __init__(self, policy: Policy, objective: Objective, precision: Precision) -> None:
         super().__init__()
-        self.network, self.objective, self.precision = network, objective, precision
+        self.policy, self.objective, self.precision = policy, objective, precision
 
     def forward(self, anchor: Tensor, batch: Batch, share: _Share) -> Tensor:
         """This worker's loss. `sums` is left with each mean's weight, total and count over all workers.
@@ -58,7 +59,7 @@ class _Forward(nn.Module):
         # ZeRO 3 takes the gradients when that of the input arrives. Autograd visits the earliest operation last.
         loss = anchor * 0
         with autocast(self.precision, anchor.device):
-            means = self.objective(self.network, batch)
+            means = self.objective.loss(self.policy, batch, self.objective.rollout(self.policy, batch))
         parts = [torch.as_tensor(part, device=anchor.device) for mean in means.values() for part in mean[:2]]
         summed = torch.stack([part.detach().float() for part in parts]).view(-1, 2)
         distributed.all_reduce(summed)
@@ -73,13 +74,13 @@ class _Forward(nn.Module):
 
 class Engine:
     def __init__(
-        self, network: Network, objective: Objective, config: StageConfig, recipe: Recipe, clock: StepClock
+        self, policy: Policy, objective: Objective, config: StageConfig, recipe: Recipe, timer: StepTimer
     ) -> None:
-        self.config, self._device, self._fp16 = config, network.device, recipe.precision == "fp16"
-        self.loss_scale, self._clock = FIRST_LOSS_SCALE, clock
-        weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+        self.policy, self.config, self._device, self._fp16 = policy, config, policy.device, recipe.precision == "fp16"
+        self.loss_scale, self._timer = FIRST_LOSS_SCALE, timer
+        weights = {name: weight for name, weight in policy.named_parameters() if weight.requires_grad}
         alike = defaultdict(list)
-        scales = {w: recipe.part(name).lr_scale for name, part in network.parts().items() for w in part.parameters()}
+        scales = {w: recipe.part(name).lr_scale for name, part in policy.parts().items() for w in part.parameters()}
         for weight in weights.values():
             alike[scales.get(weight, 1.0), config.weight_decay * (weight.ndim > 1)].append(weight)
             if self._fp16:
@@ -90,27 +91,27 @@ class Engine:
             if config.optimizer == "sgd"
             else torch.optim.AdamW(groups, config.lr, betas=(0.9, config.beta2), fused=True)
         )
-        self._forward = _Forward(network, objective, recipe.precision)
+        self._forward = _Forward(policy, objective, recipe.precision)
         deepspeed = import_deepspeed(self._device)
         deepspeed.utils.set_z3_leaf_module(self._forward, True)
         count = sum(weight.numel() for weight in weights.values())
         settings = deepspeed_settings(recipe.deepspeed, config.clip_norm, count, self._device)
         self._engine = deepspeed.initialize(model=self._forward, optimizer=self._optimizer, config=settings)[0]
-        self.partitions = Partitions(self._engine, self._optimizer, weights)
+        self.zero_state = ZeroState(self._engine, self._optimizer, weights)
 
     def step(self, batches: Sequence[Batch], step: int, seeds: Sequence[int]) -> dict[str, float]:
-        """One pass for each batch, then one update. A step that overflows in fp16 is taken again, and never skipped."""
+        """Take one pass for each batch, then one update. A step that overflows in fp16 is repeated, never skipped."""
         rate = learning_rate(self.config, step)
         for group in self._optimizer.param_groups:
             group["lr"] = rate * group["lr_scale"]
-        self._forward.network.train(self.config.dropout)
+        self.policy.train(self.config.dropout)
         if self._fp16 and (step + 1) % LOSS_SCALE_DOUBLES_EVERY == 0:
             self.loss_scale *= 2
         while True:
             metrics = self._accumulate(batches, seeds)
             if not math.isfinite(total := metrics["loss/total"]):
                 raise ReelcapError(f"the loss became {total} at step {step + 1} of its stage: lower the learning rate")
-            with self._clock.part("optimiser"):
+            with self._timer.part("optimiser"):
                 updated = self._update()
             if updated:
                 return metrics | {"lr": rate} | ({"loss_scale": self.loss_scale} if self._fp16 else {})
@@ -128,9 +129,9 @@ class Engine:
         for batch, seed, share in zip(batches, seeds, self._shares(batches), strict=True):
             torch.manual_seed(seed)
             self._engine.set_gradient_accumulation_boundary(batch is batches[-1])
-            with self._clock.part("forward"):
+            with self._timer.part("forward"):
                 loss = self._engine(torch.zeros((), device=self._device, requires_grad=True), batch, share)
-            with self._clock.part("backward"):
+            with self._timer.part("backward"):
                 self._engine.backward(loss * factor)
             del loss  # its graph holds the kernels' activations
             passes.append(self._forward.sums)
@@ -146,12 +147,12 @@ class Engine:
     def _shares(self, batches: Sequence[Batch]) -> list[_Share]:
         if len(batches) == 1:
             return [_Share()]
-        counts = torch.stack([torch.stack([batch.captioned.sum(), batch.counted.sum()]) for batch in batches])
+        counts = torch.stack([torch.stack([batch.has_references.sum(), batch.loss_mask.sum()]) for batch in batches])
         distributed.all_reduce(counts)
         return [_Share(*row) for row in (counts / counts.sum(0).clamp(min=1)).tolist()]
 
     def _update(self) -> bool:
-        """False if the gradients were not finite, and were thrown away. ZeRO 1 to 3 see to that themselves."""
+        """Update the weights, unless the gradients overflowed, and say which. ZeRO 1 to 3 check that themselves."""
         if self._fp16 and not self._engine.zero_optimization():
             distributed.all_reduce(self._overflow)
             if self._overflow:

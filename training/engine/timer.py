@@ -15,7 +15,7 @@ from reelcap.base.storage import Location
 from reelcap.training.config.recipe import ProfileConfig
 
 
-class StepClock:
+class StepTimer:
     """A part's time leaves out that of the parts within it."""
 
     def __init__(self, device: torch.device) -> None:
@@ -53,7 +53,7 @@ class StepClock:
 
 @contextmanager
 def tracing(config: ProfileConfig, file: Location | None) -> Iterator[Callable[[], None]]:
-    """Yields what to call after each step."""
+    """Profile the steps that the recipe names. Yields what to call after each step."""
     if not config.steps or file is None:
         yield lambda: None
         return

@@ -1,7 +1,5 @@
-"""Setting DeepSpeed up, and moving between its ZeRO partitions and whole tensors, which fit any number of workers."""
+"""DeepSpeed's settings, and moving between its ZeRO partitions and whole tensors, which fit any number of workers."""
 
-import os
-import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -11,23 +9,9 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional as F
 
 from reelcap.training.config.recipe import DeepSpeedConfig
+from reelcap.training.engine.deepspeed_internals import import_deepspeed, link_optimizer_state, master_weights
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
-
-
-def import_deepspeed(device: torch.device) -> Any:
-    os.environ["DS_ACCELERATOR"] = device.type  # read once, at import
-    os.environ["LOCAL_RANK"] = str(device.index or 0)  # DeepSpeed takes this as the number of its device
-    if "mlflow" not in sys.modules:  # DeepSpeed's autotuner would spend most of the import's time on it
-        sys.modules["mlflow"] = None  # type: ignore[assignment]
-    try:
-        import deepspeed
-    finally:
-        if sys.modules["mlflow"] is None:
-            del sys.modules["mlflow"]
-    # On a CPU, DeepSpeed would spend over a minute compiling a shared-memory collective that gloo makes unnecessary.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    return deepspeed
 
 
 def deepspeed_settings(config: DeepSpeedConfig, clip_norm: float, weights: int, device: torch.device) -> dict[str, Any]:
@@ -47,15 +31,17 @@ def deepspeed_settings(config: DeepSpeedConfig, clip_norm: float, weights: int, 
     }
 
 
-class Partitions:
+class ZeroState:
     """Every worker must call each method, at the same time."""
 
     def __init__(self, engine: Any, optimizer: torch.optim.Optimizer, weights: Mapping[str, nn.Parameter]) -> None:
         self._engine, self._optimizer, self._weights = engine, optimizer, weights
         self._stage, self._deepspeed = engine.zero_optimization_stage(), import_deepspeed(engine.device)
+        if self._stage and isinstance(optimizer, torch.optim.AdamW):
+            self._create_state()
 
-    def whole_weights(self) -> AbstractContextManager[object]:
-        """Within this, each worker may run the network as often as it likes, whatever the others do."""
+    def gathered_weights(self) -> AbstractContextManager[object]:
+        """Within this, each worker may run the policy as often as it likes, whatever the others do."""
         if self._stage < 3:
             return nullcontext()
         return self._deepspeed.zero.GatheredParameters(list(self._engine.module.parameters()))
@@ -66,7 +52,7 @@ class Partitions:
         if not self._stage:
             return {f"{name}/{key}": value for name, w in self._weights.items() for key, value in state[w].items()}
         tensors: dict[str, Tensor] = {}
-        if first := state.get(self._flat()[0]):
+        if first := state.get(master_weights(self._engine)[0]):
             for name, weight in self._weights.items():
                 moments = {key: self._deepspeed.utils.safe_get_full_optimizer_state(weight, key) for key in _MOMENTS}
                 if distributed.get_rank() == 0:
@@ -75,10 +61,10 @@ class Partitions:
         return tensors
 
     def load_optimizer_state(self, tensors: Mapping[str, Tensor]) -> None:
-        """Call this before the first step, with no tensors at the start of a stage."""
-        if self._stage and isinstance(self._optimizer, torch.optim.AdamW):
-            steps = (float(value) for name, value in tensors.items() if name.endswith("/step"))
-            self._create_state(max(steps, default=0.0))
+        """Restore what `optimizer_state` gave, before the first step."""
+        steps = [float(value) for name, value in tensors.items() if name.endswith("/step")]
+        for flat in master_weights(self._engine) if self._stage and steps else ():
+            self._optimizer.state[flat]["step"].fill_(max(steps))
         for stored_name, value in tensors.items():
             name, key = stored_name.split("/")
             weight = self._weights[name]
@@ -91,14 +77,10 @@ class Partitions:
                 parts = F.pad(value.flatten(), (0, -value.numel() % world)).view(world, -1)
                 self._deepspeed.utils.safe_set_local_optimizer_state(weight, parts[distributed.get_rank()], key)
 
-    def _create_state(self, step: float) -> None:
+    def _create_state(self) -> None:
         """Adam would do so in its first step, but ZeRO 1 and 2 then see the state of the first group alone."""
-        for flat in self._flat():
+        for flat in master_weights(self._engine):
             moments = {key: torch.zeros_like(flat) for key in _MOMENTS}
-            self._optimizer.state[flat] = {"step": torch.tensor(step, device=flat.device), **moments}
+            self._optimizer.state[flat] = {"step": torch.zeros((), device=flat.device), **moments}
         if self._stage < 3:
-            self._engine.optimizer._lazy_init_hp_params_optimizer_state()
-
-    def _flat(self) -> list[Tensor]:
-        zero = self._engine.optimizer
-        return zero.fp32_partitioned_groups_flat if self._stage == 3 else zero.single_partition_of_fp32_groups
+            link_optimizer_state(self._engine)

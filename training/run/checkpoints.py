@@ -1,6 +1,6 @@
-"""Checkpoints: weights, optimiser and position, with no pickle, and the same for any number of workers.
+"""The Checkpointer: weights, optimiser and progress, with no pickle, and the same for any number of workers.
 
-The step is the whole position, as the schedule, the data order and the random numbers are functions of it.
+The schedule, the data order and the random numbers are functions of the step, so nothing else of them is stored.
 """
 
 import json
@@ -9,21 +9,22 @@ from pathlib import Path
 from typing import ClassVar
 
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, distributed
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.files import DamagedDocument, Document, has_sha256, remove_own_files, sha256_of, staged_folder
 from reelcap.base.storage import Location
 from reelcap.base.storage.folders import CHECKPOINT
-from reelcap.inference.model_folder import Validated
-from reelcap.models.captioner.policy import Network
+from reelcap.models.card import Validated
+from reelcap.models.policy import Policy
 from reelcap.models.weights import load_weights, read_tensors, save_weights, tensor_bytes
+from reelcap.training.engine.engine import Engine
 
 _WEIGHTS, _OPTIMIZER = "weights.safetensors", "optimizer.safetensors"
 _FOLDER = "step-" + "[0-9]" * 9
 
 
-class Position(Document):
+class TrainState(Document):
     FILE: ClassVar[str] = CHECKPOINT.document
     KIND: ClassVar[str] = "checkpoint"
 
@@ -34,15 +35,15 @@ class Position(Document):
     sha256: dict[str, str] = Field(default_factory=dict)  # by file
 
 
-class Checkpoints:
+class Checkpointer:
     """The folders `step-N`. Users may keep other files among and inside them, and copies under other names."""
 
     def __init__(self, folder: Location, keep: int) -> None:
         self.folder, self.keep = folder, keep
 
-    def latest(self) -> Position | None:
-        """Without reading its tensors. `recover` checks those."""
-        return next((position for _, position in self._newest_first() if position), None)
+    def latest(self) -> TrainState | None:
+        """Return the newest checkpoint's state, without reading its tensors. `recover` checks those."""
+        return next((state for _, state in self._newest_first() if state), None)
 
     def recover(self) -> list[str]:
         """Remove what is unfinished or damaged down to the newest whole checkpoint, and return a warning for each.
@@ -50,25 +51,42 @@ class Checkpoints:
         If none is whole, nothing is removed.
         """
         broken = self._find(f".{_FOLDER}.partial")
-        for folder, position in self._newest_first():
-            if position and all(has_sha256(folder / name, digest) for name, digest in position.sha256.items()):
+        for folder, state in self._newest_first():
+            if state and all(has_sha256(folder / name, digest) for name, digest in state.sha256.items()):
                 for unusable in broken:
                     remove_own_files(unusable, CHECKPOINT)
-                return [f"{path} was unfinished or damaged, so step {position.step} is used" for path in broken]
+                return [f"{path} was unfinished or damaged, so step {state.step} is used" for path in broken]
             broken.append(folder)
         if any(not path.name.startswith(".") and _step_of(path) for path in broken):
             raise ReelcapError(f"every checkpoint in {self.folder} is damaged: restore one, or choose another --out")
         self.clear()
         return []
 
-    def save(self, position: Position, network: Network, optimizer: dict[str, Tensor]) -> None:
-        with staged_folder(self._path(position)) as scratch:
-            save_weights(network, scratch / _WEIGHTS)
+    def save(self, state: TrainState, engine: Engine) -> None:
+        """Write a checkpoint, and remove the oldest. Every worker must call this."""
+        optimizer, state.loss_scale = engine.zero_state.optimizer_state(), engine.loss_scale
+        with engine.zero_state.gathered_weights():
+            if distributed.get_rank() == 0:
+                self.write(state, engine.policy, optimizer)
+
+    def write(self, state: TrainState, policy: Policy, optimizer: dict[str, Tensor]) -> None:
+        """Write a checkpoint from one process that holds all of it, as the driver does before the first step."""
+        with staged_folder(self._path(state)) as scratch:
+            save_weights(policy, scratch / _WEIGHTS)
             (scratch / _OPTIMIZER).write_bytes(tensor_bytes(optimizer))
-            position.sha256 = {name: sha256_of(scratch / name) for name in (_WEIGHTS, _OPTIMIZER)}
-            position.save(scratch)
-        for old in [folder for folder in self._own() if _step_of(folder) <= position.step][: -self.keep]:
+            state.sha256 = {name: sha256_of(scratch / name) for name in (_WEIGHTS, _OPTIMIZER)}
+            state.save(scratch)
+        for old in [folder for folder in self._own() if _step_of(folder) <= state.step][: -self.keep]:
             remove_own_files(old, CHECKPOINT)
+
+    def load_weights(self, state: TrainState, policy: Policy) -> None:
+        """Restore the weights. This comes before the engine divides them."""
+        load_weights(policy, self._path(state) / _WEIGHTS)
+
+    def load_optimizer(self, state: TrainState, engine: Engine) -> None:
+        """Restore this worker's share of the optimiser's state. Every worker must call this."""
+        engine.zero_state.load_optimizer_state(read_tensors(self._path(state) / _OPTIMIZER))
+        engine.loss_scale = state.loss_scale or engine.loss_scale
 
     def clear(self) -> None:
         for saved in self._own():
@@ -80,14 +98,8 @@ class Checkpoints:
             if _step_of(path) in steps and (_is_foreign(path) or (isinstance(path, Path) and path.is_symlink())):
                 raise ReelcapError(f"{path} is not this run's checkpoint of that step, and would be lost: rename it")
 
-    def load_weights(self, position: Position, network: Network) -> None:
-        load_weights(network, self._path(position) / _WEIGHTS)
-
-    def optimizer_state(self, position: Position) -> dict[str, Tensor]:
-        return read_tensors(self._path(position) / _OPTIMIZER)
-
-    def _path(self, position: Position) -> Location:
-        return self.folder / f"step-{position.step:09d}"
+    def _path(self, state: TrainState) -> Location:
+        return self.folder / f"step-{state.step:09d}"
 
     def _find(self, pattern: str) -> list[Location]:
         return sorted(self.folder.glob(pattern), key=str)
@@ -96,14 +108,14 @@ class Checkpoints:
         """The checkpoints, whole or not, oldest first."""
         return [folder for folder in self._find(_FOLDER) if CHECKPOINT.own_paths(folder) and not _is_foreign(folder)]
 
-    def _newest_first(self) -> Iterator[tuple[Location, Position | None]]:
+    def _newest_first(self) -> Iterator[tuple[Location, TrainState | None]]:
         for folder in reversed(self._own()):
             try:
-                position = Position.load(folder)
+                state = TrainState.load(folder)
             except DamagedDocument:
                 yield folder, None
             else:
-                yield folder, position if self._path(position) == folder else None
+                yield folder, state if self._path(state) == folder else None
 
 
 def _step_of(folder: Location) -> int:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, stdev
 
-from reelcap.datasets.examples import Item
+from reelcap.base.task import Example
 from reelcap.eval.warnings import FEW_SCORED_CLIPS, broken_captions
 from reelcap.training.config.recipe import Recipe
 from reelcap.training.tracking.events import Checked, Event, Notice, Stepped
@@ -13,8 +13,8 @@ FEW_REWARDED_CLIPS, MANY_PASSES, SAMPLED_MID_PHRASE_SHARE = 100, 200, 0.25
 REWARD_STEPS, REWARD_SHARE, REWARD_ERRORS = 25, 0.7, 4
 
 
-def corpus_warnings(recipe: Recipe, training: Sequence[Item], validation_clips: int) -> Iterator[str]:
-    """What can be known before the first step."""
+def corpus_warnings(recipe: Recipe, training: Sequence[Example], validation_clips: int) -> Iterator[str]:
+    """Yield the warnings that can be given before the first step."""
     if validation_clips < 2:
         yield "the shards have fewer than two validation clips, so the last weights are kept, not the best"
     elif validation_clips < FEW_SCORED_CLIPS:
@@ -23,16 +23,16 @@ def corpus_warnings(recipe: Recipe, training: Sequence[Item], validation_clips: 
             f"hold out {FEW_SCORED_CLIPS} or more"
         )
     if recipe.scst.steps and "cider" in recipe.scst.reward_weights:
-        if len({tuple(item.references) for item in training}) < 2:
+        if len({tuple(example.references) for example in training}) < 2:
             yield "every training clip has the same captions, so the CIDEr reward is always 0: set scst.steps=0"
         elif len(training) < FEW_REWARDED_CLIPS:
             yield f"{len(training)} training clips are too few for CIDEr as a reward: set scst.steps=0"
-    captions, xe = sum(len(item.references) for item in training), recipe.xe
-    drawn = xe.steps * xe.batch_clips * fmean(min(xe.captions, len(item.references)) for item in training)
+    captions, xe = sum(len(example.references) for example in training), recipe.xe
+    drawn = xe.steps * xe.batch_clips * fmean(min(xe.captions, len(example.references)) for example in training)
     if drawn > MANY_PASSES * captions:
-        remedy = "lower xe.steps" + ", or start from a trained model with `train finetune --from MODEL`" * (
-            not recipe.start_from
-        )
+        remedy = "lower xe.steps"
+        if not recipe.start_from:
+            remedy += ", or start from a trained model with `train finetune --from MODEL`"
         yield f"the {captions} training captions will be learnt by heart in {drawn / captions:.0f} passes: {remedy}"
 
 

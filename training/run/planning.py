@@ -2,31 +2,25 @@
 
 from pathlib import Path
 
+import torch
+
 from reelcap.base.errors import ReelcapError
-from reelcap.base.storage import Location
+from reelcap.base.settings import VisualSpec
+from reelcap.base.storage import Location, locate
 from reelcap.base.text import language_tag
-from reelcap.base.text.content_words import commonest_content_words
 from reelcap.base.text.scripts import scored_language
+from reelcap.datasets.examples import stored_examples
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.rewards import check_metrics
-from reelcap.inference.model_folder import MAX_SOURCE_TOKENS, ModelCard, read_card
-from reelcap.models.encoders.text_tower import check_text_tower
-from reelcap.training.config.recipe import MOST_TOKENS, Recipe
-from reelcap.training.finetuning import continued_card, starting_folder
-from reelcap.training.language import plan_language
-from reelcap.training.limits import Coverage
+from reelcap.inference.model_folder import load_processor, read_card
+from reelcap.models.card import ModelCard
+from reelcap.models.processor import Corpus, Processor
+from reelcap.models.registry import model_class, policy_class
+from reelcap.training.config.loading import SAME_MODEL
+from reelcap.training.config.recipe import Recipe
 from reelcap.training.run.resuming import resumed_run
 from reelcap.training.run.run import Run
-from reelcap.training.text import (
-    TrainingText,
-    check_spellings,
-    choose_languages,
-    choose_styles,
-    new_tokenizers,
-    training_text,
-)
-
-_Planned = tuple[ModelCard, tuple[str, ...]]  # with warnings about the text that it leaves out
+from reelcap.training.run.task import check_spellings, choose_task
 
 
 def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
@@ -34,69 +28,77 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
 
     Nothing is written.
     """
-    visual = shards.manifest.visual
     shards.shards("train")
     for split in shards.manifest.splits.keys() - {"test"}:
         shards.check_sizes(split)
-    if visual.store == "features" and (recipe.encoder.tune in ("lora", "whole") or recipe.augment.is_on):
-        key = "augment" if recipe.augment.is_on else "encoder.tune"
-        raise ReelcapError(f"{key} needs shards built with --store frames; {shards.path} holds features")
-    parts = ["language", *["resampler", "encoder"] * recipe.model.looks]
-    if recipe.model.language_model and all(recipe.tuning(part, visual) == "frozen" for part in parts):
-        raise ReelcapError("every part is frozen: set language.tune or resampler.tune to lora or whole")
-    recipe.model.check_streams(visual.streams)
-    if recipe.model.text_tower and not recipe.start_from:
-        check_text_tower(recipe.model.text_tower, visual.encoder, recipe.model.regions)
-    run = resumed_run(recipe, shards, out)
-    if run is None:
-        if recipe.data.glove and not Path(recipe.data.glove).is_file():
-            raise ReelcapError(f"cannot read data.glove={recipe.data.glove}: there is no such file")
-        run = Run(recipe, shards.path.absolute(), out.absolute(), *_new_card(recipe, shards))
+    _check_tuning(recipe, shards)
+    recipe.model.check_shards(shards.manifest.visual, is_new=not recipe.start_from)
+    run = resumed_run(recipe, shards, out) or _new_run(recipe, shards, out)
     if recipe.scst.steps:
-        check_metrics(list(recipe.scst.reward_weights), run.card.tokenize_as)
+        check_metrics(list(recipe.scst.reward_weights), run.card.scored_as)
     return run
 
 
-def _new_card(recipe: Recipe, shards: ShardFolder) -> _Planned:
-    lang, source_lang = choose_languages(recipe, shards)
-    check_spellings(shards, lang, source_lang)
-    text, start, count = training_text(shards, lang, source_lang), starting_folder(recipe), recipe.model.tag_count
-    scored_as = scored_language(language_tag(lang), text.targets)
-    style, source_style = choose_styles(recipe, lang, source_lang, text)
+def _check_tuning(recipe: Recipe, shards: ShardFolder) -> None:
+    visual, model = shards.manifest.visual, recipe.model
+    if visual.store == "features" and (recipe.encoder.tune in ("lora", "whole") or recipe.augment.is_on):
+        key = "augment" if recipe.augment.is_on else "encoder.tune"
+        raise ReelcapError(f"{key} needs shards built with --store frames; {shards.path} holds features")
+    own = list(filter(model.uses_group, model.own_parts))
+    if own and all(recipe.tuning(part, visual) == "frozen" for part in ([*own, "encoder"] if model.looks else own)):
+        raise ReelcapError(f"every part is frozen: set {' or '.join(f'{part}.tune' for part in own)} to lora or whole")
+
+
+def _new_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
+    if recipe.data.glove and not Path(recipe.data.glove).is_file():
+        raise ReelcapError(f"cannot read data.glove={recipe.data.glove}: there is no such file")
+    check_spellings(shards, task := choose_task(recipe, shards))
+    examples = [example for example, _ in stored_examples(shards, "train", task)]
+    corpus = Corpus(
+        targets=[text for example in examples for text in example.references],
+        prompts=[example.prompt for example in examples if example.prompt],
+        shard_tokenizer=lambda: shards.tokenizer(task.lang),
+    )
     card = ModelCard(
         model=recipe.model,
         visual=shards.manifest.visual,
-        lang=lang,
-        scored_as=scored_as,
-        max_tokens=MOST_TOKENS,
         decode=recipe.decode,
-        style=style,
-        source_lang=source_lang,
-        source_style=source_style,
+        scored_as=scored_language(language_tag(task.lang), corpus.targets),
         mask_source=recipe.data.mask_source,
-        tags=commonest_content_words(text.targets, scored_as, count) if count else (),
+        **task._asdict(),
     )
-    if start:
-        card = continued_card(card, start, shards.path)
-    if recipe.model.language_model:
-        card.language = plan_language(card, text.targets, start)
-    return _with_limits(card, recipe, shards, text)
+    start = _starting_processor(card, locate(recipe.start_from), shards.path) if recipe.start_from else None
+    kind: type[Processor] = model_class(recipe.model.name).Processor
+    processor, warnings = kind.fit(card, recipe.data, corpus, start)
+    return Run(recipe, shards.path.absolute(), out.absolute(), card, tuple(warnings), processor.files())
 
 
-def _with_limits(card: ModelCard, recipe: Recipe, shards: ShardFolder, text: TrainingText) -> _Planned:
-    """Give the card room for the training text. Raises if the recipe's own limits would discard most of it."""
-    start = starting_folder(recipe)
-    before = read_card(start) if start else None
-    tokenizer, source_tokenizer = new_tokenizers(recipe.data, card, shards, text, start)
-    targets = Coverage.measure(tokenizer, text.targets)
-    card.max_tokens = recipe.data.max_tokens or max(targets.room, before.max_tokens if before else 0)
-    if not recipe.data.max_tokens:
-        card.usual_tokens = max(targets.usual_room, before.decode_tokens if before else 0)
-    targets.check(card.max_tokens)
-    warnings = list(targets.warnings(card.max_tokens))
-    if source_tokenizer:
-        sources = Coverage.measure(source_tokenizer, text.sources)
-        card.max_source_tokens = max(sources.room, before.max_source_tokens if before else MAX_SOURCE_TOKENS)
-        sources.check(card.max_source_tokens, "text to translate")
-        warnings += sources.warnings(card.max_source_tokens, "source")
-    return card, tuple(warnings)
+def _starting_processor(card: ModelCard, folder: Location, data: Location) -> Processor:
+    """Load the processor of the model to fine-tune. Raises if that model does not fit the shards or the recipe."""
+    start = read_card(folder)
+    if card.model.looks and not _can_continue(start.visual, card.visual):
+        raise ReelcapError(
+            f"{folder} needs shards built with {start.visual.describe()}; {data} has "
+            f"{card.visual.difference_from(start.visual)}"
+        )
+    processor = load_processor(start, folder)
+    wanted, trained = (_shapes(start.model_copy(update={"model": one.model}), processor) for one in (card, start))
+    if misfits := dict(wanted.items() ^ trained.items()):
+        raise ReelcapError(
+            f"the recipe's model keys do not fit {folder}'s weights, such as {min(misfits)}: {SAME_MODEL}"
+        )
+    return processor
+
+
+def _can_continue(start: VisualSpec, data: VisualSpec) -> bool:
+    """The number of frames may differ, and a model that was trained on features may go on with frames."""
+    same = start.encoder == data.encoder and start.motion == data.motion
+    return same and (start.store == data.store or start.store == "features")
+
+
+def _shapes(card: ModelCard, processor: Processor) -> dict[str, torch.Size]:
+    """Of the weights beside the frame encoder's."""
+    card = card.model_copy(update={"visual": card.visual.model_copy(update={"store": "features"})})
+    with torch.device("meta"):
+        policy = policy_class(card.model.name)(card, processor)
+    return {name: weight.shape for name, weight in policy.state_dict().items()}

@@ -1,42 +1,22 @@
 """A run: its recipe, its stages and where its files are."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.files import Document, settle_replacement
-from reelcap.base.plugins import import_named, is_import_path
-from reelcap.base.settings import LanguageSpec
+from reelcap.base.files import settle_replacement
 from reelcap.base.storage import Location
-from reelcap.base.storage.folders import RUN
 from reelcap.datasets.examples import training_references
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.rewards import MetricRewards
-from reelcap.inference.model_folder import Model, ModelCard
-from reelcap.models.tuning import recompute_activations, set_tuning
+from reelcap.models.card import ModelCard
 from reelcap.training.config.recipe import Recipe
 from reelcap.training.engine.consensus import Consensus
-from reelcap.training.run.checkpoints import Checkpoints, Position
+from reelcap.training.run.checkpoints import Checkpointer, TrainState
 from reelcap.training.tracking.journal import Journal
 
-# Changing these does not change what is being trained, so a run may resume with other values.
-HARMLESS_KEYS = ("cluster.", "checkpoint.", "deepspeed.", "mlflow.", "precision", "profile.")
 JOURNAL, CONSENSUS, TRACES = "journal", "consensus", "traces"
 START = "start"  # stands for a stage, for the weights that the first one begins with
-
-
-class RunRecord(Document):
-    FILE: ClassVar[str] = RUN.document
-    KIND: ClassVar[str] = "run folder"
-    VERSION: ClassVar[int] = 2
-
-    recipe: Recipe
-    data_fingerprint: str
-    card: ModelCard | None = None  # None in format 1
-    language: LanguageSpec | None = None  # format 1's part of the card
-    text_warnings: tuple[str, ...] = ()  # so that a resume need not tokenize the text again
-    mlflow_run: str | None = None
-    mlflow_behind: bool = False  # true until the store has the whole of a finished run
 
 
 @dataclass(frozen=True)
@@ -48,10 +28,12 @@ class Run:
     out: Location
     card: ModelCard
     text_warnings: tuple[str, ...] = ()  # about the training text that its tokenizers and limits leave out
+    # A new run's processor, until the folder has its files.
+    processor_files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
 
     @property
-    def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.out / "checkpoints", self.recipe.checkpoint.keep)
+    def checkpoints(self) -> Checkpointer:
+        return Checkpointer(self.out / "checkpoints", self.recipe.checkpoint.keep)
 
     @property
     def journal(self) -> Journal:
@@ -63,7 +45,7 @@ class Run:
 
     @property
     def draws_by_consensus(self) -> bool:
-        return not self.card.source_lang and any(stage.consensus for stage in self.recipe.stages().values())
+        return not self.card.task.translates and any(stage.consensus for stage in self.recipe.stages().values())
 
     @property
     def total_steps(self) -> int:
@@ -92,7 +74,7 @@ class Run:
     def trace_file(self, stage: str) -> Location:
         return self.out / TRACES / f"{stage}.json"
 
-    def position(self) -> Position:
+    def position(self) -> TrainState:
         if (position := self.checkpoints.latest()) is None:
             raise ReelcapError(f"{self.out} holds no checkpoint here: every node must see the same output folder")
         return position
@@ -106,31 +88,5 @@ class Run:
         return warnings
 
     def rewards(self) -> MetricRewards:
-        references = training_references(ShardFolder(self.data), self.card.lang, self.card.source_lang)
-        return MetricRewards(references, self.card.tokenize_as, list(self.recipe.scst.reward_weights))
-
-    def new_model(self, stage: str | None = None) -> Model:
-        """Only the weights that train in `stage` want gradients."""
-        if is_import_path(self.card.model.name):
-            import_named(self.card.model.name)
-        model = Model.create(self.card, self.out)
-        for name, part in model.network.parts().items():
-            set_tuning(part, self.recipe.tuning(name, self.card.visual), self.recipe.part(name).rank)
-            if self.recipe.deepspeed.checkpoint_activations:
-                recompute_activations(part)
-        if self.card.model.tag_count:
-            if stage == "detector":
-                model.network.requires_grad_(False)
-            model.network.captioner.detector.requires_grad_(stage == "detector")
-        return model
-
-
-def run_record(recipe: Recipe, shards: ShardFolder, card: ModelCard | None = None) -> RunRecord:
-    return RunRecord(recipe=recipe, data_fingerprint=shards.manifest.fingerprint(), card=card)
-
-
-def changed_keys(before: RunRecord, now: RunRecord) -> list[str]:
-    old, new = before.recipe.flat(), now.recipe.flat()
-    keys = [key for key in old | new if old.get(key) != new.get(key) and not key.startswith(HARMLESS_KEYS)]
-    changes = [f"{key} was {old.get(key)}, now {new.get(key)}" for key in keys]
-    return changes + ["the shards differ"] * (before.data_fingerprint != now.data_fingerprint)
+        references = training_references(ShardFolder(self.data), self.card.task)
+        return MetricRewards(references, self.card.scored_as, list(self.recipe.scst.reward_weights))

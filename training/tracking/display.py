@@ -10,13 +10,12 @@ from reelcap.eval.titles import METRIC_TITLES
 from reelcap.training.run.run import Run
 from reelcap.training.tracking.events import Checked, Event, Notice, Stepped
 
-STAGE_TITLES = {"detector": "tag detector", "xe": "cross-entropy", "scst": "self-critical"}
 SMOOTHING = 0.9
 
 
 class RunDisplay:
     def __init__(self, console: Console, run: Run) -> None:
-        self.console, self.steps = console, run.stage_steps()
+        self.console, self.recipe, self.steps = console, run.recipe, run.stage_steps()
         self._open = ExitStack()
         self._stage: str | None = None
 
@@ -40,7 +39,9 @@ class RunDisplay:
         if event.stage != self._stage:
             self._open.close()
             steps = self.steps[event.stage]
-            bar = ProgressBar(self.console, STAGE_TITLES[event.stage], len(steps), event.step - 1 - steps.start)
+            bar = ProgressBar(
+                self.console, self.recipe.stage_title(event.stage), len(steps), event.step - 1 - steps.start
+            )
             self._stage, self._bar, self._smoothed = event.stage, self._open.enter_context(bar), value
         self._smoothed += (1 - SMOOTHING) * (value - self._smoothed)
         self._bar.advance(1, f"{label} {self._smoothed:.3f}")
@@ -48,4 +49,5 @@ class RunDisplay:
     def _show_validation(self, event: Checked) -> None:
         scores = event.validated.scores
         shown = "  ".join(f"{title} {scores[name]:.1f}" for name, title in METRIC_TITLES.items() if name in scores)
-        self.console.print(f"validation at step {event.validated.step}: {shown}{'  (best so far)' * event.is_best}")
+        mark = "  (best so far)" if event.is_best else ""
+        self.console.print(f"validation at step {event.validated.step}: {shown}{mark}")

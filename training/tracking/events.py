@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from reelcap.inference.model_folder import Validated
+from reelcap.models.card import Validated
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Stepped:
 
 
 @dataclass(frozen=True)
-class Example:
+class ShownCaption:
     id: str
     caption: str
     references: list[str]
@@ -24,7 +24,7 @@ class Example:
 class Checked:
     validated: Validated
     is_best: bool
-    examples: list[Example]
+    examples: list[ShownCaption]
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,9 @@ from mlflow.exceptions import MlflowException
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.files import refuse_disposable, size_of, write_file
-from reelcap.base.storage import Location, S3Path, folders, locate
+from reelcap.base.storage import Location, folders, locate
 from reelcap.base.storage.cache import cache_home
+from reelcap.base.storage.s3 import S3Path
 from reelcap.training.config.recipe import Recipe
 
 OUT_TAG = "reelcap.out"

@@ -12,10 +12,11 @@ from mlflow import MlflowClient
 from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS
 from PIL import Image
 
+from reelcap.datasets.examples import validation_examples
 from reelcap.datasets.shards.previews import SIDE, preview_frames
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.inference.model_folder import ModelCard
-from reelcap.training.run.validation import EXAMPLES, Validator
+from reelcap.models.card import ModelCard
+from reelcap.training.run.validation import SHOWN_CAPTIONS
 from reelcap.training.tracking.events import Checked
 
 LISTED_TABLES = 80  # MLflow draws as tables the files that the tag lists. Some servers cut it at 5,000 characters
@@ -26,12 +27,12 @@ _PICTURE_FRAMES = 4
 def example_pictures(card: ModelCard, shards: ShardFolder) -> dict[str, Image.Image]:
     """A few frames of each validation example, two by two, as MLflow draws a table's pictures square."""
     pictures = {}
-    for item, place in Validator(shards, card).items[:EXAMPLES]:
-        if not (preview := shards.preview(*place)):
+    for example, address in validation_examples(shards, card.task)[:SHOWN_CAPTIONS]:
+        if not (preview := shards.preview(*address)):
             return {}
         frames = preview_frames(preview, _PICTURE_FRAMES)
         across = min(2, len(frames))
-        picture = pictures[item.id] = Image.new("RGB", (across * SIDE, -(-len(frames) // 2) * SIDE), "white")
+        picture = pictures[example.id] = Image.new("RGB", (across * SIDE, -(-len(frames) // 2) * SIDE), "white")
         for at, frame in enumerate(frames):
             picture.paste(frame, (at % 2 * SIDE, at // 2 * SIDE))
     return pictures

@@ -15,11 +15,13 @@ from mlflow.utils.validation import MAX_METRICS_PER_BATCH, MAX_PARAM_VAL_LENGTH
 
 from reelcap import __version__
 from reelcap.base.errors import ReelcapError
-from reelcap.base.storage import Location, S3Path
+from reelcap.base.storage import Location
+from reelcap.base.storage.s3 import S3Path
 from reelcap.datasets.shards.manifest import Manifest
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.titles import METRIC_TITLES
-from reelcap.training.run.run import Run, RunRecord
+from reelcap.training.run.record import RunRecord
+from reelcap.training.run.run import Run
 from reelcap.training.tracking.events import Checked, Event, Stepped
 from reelcap.training.tracking.logged_model import log_model
 from reelcap.training.tracking.mlflow_store import (
@@ -174,9 +176,8 @@ class Tracker:
         run_id = created.info.run_id
         # Parameters cannot change, so those that a resume may change are these of the first start.
         values = {key: value for key, value in run.recipe.flat().items() if not key.startswith("mlflow.")} | {
-            "data.lang": run.card.lang,
+            **{f"data.{key}": name for key, name in run.card.task._asdict().items()},
             "data.max_tokens": run.card.max_tokens,
-            "data.source_lang": run.card.source_lang,
             "data.fingerprint": manifest.fingerprint(),
             "data.encoder": manifest.visual.encoder.name,
             "data.frames": manifest.visual.frames,

@@ -52,6 +52,8 @@ def figures(sentences: Sequence[str], words: Counter[str]) -> list[str]:
 
 
 class Tokenizer:
+    is_pretrained = False
+
     def __init__(self, model: bytes, style: Style = "lower") -> None:
         self.model, self.style = model, style
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=model)

@@ -7,20 +7,20 @@ import pytest
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.rewards import CiderReward
-from reelcap.training.engine.loader import BatchStream
-from support import CPU, prepare
+from reelcap.training.run.model import trainable_model
+from support import CPU, loader, prepare
 
 
 @pytest.mark.parametrize(("first_odds", "drawn"), [(1, 1), (6, 1), (1e9, 2)])
 def test_references_are_drawn_by_their_odds_and_never_twice(frame_shards, first_odds, drawn, tmp_path):
     shards = ShardFolder(frame_shards)
-    model = prepare(frame_shards, tmp_path, {"data.max_tokens": 64}).new_model()
-    references, tokenizer = shards.captions("train", "en"), model.tokenizer
+    model = trainable_model(prepare(frame_shards, tmp_path, {"data.max_tokens": 64}))
+    references, tokenizer = shards.captions("train", "en"), model.processor.tokenizer
     odds = {clip: np.array([first_odds] + [1] * (len(captions) - 1)) for clip, captions in references.items()}
     by_shard = {s.name: [odds[shards.read(s, at).id] for at in range(s.count)] for s in shards.shards("train")}
     seen = Counter()
-    for batch in BatchStream(shards, model, 23, drawn, (0,), by_shard.get).batches(range(40), 0, 1, CPU):
-        rows = batch.references.lists()
+    for batch in loader(shards, model, 23, drawn, weights=by_shard.get).batches(range(40), 0, 1, CPU):
+        rows = batch.references.sentences.lists()
         for at, clip in enumerate(batch.ids):
             known = [tokenizer.encode(caption, 64) for caption in references[clip]]
             chosen = [known.index(row) for row in rows[at * drawn : (at + 1) * drawn]]
@@ -34,11 +34,11 @@ def test_references_are_drawn_by_their_odds_and_never_twice(frame_shards, first_
 def test_each_sample_has_the_odds_of_its_own_consensus(frame_shards, power, tmp_path):
     shards, run = ShardFolder(frame_shards), prepare(frame_shards, tmp_path, {"xe.consensus": power})
     references = shards.captions("train", "en")
-    reward, odds = CiderReward(references), run.consensus.odds(run.recipe.xe)
+    reward, odds = CiderReward(references), run.consensus.weights(run.recipe.xe)
     for shard, at in shards.places("train"):
         clip = shards.read(shard, at).id
         np.testing.assert_allclose(odds(shard.name)[at], (reward.consensus(clip, references[clip]) + 0.01) ** power)
-    assert run.consensus.odds(run.recipe.scst) is None
+    assert run.consensus.weights(run.recipe.scst) is None
 
 
 def test_damaged_consensus_is_named_and_written_again_once_deleted(frame_shards, tmp_path):
@@ -47,7 +47,7 @@ def test_damaged_consensus_is_named_and_written_again_once_deleted(frame_shards,
     whole = file.read_bytes()
     file.write_bytes(whole[:20])
     with pytest.raises(ReelcapError, match="consensus is damaged: delete it"):
-        run.consensus.odds(run.recipe.xe)("train-00001")
+        run.consensus.weights(run.recipe.xe)("train-00001")
     shutil.rmtree(file.parent)
     prepare(frame_shards, tmp_path, {"xe.consensus": 1})
     assert file.read_bytes() == whole

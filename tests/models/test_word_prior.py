@@ -13,7 +13,7 @@ from reelcap import ReelcapError
 from reelcap.base.terminal import make_console
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.inference.model_folder import Model
-from reelcap.models.captioner.base import Visuals
+from reelcap.models.captioner.inputs import Visuals
 from reelcap.models.encoders.text_tower import check_text_tower, embed_words
 from reelcap.models.layers.word_prior import WordPrior
 from reelcap.training.config.loading import parse_overrides
@@ -34,9 +34,9 @@ def trained(siglip_shards, process_group, tmp_path_factory):
 def test_a_words_likeness_to_each_clip_follows_the_librarys_model(trained, siglip, siglip_shards):
     model, shards = Model.load(trained, CPU), ShardFolder(siglip_shards)
     frames = torch.tensor(np.stack([own.streams["appearance"] for own in shards.read_many(shards.places("train"))]))
-    memory = model.network.encode(Visuals({"appearance": frames}, torch.ones(frames.shape[:2], dtype=torch.bool)))
+    memory = model.policy.encode(Visuals({"appearance": frames}, torch.ones(frames.shape[:2], dtype=torch.bool)))
 
-    words = [model.tokenizer.piece(token) for token in range(4, len(model.tokenizer))]
+    words = [model.processor.tokenizer.piece(token) for token in range(4, len(model.processor.tokenizer))]
     tokens = transformers.AutoTokenizer.from_pretrained(siglip)(
         words, padding="max_length", truncation=True, max_length=8
     )
@@ -44,14 +44,14 @@ def test_a_words_likeness_to_each_clip_follows_the_librarys_model(trained, sigli
     texts = whole(torch.tensor(tokens.input_ids), torch.zeros(1, 3, 32, 32)).text_embeds
     products = frames.float().mean(1) @ texts.T
     variance, mean = torch.var_mean(products, 0, correction=0)
-    expected = (products - mean) / (variance + 0.1 * variance.sum() / len(model.tokenizer)).sqrt()
+    expected = (products - mean) / (variance + 0.1 * variance.sum() / len(model.processor.tokenizer)).sqrt()
     torch.testing.assert_close(memory["likeness"][:, 4:], expected, atol=0.1, rtol=0)  # the tower may run in bf16
     assert not memory["likeness"][:, :4].any()
 
 
 @torch.no_grad()
 def test_each_clips_own_likeness_lifts_its_words(trained):
-    captioner = Model.load(trained, CPU).network.captioner
+    captioner = Model.load(trained, CPU).policy.captioner
     captioner.prior.trust.weight.zero_()
     captioner.prior.trust.bias.fill_(0.5)
     memory = captioner.encode(Visuals({"features": torch.randn(2, 1, 16)}, torch.ones(2, 1, dtype=torch.bool)))
@@ -75,7 +75,7 @@ def test_motion_is_left_out_and_a_single_clip_gives_no_prior():
 def test_captioning_resuming_and_fine_tuning_need_no_tower(
     trained, siglip, siglip_shards, clips, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("reelcap.training.text.embed_words", None)
+    monkeypatch.setattr("reelcap.models.pooled.embed_words", None)
     assert reelcap.caption(trained, clips / "synthetic-test-0000.mp4")[0]
     assert prepare(siglip_shards, trained.parent, BRIEF, "best-small").position().step == 6
 
@@ -83,7 +83,7 @@ def test_captioning_resuming_and_fine_tuning_need_no_tower(
     (tmp_path / "new.jsonl").write_text(text)
     reelcap.build_shards(tmp_path / "new.jsonl", media=clips, out=tmp_path / "new", encoder=siglip, frames=1)
     train_here(tmp_path / "new", tmp_path / "run", {"start_from": str(trained), "scst.steps": 0}, recipe="finetune")
-    old, new = (Model.load(folder, CPU).network.captioner.prior.vectors for folder in (trained, tmp_path / "run/model"))
+    old, new = (Model.load(folder, CPU).policy.captioner.prior.vectors for folder in (trained, tmp_path / "run/model"))
     assert len(new) > len(old)
     torch.testing.assert_close(new, torch.cat([old, old.mean(0).expand(len(new) - len(old), -1)]))
 

@@ -4,8 +4,23 @@ from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import nn
 
 from reelcap.base.errors import ReelcapError
+from reelcap.base.text.tokenizer import END, Tokenizer
+from reelcap.models.layers.words import WordLayer
+
+
+@torch.no_grad()
+def load_word_vectors(model: nn.Module, tokenizer: Tokenizer, path: Path) -> None:
+    """Start the words that the file has from its vectors, scaled as a whole to the size of the random ones."""
+    layer = next(module for module in model.modules() if isinstance(module, WordLayer))
+    numbers = {tokenizer.piece(token): token for token in range(END + 1, len(tokenizer))}
+    found = read_word_vectors(path, numbers, layer.embedding.shape[1])
+    vectors = torch.stack([torch.from_numpy(vector) for vector in found.values()])
+    scale = (layer.embedding.square().mean() / vectors.square().mean().clamp(min=1e-12)).sqrt()
+    layer.embedding[[numbers[word] for word in found]] = vectors * scale
 
 
 def read_word_vectors(path: Path, words: Collection[str], width: int) -> dict[str, np.ndarray]:

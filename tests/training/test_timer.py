@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from reelcap.training.engine.timer import StepClock
+from reelcap.training.engine.timer import StepTimer
 from reelcap.training.tracking.events import Stepped
 from support import CPU, train_here
 
@@ -16,7 +16,7 @@ SELF_CRITICAL_PARTS = PARTS | {"sampling", "reward_wait"}
 def test_a_part_leaves_out_the_parts_within_it(monkeypatch):
     now = SimpleNamespace(seconds=0)
     monkeypatch.setattr("reelcap.training.engine.timer.time", SimpleNamespace(perf_counter=lambda: now.seconds))
-    clock = StepClock(CPU)
+    clock = StepTimer(CPU)
     now.seconds += 1
     with clock.part("forward"):
         now.seconds += 2

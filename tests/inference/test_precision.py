@@ -1,12 +1,13 @@
 import pytest
 
 from reelcap.base.errors import ReelcapError
+from reelcap.base.task import Task
 from reelcap.cli import app
-from reelcap.datasets.examples import stored_items
+from reelcap.datasets.examples import stored_examples
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.inference.generation import candidates
 from reelcap.inference.model_folder import Model
-from reelcap.inference.prediction import stored_inputs
+from reelcap.inference.prediction import stored_batches
 from support import CPU, train_here
 
 
@@ -14,11 +15,11 @@ from support import CPU, train_here
 def test_a_model_trained_in_bf16_decodes_in_fp32_unless_asked(feature_shards, tmp_path):
     train_here(feature_shards, tmp_path, {"precision": "bf16", "scst.steps": 0})
     model, shards = Model.load(tmp_path / "model", CPU), ShardFolder(feature_shards)
-    visuals = next(iter(stored_inputs(model, shards, stored_items(shards, "test", "en", None))))
+    batch = next(iter(stored_batches(model, shards, stored_examples(shards, "test", Task("en")))))
 
     def first_chances(**changed):
         decode = model.card.decode.model_copy(update={"beam": 1, **changed})
-        return [best.tokens[0][1] for (best,) in candidates(model, visuals, decode, 1)]
+        return [best.tokens[0][1] for (best,) in candidates(model, batch, decode, 1)]
 
     assert first_chances() == first_chances(precision="fp32") != first_chances(precision="bf16")
     assert first_chances(precision="bf16") == pytest.approx(first_chances(), rel=0.1)

@@ -1,14 +1,13 @@
 """How much of the training text a run's tokenizers and length limit keep."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from heapq import nlargest
 from typing import Self
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.text.tokenizer import RARE_SHARE, UNKNOWN, Tokenizer
-from reelcap.models.pretrained.tokenizer import PretrainedTokenizer
-from reelcap.training.config.recipe import MOST_TOKENS
+from reelcap.models.config import MOST_TOKENS
 
 FEWEST_TOKENS = 16  # that a model may write, however short its training captions are
 FEWEST_FOR_OUTLIER = 20  # texts, for one of them to count as an outlier
@@ -27,7 +26,7 @@ class Coverage:
     def measure(cls, tokenizer: Tokenizer, texts: Sequence[str]) -> Self:
         rows = [(len(tokens), UNKNOWN in tokens) for tokens in map(tokenizer.tokens, texts)]
         unknown = tokenizer.unspelt_share(texts) if any(has_unknown for _, has_unknown in rows) else 0.0
-        return cls([length for length, _ in rows], unknown, isinstance(tokenizer, PretrainedTokenizer))
+        return cls([length for length, _ in rows], unknown, tokenizer.is_pretrained)
 
     @property
     def room(self) -> int:
@@ -41,21 +40,18 @@ class Coverage:
         longest = nlargest(outliers + 1, self.lengths)
         return min(self.room, max(FEWEST_TOKENS, 2 * min(longest, default=0) + 1))
 
-    def check(self, max_tokens: int, side: str = "training text") -> None:
-        """Raise, with the remedy, if most of the text would be unknown or cut off."""
+    def check(self, max_tokens: int, side: str) -> list[str]:
+        """Return warnings about any loss but that of the rarest words. Raises if most of the text would be lost."""
         cut = sum(max(0, length - max_tokens) for length in self.lengths) / max(1, sum(self.lengths))
-        if (lost := 1 - (1 - cut) * (1 - self.unknown)) <= MOST_LOST:
-            return
-        if self.unknown > cut:
-            raise ReelcapError(f"{lost:.0%} of the {side} would be lost, as {self._too_rare()}")
-        raise ReelcapError(f"{lost:.0%} of the {side} would be lost, as it is {self._cut_short(max_tokens)}")
-
-    def warnings(self, max_tokens: int, side: str = "training") -> Iterator[str]:
-        """About any loss but that of the rarest words."""
+        if (lost := 1 - (1 - cut) * (1 - self.unknown)) > MOST_LOST:
+            cause = self._too_rare() if self.unknown > cut else f"it is {self._cut_short(max_tokens)}"
+            raise ReelcapError(f"{lost:.0%} of the {side} text would be lost, as {cause}")
+        warnings = []
         if self.unknown > (0 if self.is_pretrained else RARE_SHARE):
-            yield f"{self.unknown:.1%} of the {side} text is left out, as {self._too_rare()}"
-        if cut := sum(length >= max_tokens for length in self.lengths):
-            yield f"{cut} of the {len(self.lengths)} {side} sentences are {self._cut_short(max_tokens)}"
+            warnings.append(f"{self.unknown:.1%} of the {side} text is left out, as {self._too_rare()}")
+        if count := sum(length >= max_tokens for length in self.lengths):
+            warnings.append(f"{count} of the {len(self.lengths)} {side} sentences are {self._cut_short(max_tokens)}")
+        return warnings
 
     def _too_rare(self) -> str:
         if self.is_pretrained:

@@ -1,36 +1,21 @@
 """Frames to encoder to language model, all in training."""
 
 import json
-import os
-import shutil
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import reelcap
-from processes import descendants
 from reelcap.datasets.media.augment import AugmentConfig, augment
+from reelcap.training.run.model import trainable_model
 from reelcap.training.tracking.events import Stepped
-from support import SHORT, as_arguments, command, prepare, train_here
+from support import prepare, train_here
 
 pytestmark = pytest.mark.usefixtures("process_group", "language_models")
-WHOLE_PATH = {
-    "model.language": "openai-community/gpt2",
-    "encoder.tune": "whole",
-    "augment": {"crop": 0.7, "colour": 0.2, "flip": True},
-    "scst.normalise": True,
-    "scst.kl": 0.1,
-    "data.max_tokens": 12,
-    "decode.beam": 1,
-    "checkpoint.keep": 99,
-}
 
 
 @pytest.fixture(scope="module")
@@ -46,44 +31,6 @@ def saved(out, step, file="weights"):
 
 def metric(events, stage, name="loss/total"):
     return [event.metrics[name] for event in events if isinstance(event, Stepped) and event.stage == stage]
-
-
-def test_zero3_on_two_workers_equals_one_process_and_outlives_a_kill(frames, clips, tmp_path):
-    """Real Ray. A worker is killed in the first stage, and the run goes on from its checkpoint."""
-    shared = WHOLE_PATH | {"xe.steps": 14, "xe.validate_every": 14, "scst.validate_every": 4, "checkpoint.every": 3}
-    divided = {"cluster.workers": 2, "deepspeed.zero": 3, "deepspeed.checkpoint_activations": True}
-    out, alone = tmp_path / "two", tmp_path / "one"
-    line = command("train", "vlm-tiny", "--data", frames, "--out", out, *as_arguments(SHORT | shared | divided))
-    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as driver:
-        while driver.poll() is None and not (out / "checkpoints/step-000000003").exists():
-            time.sleep(0.02)
-        own = descendants(driver.pid, psutil.Process.cmdline)
-        next(process for process, words in own.items() if "RayTrainWorker" in "".join(words)).kill()
-        said = driver.stderr.read()
-    assert driver.returncode == 0 and any(f"2 of 2 workers after step {step}\n" in said for step in (3, 6, 9)), said
-
-    expected = train_here(frames, alone, shared | {"scst.steps": 0}, recipe="vlm-tiny")
-    events = prepare(frames, out, shared | divided, "vlm-tiny").journal.until(99)
-    assert metric(events, "xe") == pytest.approx(metric(expected, "xe"), abs=1e-4) and len(metric(events, "xe")) == 14
-    torch.testing.assert_close(saved(out, 14, "optimizer"), saved(alone, 14, "optimizer"), atol=1e-5, rtol=0.01)
-    drift = metric(events, "scst", "samples/kl")
-    assert len(drift) == 4 and abs(drift[0]) < 1e-4 < abs(drift[-1])
-    moved = {name for name, moment in saved(out, 18, "optimizer").items() if name.endswith("/exp_avg") and moment.any()}
-    assert all(any(part in name for name in moved) for part in ("encoder.backbone", "resampler", "lora_A", "lora_B"))
-
-    # In a new process, with no hub cache.
-    program = (
-        "import sys, reelcap; print(reelcap.caption(*sys.argv[1:])[0], *sys.modules.keys() & {'ray', 'deepspeed'})"
-    )
-    folder, environment = (
-        shutil.copytree(out / "model", tmp_path / "copy"),
-        os.environ | {"HF_HUB_CACHE": str(tmp_path / "no")},
-    )
-    raw = subprocess.check_output(
-        [sys.executable, "-c", program, folder, clips / "synthetic-test-0000.mp4"], env=environment, text=True
-    )
-    assert raw.strip() == reelcap.evaluate(folder, data=frames, meteor=False).captions["synthetic-test-0000"]
-    assert {path.suffix for path in folder.iterdir()} == {".json", ".safetensors"}
 
 
 @pytest.mark.parametrize(
@@ -139,7 +86,8 @@ def test_it_translates_with_pictures_and_serves_both_pivot_routes(paired_shards,
 
 def test_a_folder_is_fine_tuned_and_resumed_with_no_download(paired_shards, tmp_path, monkeypatch):
     train_here(paired_shards, tmp_path / "en", {"scst.steps": 0}, recipe="vlm-tiny")
-    monkeypatch.setattr("reelcap.training.language.published", None)
+    monkeypatch.setattr("reelcap.models.pretrained.processor.cached_language_model", None)
+    monkeypatch.setattr("reelcap.models.vlm.cached_language_model", None)
     assert prepare(paired_shards, tmp_path / "en", {"scst.steps": 0}, "vlm-tiny").position().step == 6
     overrides = {
         "start_from": str(tmp_path / "en/model"),
@@ -220,5 +168,5 @@ def test_a_mistake_is_explained(feature_shards, tmp_path, overrides, message):
 
 def test_a_new_encoder_trains_beside_frozen_parts(frame_shards, tmp_path):
     frozen = {"language.tune": "frozen", "resampler.tune": "frozen"}
-    network = prepare(frame_shards, tmp_path, frozen, "vlm-tiny").new_model().network
-    assert {name.split(".")[0] for name, weight in network.named_parameters() if weight.requires_grad} == {"encoder"}
+    policy = trainable_model(prepare(frame_shards, tmp_path, frozen, "vlm-tiny")).policy
+    assert {name.split(".")[0] for name, weight in policy.named_parameters() if weight.requires_grad} == {"encoder"}

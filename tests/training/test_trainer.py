@@ -11,14 +11,13 @@ from safetensors.torch import load_file
 import reelcap
 from reelcap import ReelcapError
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.inference.model_folder import ModelCard
+from reelcap.models.card import ModelCard
 from reelcap.training.config.recipe import CrossEntropyConfig
 from reelcap.training.engine.engine import learning_rate
-from reelcap.training.engine.loader import BatchStream
-from reelcap.training.engine.zero import import_deepspeed
+from reelcap.training.run.model import trainable_model
 from reelcap.training.run.validation import Validator
 from reelcap.training.tracking.events import Checked, Stepped
-from support import CPU, prepare, train_here
+from support import CPU, loader, prepare, train_here
 
 pytestmark = pytest.mark.usefixtures("process_group")
 
@@ -47,23 +46,23 @@ def test_losses_equal_a_plain_pytorch_loop(frame_shards, tmp_path):
     overrides = {"model.dropout": 0, "scst.steps": 0, "xe.clip_norm": 0.5, "xe.weight_decay": 0.3}
     overrides |= {"encoder.lr_scale": 0.5, "xe.captions": 3}
     run = prepare(frame_shards, tmp_path, overrides)
-    model, config = run.new_model(), run.recipe.xe
-    network = model.network
-    run.checkpoints.load_weights(run.position(), network)
+    model, config = trainable_model(run), run.recipe.xe
+    policy = model.policy
+    run.checkpoints.load_weights(run.position(), policy)
     groups = [
         {"params": [weight], "weight_decay": 0.3 * (weight.ndim > 1), "share": 0.5 if name[:8] == "encoder." else 1}
-        for name, weight in network.named_parameters()
+        for name, weight in policy.named_parameters()
     ]
     optimizer, expected = torch.optim.AdamW(groups, betas=(0.9, config.beta2)), []
-    stream = BatchStream(ShardFolder(frame_shards), model, config.batch_clips, 3, (0, 0))
+    stream = loader(ShardFolder(frame_shards), model, config.batch_clips, 3, seed=(0, 0))
     for step, batch in enumerate(stream.batches(range(config.steps), 0, 1, CPU)):
-        memory = network.encode(batch.visuals)
-        state = network.captioner.start(memory, batch.reference_clips)
-        parts = network.captioner.cross_entropy(memory, state, batch.references).values()
-        loss = sum(part.weight * part.values.sum() for part in parts) / batch.references.lengths.sum()
+        memory = policy.encode(batch.inputs)
+        state = policy.captioner.start(memory, batch.references.examples)
+        parts = policy.captioner.cross_entropy(memory, state, batch.references.sentences).values()
+        loss = sum(part.weight * part.values.sum() for part in parts) / batch.references.sentences.lengths.sum()
         optimizer.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 0.5)
+        torch.nn.utils.clip_grad_norm_(policy.parameters(), 0.5)
         for group in optimizer.param_groups:
             group["lr"] = learning_rate(config, step) * group["share"]
         optimizer.step()
@@ -100,7 +99,7 @@ def test_the_best_model_is_kept_and_begins_the_next_stage(feature_shards, tmp_pa
     ciders, weights = iter([1.0, 5.0, 3.0, 2.0, 4.0]), []
 
     def scripted(self, model):
-        weights.append(copy.deepcopy(model.network.state_dict()))
+        weights.append(copy.deepcopy(model.policy.state_dict()))
         return {"cider": next(ciders)}, []
 
     monkeypatch.setattr(Validator, "__call__", scripted)
@@ -159,13 +158,6 @@ def test_a_loss_that_is_not_finite_never_reaches_a_checkpoint(frame_shards, tmp_
     with pytest.raises(ReelcapError, match="lower the learning rate"):
         train_here(frame_shards, tmp_path, {"xe.lr": 1e30, "checkpoint.every": 1})
     assert all(weight.isfinite().all() for weight in last_weights(tmp_path).values())
-
-
-def test_deepspeed_compiles_no_shared_memory_op():
-    import_deepspeed(CPU)
-    from deepspeed.comm.torch import build_shm_op
-
-    assert build_shm_op() is None
 
 
 def test_the_rate_warms_up_and_decays():

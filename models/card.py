@@ -1,0 +1,57 @@
+"""A model folder's config.json: all that is known about a model beside its weights and its processor's files."""
+
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, Field, model_validator
+
+from reelcap.base.files import Document
+from reelcap.base.settings import VisualSpec
+from reelcap.base.task import Task
+from reelcap.base.text.tags import as_in_format_1
+from reelcap.models.config import MOST_TOKENS
+from reelcap.models.decoding.beam import DecodeConfig
+from reelcap.models.registry import AnyModelConfig
+
+
+class Validated(BaseModel):
+    """Where in a run some weights are from, and their validation scores: none if the data has no such split."""
+
+    stage: str
+    step: int
+    scores: dict[str, float]
+
+
+class ModelCard(Document):
+    FILE: ClassVar[str] = "config.json"
+    KIND: ClassVar[str] = "model folder"
+    VERSION: ClassVar[int] = 2
+
+    model: AnyModelConfig
+    visual: VisualSpec
+    decode: DecodeConfig
+    lang: str
+    scored_as: str  # the language tag that rewards and minimum-risk decoding find words by
+    source_lang: str | None = None
+    mask_source: float = 0.0
+    max_tokens: int = MOST_TOKENS
+    usual_tokens: int | None = None  # room for all but the outliers among the training sentences
+    processor: dict[str, Any] = Field(default_factory=dict)  # whatever the model's processor keeps
+    validated: Validated | None = None
+
+    @property
+    def task(self) -> Task:
+        return Task(self.lang, self.source_lang)
+
+    @property
+    def decode_tokens(self) -> int:
+        """Where sampling and beam search stop. A sentence that loops runs this far, so one outlier must not set it."""
+        return min(self.max_tokens, self.usual_tokens or self.max_tokens)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_format_1(cls, fields: Any) -> Any:
+        """Format 1 kept the processor's fields beside the others, and had its own rules for finding words."""
+        if not isinstance(fields, dict) or "processor" in fields or "format_version" not in fields:
+            return fields
+        processor = {name: value for name, value in fields.items() if name not in cls.model_fields}
+        return {"scored_as": as_in_format_1(str(fields.get("lang")))} | fields | {"processor": processor}

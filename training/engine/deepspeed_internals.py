@@ -1,0 +1,35 @@
+"""Every private name of DeepSpeed that reelcap uses. pyproject.toml caps DeepSpeed at the version that has them."""
+
+import os
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def import_deepspeed(device: torch.device) -> Any:
+    os.environ["DS_ACCELERATOR"] = device.type  # read once, at import
+    os.environ["LOCAL_RANK"] = str(device.index or 0)  # DeepSpeed takes this as the number of its device
+    if "mlflow" not in sys.modules:  # DeepSpeed's autotuner would spend most of the import's time on it
+        sys.modules["mlflow"] = None  # type: ignore[assignment]
+    try:
+        import deepspeed
+    finally:
+        if sys.modules["mlflow"] is None:
+            del sys.modules["mlflow"]
+    # On a CPU, DeepSpeed would spend over a minute compiling a shared-memory collective that gloo makes unnecessary.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    return deepspeed
+
+
+def master_weights(engine: Any) -> list[Tensor]:
+    """Return this worker's flat fp32 partition of each parameter group, which is what the optimiser updates."""
+    zero = engine.optimizer
+    is_stage_3 = engine.zero_optimization_stage() == 3
+    return zero.fp32_partitioned_groups_flat if is_stage_3 else zero.single_partition_of_fp32_groups
+
+
+def link_optimizer_state(engine: Any) -> None:
+    """Make ZeRO 1 and 2 see optimiser state that was created before the first step."""
+    engine.optimizer._lazy_init_hp_params_optimizer_state()

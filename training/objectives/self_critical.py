@@ -1,0 +1,114 @@
+"""Self-critical sequence training: REINFORCE with a baseline from the model's own sentences."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from reelcap.eval.metrics.fluency import stops_mid_phrase
+from reelcap.models.batch import Batch, Completions
+from reelcap.models.card import ModelCard
+from reelcap.models.decoding.sampling import greedy, multinomial
+from reelcap.models.policy import Encoded, Policy
+from reelcap.training.config.recipe import SelfCriticalConfig
+from reelcap.training.engine.timer import StepTimer
+from reelcap.training.objectives import Mean, Objective, loss_means
+from reelcap.training.objectives.rewards import PendingScores, RewardMix, RewardScorer
+
+TIE = 1e-4  # rewards that spread less than this count as equal
+
+
+class Rollout(NamedTuple):
+    encoded: Encoded  # with its gradients: the loss uses it again, and so sees the same dropout masks
+    samples: Completions
+    texts: list[str]
+    scores: PendingScores
+    greedy_scores: PendingScores | None
+
+
+class SelfCritical(Objective):
+    """−Σ A · log p over sampled sentences, where A is the reward less a baseline that does not depend on the sample."""
+
+    def __init__(
+        self,
+        config: SelfCriticalConfig,
+        card: ModelCard,
+        scorer: RewardScorer,
+        *,
+        bests: dict[str, float],
+        timer: StepTimer,
+        reference: Policy | None = None,
+    ) -> None:
+        """`bests` is RewardMix's. `reference` is the policy that a KL penalty holds this one to."""
+        self.config, self.card, self.scorer, self.timer, self.reference = config, card, scorer, timer, reference
+        self.mix = RewardMix(config.reward_weights, bests)
+
+    def rollout(self, policy: Policy, batch: Batch) -> Rollout:
+        encoded = policy.encode(batch.inputs)
+        examples = torch.arange(len(batch.ids), device=policy.device).repeat_interleave(self.config.samples)
+        with self.timer.part("sampling"):
+            samples = policy.generate(encoded, examples, self.card.decode_tokens, multinomial)
+            texts, scores = self._submit(policy, batch, samples)
+            greedy_scores = self._submit_greedy(policy, batch) if self.config.baseline == "greedy" else None
+        return Rollout(encoded, samples, texts, scores, greedy_scores)
+
+    def loss(self, policy: Policy, batch: Batch, rollout: Rollout) -> dict[str, Mean]:
+        samples, texts, counted = rollout.samples, rollout.texts, batch.has_references[rollout.samples.examples]
+        # The reward actors work during these forward passes.
+        log_probs = policy.log_probs(rollout.encoded, samples).sum(1)
+        means = loss_means(policy.auxiliary_losses(rollout.encoded, batch), batch)
+        log_ratios = self._log_ratios(batch, samples, log_probs)
+        with self.timer.part("reward_wait"):
+            scores, greedy_scores = rollout.scores(), rollout.greedy_scores() if rollout.greedy_scores else None
+
+        means |= self.mix.observe(scores, counted)
+        rewards, baseline = torch.tensor(self.mix(scores), device=policy.device), None
+        if greedy_scores is not None:
+            baseline = torch.tensor(self.mix(greedy_scores), device=policy.device)
+            means["reward/greedy"] = Mean((baseline * batch.has_references).sum(), batch.has_references.sum())
+        advantages = self._advantages(rewards.view(len(batch.ids), -1), baseline)
+        if log_ratios is not None:
+            # ∇KL(p ‖ q) = E[(log p − log q) ∇log p], so the penalty is one more reward, with its own baseline.
+            means["samples/kl"] = Mean((log_ratios * counted).sum(), counted.sum())
+            log_ratios = log_ratios.view_as(advantages)
+            advantages = advantages - self.config.kl * (log_ratios - _mean_of_others(log_ratios))
+        advantages, lengths = advantages.flatten() * counted, samples.sentences.lengths
+        return means | {
+            "loss/policy": Mean(-(advantages * log_probs).sum(), (lengths * counted).sum(), 1.0),
+            "reward/mean": Mean((rewards * counted).sum(), counted.sum()),
+            "samples/tokens": Mean(lengths.sum(), len(texts)),
+            "samples/mid_phrase": Mean(sum(stops_mid_phrase(text, self.card.lang) for text in texts), len(texts)),
+        }
+
+    def _advantages(self, rewards: Tensor, greedy_rewards: Tensor | None) -> Tensor:
+        """`rewards` is [examples, samples]. The baseline is the greedy sentence's reward, or the other samples'."""
+        baseline = _mean_of_others(rewards) if greedy_rewards is None else greedy_rewards[:, None]
+        if not self.config.normalise:
+            return rewards - baseline
+        spread = (rewards if greedy_rewards is None else torch.cat([rewards, baseline], 1)).std(1, keepdim=True)
+        return torch.where(spread > TIE, (rewards - baseline) / spread, 0)
+
+    @torch.no_grad()
+    def _log_ratios(self, batch: Batch, samples: Completions, log_probs: Tensor) -> Tensor | None:
+        if self.reference is None:
+            return None
+        encoded = self.reference.encode(batch.inputs)
+        return log_probs - self.reference.log_probs(encoded, samples._replace(state=None)).sum(1)
+
+    @torch.no_grad()
+    def _submit_greedy(self, policy: Policy, batch: Batch) -> PendingScores:
+        """Score the sentence that the policy would write at test time, without dropout."""
+        was_training, examples = policy.training, torch.arange(len(batch.ids), device=policy.device)
+        written = policy.generate(policy.eval().encode(batch.inputs), examples, self.card.decode_tokens, greedy)
+        policy.train(was_training)
+        return self._submit(policy, batch, written)[1]
+
+    def _submit(self, policy: Policy, batch: Batch, completions: Completions) -> tuple[list[str], PendingScores]:
+        rows, ids = completions.sentences.lists(), [batch.ids[number] for number in completions.examples.tolist()]
+        texts = list(map(policy.processor.decode, rows))
+        return texts, self.scorer.submit(ids, texts, list(map(policy.processor.has_ended, rows)))
+
+
+def _mean_of_others(values: Tensor) -> Tensor:
+    """For [examples, samples]; 0 where there is no other sample."""
+    return (values.sum(1, keepdim=True) - values) / max(1, values.shape[1] - 1)
