@@ -109,6 +109,6 @@ def scored_examples(shards: ShardFolder, split: str, task: Task, references: Seq
 
 def check_fit(card: ModelCard, shards: ShardFolder, model: object) -> None:
     stored = shards.manifest.visual
-    if card.model.looks and stored != card.visual:
+    if card.model.uses_media and stored != card.visual:
         other = stored.difference_from(card.visual)
         raise ReelcapError(f"{model} needs shards built with {card.visual.describe()}; {shards.path} has {other}")

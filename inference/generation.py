@@ -44,7 +44,8 @@ def generate_captions(
         if decode.samples:
             return _minimum_risk(model, batch, decode, encoded)
         policy = _joint_policy(model)
-        found = _search(policy, encoded or policy.encode(batch.inputs), batch, decode, model.card.decode_tokens)
+        encoded = policy.encode(batch.inputs) if encoded is None else encoded
+        found = _search(policy, encoded, batch, decode, model.card.decode_tokens)
         return [model.processor.decode(best.tokens) for (best,) in found]
 
 
@@ -105,7 +106,7 @@ def _pools(model: Model, batch: Batch, decode: DecodeConfig, encoded: Encoded) -
         decode.samples,
         model.card.decode_tokens,
     )
-    encoded = encoded or policy.encode(batch.inputs)
+    encoded = policy.encode(batch.inputs) if encoded is None else encoded
     beams, drawn = _search(policy, encoded, batch, decode, max_tokens, decode.beam), list[list[int]]()
     sampler = stratified(count, decode.temperature, max_tokens, policy.device)
     for examples in torch.arange(len(beams), device=policy.device).split(max(1, _SAMPLED_ROWS // count)):

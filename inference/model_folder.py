@@ -72,11 +72,11 @@ class Model:
         with staged_folder(folder) as scratch:
             self.policy.save(scratch)
             files = self.processor.files() | {Frequencies.FILE: (self.folder / Frequencies.FILE).read_bytes()}
-            if self.card.visual.store == "features" and self.card.model.looks:
+            if self.card.visual.store == "features" and self.card.model.uses_media:
                 files |= dict(shards.weight_files())
             for name, content in files.items():
                 (scratch / name).write_bytes(content)
             self.card.model_copy(update={"validated": validated}).save(scratch)
 
     def _input(self) -> tuple[object, ...]:
-        return self.card.visual, self.card.model.looks, [language_tag(name or "") for name in self.card.task]
+        return self.card.visual, self.card.model.uses_media, [language_tag(name or "") for name in self.card.task]

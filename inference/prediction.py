@@ -44,7 +44,7 @@ def stored_batches(
 
     def load(start: int) -> Batch:
         examples, addresses = zip(*stored[start : start + size], strict=True)
-        samples = shards.read_many(addresses) if model.card.model.looks else []
+        samples = shards.read_many(addresses) if model.card.model.uses_media else []
         clips = [sample.streams for sample in samples] or [{} for _ in examples]
         return inference_batch(model, clips, examples, model.card.mask_source if mask is None else mask, stage)
 

@@ -35,7 +35,7 @@ class TranslationModel:
             raise ReelcapError(
                 f"{folder} captions, and does not translate: use `reelcap caption`, or train a model that does"
             )
-        self.source_lang, self.lang, self.needs_media = card.source_lang, card.lang, card.model.looks
+        self.source_lang, self.lang, self.needs_media = card.source_lang, card.lang, card.model.uses_media
         self._reader = MediaReader(card.visual, self._folder, self._model.policy.device) if self.needs_media else None
 
     def translate(

@@ -55,7 +55,7 @@ class ModelConfig(Settings):
     regions: bool = True
 
     @property
-    def looks(self) -> bool:
+    def uses_media(self) -> bool:
         """Whether the model reads pictures at all."""
         return True
 

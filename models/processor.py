@@ -54,7 +54,7 @@ class Processor(ABC):
 
     @abstractmethod
     def files(self) -> dict[str, bytes]:
-        """What to store in a model folder, by file name."""
+        """What to store in a model folder, by file name. A name starts with `processor-`, which marks it as ours."""
 
     @property
     @abstractmethod

@@ -39,11 +39,11 @@ class VLMConfig(ModelConfig):
     shortcuts: bool = False
 
     @property
-    def looks(self) -> bool:
+    def uses_media(self) -> bool:
         return self.frames != "none"
 
     def uses_group(self, name: str) -> bool:
-        return name == "language" or self.looks
+        return name == "language" or self.uses_media
 
     def check_data_keys(self, data: DataConfig) -> None:
         if data.tokenizer != "shards":
@@ -64,7 +64,7 @@ class VLM(Captioner):
         self.has_encoder: bool = self.language.config.is_encoder_decoder
         width = self.language.get_input_embeddings().weight.shape[1]
         sizes = widths["features"], config.width, config.tokens, config.layers, width
-        self.resampler = Resampler(*sizes, config.dropout) if config.looks else None
+        self.resampler = Resampler(*sizes, config.dropout) if config.uses_media else None
         if self.resampler and config.shortcuts:
             self.resampler.shortcuts = Shortcuts(config.width, width, vocabulary.size)
         ban = torch.zeros(vocabulary.size)

@@ -102,7 +102,7 @@ def generate(model, memory, clips, max_tokens, sampler=greedy):
 class BarePolicy(CaptionerPolicy):
     """A tiny captioner that reads its inputs as they are. Its text is the numbers of its tokens."""
 
-    device, encoder, looks = CPU, None, False
+    device, encoder, uses_media = CPU, None, False
 
     def __init__(self, *arguments, **settings):
         torch.nn.Module.__init__(self)

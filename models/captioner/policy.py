@@ -50,12 +50,12 @@ class CaptionerPolicy(Policy):
     def __init__(self, card: ModelCard, processor: CaptionerProcessor) -> None:
         super().__init__(card, processor)
         config, visual, stored = card.model, card.visual, card.visual.streams
-        self.visual, self.looks = visual, config.looks
+        self.visual, self.uses_media = visual, config.uses_media
         self.joined = ["regions" if config.regions and "regions" in stored else "appearance"]
         self.joined += ["motion"] * ("motion" in stored)
         widths = {"features": sum(stored[name] for name in self.joined)}
         widths |= {"classes": stored["classes"]} if "classes" in stored else {}
-        self.encoder = FrameEncoder(visual.encoder) if visual.store == "frames" and self.looks else None
+        self.encoder = FrameEncoder(visual.encoder) if visual.store == "frames" and self.uses_media else None
         self.standardise = Standardiser(widths["features"])
         self.captioner = cast(type[Captioner], model_class(config.name))(config, processor.vocabulary, widths)
 
@@ -127,14 +127,14 @@ class CaptionerPolicy(Policy):
 
     def prepare(self, stored: Visuals) -> Visuals:
         """Turn what shards hold into what a captioner reads."""
-        if not self.looks:
+        if not self.uses_media:
             return stored
         items = self._items(stored)
         return replace(items, streams=items.streams | {"features": self.standardise(items.streams["features"])})
 
     @torch.no_grad()
     def fit_standardiser(self, batches: Iterable[Visuals]) -> None:
-        if self.looks:
+        if self.uses_media:
             self.standardise.fit(torch.cat([of.streams["features"][of.mask] for of in map(self._items, batches)]))
 
     def train(self, mode: bool = True) -> Self:

@@ -93,7 +93,7 @@ class CaptionerProcessor(Processor):
 
     @property
     def batch_size(self) -> int:
-        if not self.card.model.looks:
+        if not self.card.model.uses_media:
             return _MOST_IN_BATCH
         visual = self.card.visual
         frames = min(visual.frames, _USUAL_IMPORTED_ROWS) if visual.is_imported else visual.frames

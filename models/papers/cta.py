@@ -49,7 +49,7 @@ class CTAConfig(ModelConfig):
     triplet_weight: float = Field(1.0, ge=0)  # μ
 
     @property
-    def looks(self) -> bool:
+    def uses_media(self) -> bool:
         return self.frames != "none"
 
 
@@ -60,7 +60,7 @@ class CTA(RecurrentCaptioner):
         super().__init__(config, vocabulary, widths)
         self.config, self.dropout_rate, self.dropout = config, config.dropout, Dropout(config.dropout)
         width, embedding = config.width, config.embedding_width
-        contexts = width * (1 + config.looks)
+        contexts = width * (1 + config.uses_media)
         self.source_embedding = nn.Parameter(torch.randn(vocabulary.source_size, embedding) / embedding**0.5)
         self.source_encoder = BiLSTM(embedding, width // 2)
         self.source_attention = AdditiveAttention(width, width + embedding, config.attention_width)
@@ -69,7 +69,7 @@ class CTA(RecurrentCaptioner):
         self.output = nn.Linear(width + contexts + embedding, embedding)
         self.words = WordLayer(vocabulary, embedding, config.tie_embeddings)
         self.cross = None
-        if config.looks:
+        if config.uses_media:
             self.frames = nn.Linear(widths["features"], width)
             if config.frames == "attention":
                 self.temporal_attention = AdditiveAttention(width, width, config.attention_width)
@@ -85,7 +85,7 @@ class CTA(RecurrentCaptioner):
         words = self.dropout(F.layer_norm(words, words.shape[2:]))
         memory = {"words": words, "word_keys": self.source_attention.keys(words), "word_prior": log_mask(mask)}
         memory["first"] = self.first_cell(masked_mean(words, mask)).float()
-        if not self.config.looks:
+        if not self.config.uses_media:
             return memory
 
         frames = self.frames(self.dropout(visuals.streams["features"])).float()

@@ -99,7 +99,7 @@ def test_several_pairs_a_clip_in_any_direction_with_masks(paired_clips, process_
 
     items = stored_examples(ShardFolder(tmp_path / "shards"), "train", Task("vi", "zh"))
     moves = {
-        (own.place[1], other.place[1]) for own, other in zip(items[:9], with_other_pictures(items[:9]), strict=True)
+        (own.address[1], other.address[1]) for own, other in zip(items[:9], with_other_pictures(items[:9]), strict=True)
     }
     assert all(own != other for own, other in moves) and len(moves) == len(dict(moves)) == len({b for _, b in moves})
 

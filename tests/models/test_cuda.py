@@ -28,7 +28,7 @@ def test_losses_and_gradients(name):
         state = model.start(memory, torch.tensor([2, 0, 0, 1], device=device))
         sentences = Sentences.pad([[5, 9, 4, 3], [3], [7, 7, 8, 6, 12, 3], [4, 3]], device)
         losses = [loss.values for loss in model.cross_entropy(memory, state, sentences).values()]
-        losses = torch.stack([*losses, 0.5 * model.score(memory, state, sentences)])
+        losses = torch.cat([values.flatten() for values in (*losses, 0.5 * model.score(memory, state, sentences))])
         return losses, torch.autograd.grad(losses.sum(), list(model.parameters()), materialize_grads=True)
 
     torch.testing.assert_close(computed(GPU), computed(CPU), atol=1e-3, rtol=1e-3, check_device=False)

@@ -65,6 +65,7 @@ def test_padding_and_neighbours_change_nothing(name, settings):
             assert not loss.values[row, len(sentence) :].any()
 
 
+@pytest.mark.slow
 def test_it_overfits_a_tiny_batch(name, settings):
     model, visuals, clips = tiny_model(name, **settings), random_visuals([3, 3, 2]), torch.arange(3)
     wanted = [[4, 5, 6, 3], [4, 7, 3], [8, 8, 9, 10, 3]]

@@ -81,7 +81,7 @@ def test_a_nan_in_any_weight_reaches_the_loss(name):
     for (called, weight), gradient in zip(model.named_parameters(), outputs(model)[1], strict=True):
         if gradient.abs().max() > 1e-6:
             before, weight.data = weight.data, torch.full_like(weight, torch.nan)
-            assert torch.cat(outputs(model)[0]).isnan().any(), called
+            assert any(values.isnan().any() for values in outputs(model)[0]), called
             weight.data = before
 
 

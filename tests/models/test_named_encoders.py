@@ -237,6 +237,7 @@ def test_a_timm_model_from_a_file_gives_the_librarys_features(name, classes, tmp
         ("inception_v3.tf_in1k", 299, 2048),
     ],
 )
+@pytest.mark.slow
 def test_the_papers_backbones_load_from_a_file(name, size, width, tmp_path):
     stock = timm.create_model(name).eval()
     save_file(stock.state_dict(), file := tmp_path / "a.safetensors")
@@ -269,6 +270,7 @@ def test_a_file_that_is_not_these_weights_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["r3d_18", "s3d"])
+@pytest.mark.slow
 def test_motion_features_are_torchvisions_own(name, tmp_path):
     stock = torchvision.models.get_model(name, num_classes=3).eval()
     torch.save(stock.state_dict(), tmp_path / "a.pth")

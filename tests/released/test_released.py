@@ -17,6 +17,8 @@ from reelcap.training.tracking.events import Stepped
 from support import CPU, InlineScorer
 
 STORED = Path(__file__).parent / "format-1"
+# Format 1 listed these groups of keys in every model's recipe.
+OWNERS = {"detector": "xlsnet", "resampler": "vlm", "language": "vlm"}
 EXPECTED = json.loads((STORED / "expected.json").read_bytes())
 
 
@@ -59,6 +61,9 @@ def test_a_resolved_recipe_loads_with_its_values(name):
     file = STORED / "recipes" / f"{name}.yaml"
     loaded = load_recipe(str(file)).model_dump(mode="json")
     for group, stored in yaml.safe_load(file.read_text()).items():
+        if group in OWNERS and OWNERS[group] != loaded["model"]["name"]:
+            assert group not in loaded
+            continue
         kept = {key: loaded[group][key] for key in stored} if isinstance(stored, dict) else loaded[group]
         assert kept == stored, group
 

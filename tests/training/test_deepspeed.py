@@ -14,7 +14,7 @@ from reelcap.training.engine import engine
 from reelcap.training.tracking.events import Checked, Stepped
 from support import prepare
 
-pytestmark = pytest.mark.usefixtures("process_group")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("process_group")]
 # Five clips divide unevenly, the clipping binds, and weight decay gives the optimiser two groups.
 EXACT = {
     "xe.weight_decay": 0.1,

@@ -15,7 +15,7 @@ from reelcap.training.run.model import trainable_model
 from reelcap.training.tracking.events import Stepped
 from support import prepare, train_here
 
-pytestmark = pytest.mark.usefixtures("process_group", "language_models")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("process_group", "language_models")]
 
 
 @pytest.fixture(scope="module")

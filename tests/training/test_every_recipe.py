@@ -16,6 +16,7 @@ from reelcap.training.tracking.events import Stepped
 from support import prepare, train_here
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.parametrize("name", model_names()),
     pytest.mark.usefixtures("process_group", "language_models"),
 ]

@@ -31,6 +31,7 @@ def clip_counts(shards):
     return ShardFolder(shards).manifest.counts()
 
 
+@pytest.mark.slow
 def test_it_learns_new_words_from_fifty_clips(model_folder, fifty, tmp_path):
     before = {path.name: path.read_bytes() for path in model_folder.iterdir()}
     short = {"scst.steps": 0, "xe.steps": 100, "xe.validate_every": 50, "xe.batch_clips": 8, "xe.lr": 1e-3}
@@ -41,6 +42,7 @@ def test_it_learns_new_words_from_fifty_clips(model_folder, fifty, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", ["dcrl-tiny", "xlsnet-tiny", "nic-tiny", "cta-tiny"])
+@pytest.mark.slow
 def test_it_begins_where_the_model_ended(paired_shards, paired_clips, timm_encoder, process_group, tmp_path, recipe):
     train_here(
         paired_shards, tmp_path / "a", {"scst.steps": 0, "data.tokenizer": "word", "data.min_count": 1}, recipe=recipe
@@ -60,6 +62,7 @@ def test_it_begins_where_the_model_ended(paired_shards, paired_clips, timm_encod
         assert torch.equal(new.policy.state_dict()[name][: len(weight)], weight), name
 
 
+@pytest.mark.slow
 def test_it_changes_language(model_folder, clips, timm_encoder, tmp_path):
     folder = shutil.copytree(clips, tmp_path / "clips")
     for clip in folder.glob("*.mp4"):
@@ -85,6 +88,7 @@ def test_an_extended_tokenizer_keeps_its_numbers(unit):
 
 
 @pytest.mark.parametrize("name", sorted(set(packaged_recipes()) - {"finetune"}))
+@pytest.mark.slow
 def test_every_recipe_takes_fifty_clips_or_says_why_not(fifty, language_models, tmp_path, capsys, name):
     recipe = load_recipe(name)
     if recipe.translates or recipe.augment.is_on:

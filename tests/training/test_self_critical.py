@@ -76,6 +76,7 @@ def test_the_gradient_averaged_over_every_possible_draw_is_exact(baseline, monke
 
 
 @pytest.mark.parametrize("baseline", ["others", "greedy"])
+@pytest.mark.slow
 def test_the_gradient_of_real_samples_converges_to_the_exact_one(baseline):
     policy, batch, samples = BarePolicy(words=2), make_batch(), 200_000
     expected_reward = probabilities(policy, batch) @ torch.tensor(REWARDS)

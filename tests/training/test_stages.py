@@ -79,6 +79,7 @@ def test_the_rate_can_fall_in_steps():
     assert [learning_rate(config, step) for step in (0, 7, 8, 16)] == [2, 2, 1, 0.5]
 
 
+@pytest.mark.slow
 def test_a_mixed_reward_resumes_with_its_bests(feature_shards, tmp_path):
     overrides = {"scst.reward": {"cider": 1, "rouge_l": 1}, "scst.steps": 8, "scst.validate_every": 8, "xe.steps": 30}
     overrides |= {"checkpoint.every": 1, "xe.validate_every": 30}

@@ -29,6 +29,7 @@ def test_a_part_leaves_out_the_parts_within_it(monkeypatch):
 
 
 @pytest.mark.usefixtures("process_group")
+@pytest.mark.slow
 def test_each_step_reports_its_parts_and_a_trace_changes_nothing(feature_shards, tmp_path):
     overrides = {"plain": {}, "traced": {"profile.steps": 2, "profile.after": 1}}
     plain, traced = (

@@ -15,13 +15,12 @@ from mlflow import MlflowClient
 
 import reelcap
 from reelcap import ReelcapError
-from reelcap.base.task import Example
 from reelcap.datasets.media.files import files_under
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.models.card import Validated
 from reelcap.training.comparisons.parent_run import ParentRun, shared_store
 from reelcap.training.run.record import RunRecord
-from reelcap.training.tracking.events import Checked, Stepped
+from reelcap.training.tracking.events import Checked, ShownCaption, Stepped
 from reelcap.training.tracking.mlflow_store import connect, tracking_uri
 from reelcap.training.tracking.tracker import Tracker
 from support import plan
@@ -40,7 +39,7 @@ def template(feature_shards, tmp_path_factory):
 @pytest.fixture
 def log(template, shards):
     """Log steps, each with a validation, for the run in a folder. Returns the tracker."""
-    examples = [Example(clip, "a shape", captions) for clip, captions in shards.captions("val", "en").items()]
+    examples = [ShownCaption(clip, "a shape", captions) for clip, captions in shards.captions("val", "en").items()]
 
     def log(out, steps=(1,), **settings):
         recipe = template.recipe.model_copy(update={"mlflow": template.recipe.mlflow.model_copy(update=settings)})
@@ -68,6 +67,7 @@ def runs_in(folder):
     }
 
 
+@pytest.mark.slow
 def test_siblings_that_start_together_share_the_store_that_mlflow_ui_opens(log, template, shards, tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(log, [tmp_path / "runs" / name for name in "abcd"]))
@@ -153,6 +153,7 @@ def test_under_a_parent_that_cannot_be_written_a_run_has_its_own_store(template,
         tmp_path.chmod(0o755)
 
 
+@pytest.mark.slow
 def test_logging_goes_on_past_the_limit_of_mlflows_list_of_tables(log, shards, tmp_path):
     tracker = log(tmp_path / "a", range(1, 139))
     client = MlflowClient(tracker.uri)

@@ -87,7 +87,7 @@ class ComparisonScorer:
         variant = self._set.variants[name]
         card = self._runs[Trial(variant.model or name, 0)].card
         last = self._runs[Trial(variant.translator, 0)].card if variant.translator else card
-        if variant.translator and (last.model.looks or not same_language(last.source_lang, card.lang)):
+        if variant.translator and (last.model.uses_media or not same_language(last.source_lang, card.lang)):
             raise ReelcapError(f"the translator of {name} must be a text-only model that translates from {card.lang}")
         return last.lang, card.source_lang
 

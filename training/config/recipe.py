@@ -224,7 +224,7 @@ class Recipe(Settings):
             if model.uses_group(name) and not stage.steps and not self.start_from:
                 raise ValueError(f"with these model keys, {model.name} needs its {name}, so {name}.steps cannot be 0")
         model.check_data_keys(self.data)
-        if not self.translates and not model.looks:
+        if not self.translates and not model.uses_media:
             raise ValueError("a model without frames can only translate: set data.source_lang")
         if not self.translates and (self.data.source_lang or self.data.mask_source):
             raise ValueError(

@@ -54,7 +54,7 @@ class BatchLoader:
         return self.processor(clips, device, self.stage, card.mask_source)
 
     def _streams(self, sample: Sample, place: Place) -> Streams:
-        if not self.processor.card.model.looks:
+        if not self.processor.card.model.uses_media:
             return {}
         if not self.augmentation.is_on:
             return sample.streams

@@ -5,7 +5,6 @@ The schedule, the data order and the random numbers are functions of the step, s
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import ClassVar
 
 from pydantic import Field
@@ -95,7 +94,7 @@ class Checkpointer:
     def check_free(self, steps: range) -> None:
         """Raise if saving at one of these steps would replace something of the user's."""
         for path in self.folder.glob(_FOLDER):
-            if _step_of(path) in steps and (_is_foreign(path) or (isinstance(path, Path) and path.is_symlink())):
+            if _step_of(path) in steps and (_is_foreign(path) or path.is_symlink()):
                 raise ReelcapError(f"{path} is not this run's checkpoint of that step, and would be lost: rename it")
 
     def _path(self, state: TrainState) -> Location:

@@ -45,7 +45,9 @@ def _check_tuning(recipe: Recipe, shards: ShardFolder) -> None:
         key = "augment" if recipe.augment.is_on else "encoder.tune"
         raise ReelcapError(f"{key} needs shards built with --store frames; {shards.path} holds features")
     own = list(filter(model.uses_group, model.own_parts))
-    if own and all(recipe.tuning(part, visual) == "frozen" for part in ([*own, "encoder"] if model.looks else own)):
+    if own and all(
+        recipe.tuning(part, visual) == "frozen" for part in ([*own, "encoder"] if model.uses_media else own)
+    ):
         raise ReelcapError(f"every part is frozen: set {' or '.join(f'{part}.tune' for part in own)} to lora or whole")
 
 
@@ -76,7 +78,7 @@ def _new_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
 def _starting_processor(card: ModelCard, folder: Location, data: Location) -> Processor:
     """Load the processor of the model to fine-tune. Raises if that model does not fit the shards or the recipe."""
     start = read_card(folder)
-    if card.model.looks and not _can_continue(start.visual, card.visual):
+    if card.model.uses_media and not _can_continue(start.visual, card.visual):
         raise ReelcapError(
             f"{folder} needs shards built with {start.visual.describe()}; {data} has "
             f"{card.visual.difference_from(start.visual)}"

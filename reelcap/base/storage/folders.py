@@ -60,7 +60,7 @@ class FolderKind:
 
 
 _ENCODERS = ("encoder.safetensors", "motion.safetensors")
-_TEXT = ("tokenizer.model", "source-tokenizer.model", "tokenizer.json", "frequencies.json")
+_TEXT = ("tokenizer.model", "source-tokenizer.model", "tokenizer.json", "processor-*", "frequencies.json")
 
 # The files of a shard folder. {} stands for a shard's name or, in a tokenizer's, a language.
 MANIFEST, LEFT_OUT, TOKENIZER = "manifest.json", "left-out.jsonl", "tokenizer.{}.model"
