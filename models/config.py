@@ -11,14 +11,16 @@ MOST_TOKENS = 4096
 
 
 class DataConfig(Settings):
-    lang: str | None = None
-    source_lang: str | None = None
-    mask_source: float = Field(0.0, ge=0, le=1)
-    tokenizer: Literal["shards", "subword", "word", "character"] = "shards"
-    min_count: PositiveInt | None = None
-    max_vocabulary: PositiveInt | None = None
-    max_tokens: int | None = Field(None, ge=2, le=MOST_TOKENS)
-    glove: str | None = None
+    lang: str | None = Field(None, description="The language to write. Unset, the shards' only one, or English")
+    source_lang: str | None = Field(None, description="The language to translate from. `cta` infers it from the pairs")
+    mask_source: float = Field(0.0, ge=0, le=1, description="The share of the source's content words to hide")
+    tokenizer: Literal["shards", "subword", "word", "character"] = Field(
+        "shards", description="Use the shards' own, or train a new one"
+    )
+    min_count: PositiveInt | None = Field(None, description="A new tokenizer keeps the words that occur this often")
+    max_vocabulary: PositiveInt | None = Field(None, description="The most words that a new tokenizer keeps")
+    max_tokens: int | None = Field(None, ge=2, le=MOST_TOKENS, description="The longest caption, with its end token")
+    glove: str | None = Field(None, description="A GloVe text file to start the embedding from. It needs `word` tokens")
 
     @field_validator("lang", "source_lang", mode="before")
     @classmethod
@@ -50,9 +52,9 @@ class ModelConfig(Settings):
     own_stages: ClassVar[Mapping[str, OwnStage]] = {}
     own_parts: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # with the defaults of their keys
 
-    name: str
-    dropout: float = Field(0.3, ge=0, lt=1)
-    regions: bool = True
+    name: str = Field(description="A model below, or your own `module:Class`")
+    dropout: float = Field(0.3, ge=0, lt=1, description="Dropout on features, embeddings and outputs")
+    regions: bool = Field(True, description="Read the grid of regions, if the shards have one")
 
     @property
     def uses_media(self) -> bool:

@@ -25,10 +25,10 @@ from reelcap.models.layers.words import WordLayer
 
 class PooledConfig(ModelConfig):
     regions: bool = False
-    width: PositiveInt = 256
-    feature_dropout: float = Field(0.5, ge=0, lt=1)
-    frame_dropout: float = Field(0, ge=0, lt=1)
-    text_encoder: str | None = None
+    width: PositiveInt = Field(256, description="Width of the embedding and the LSTM")
+    feature_dropout: float = Field(0.5, ge=0, lt=1, description="Dropout on the mean frame. Raise it for few clips")
+    frame_dropout: float = Field(0, ge=0, lt=1, description="The share of frames dropped from the mean")
+    text_encoder: str | None = Field(None, description="For a word prior, the SigLIP model that `--encoder` named")
 
     def check_shards(self, visual: VisualSpec, is_new: bool) -> None:
         if self.text_encoder and is_new:

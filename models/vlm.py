@@ -29,14 +29,14 @@ class VLMConfig(ModelConfig):
     fixed_keys: ClassVar = ("name", "language")
     own_parts: ClassVar = {"resampler": {}, "language": {"tune": "lora"}}
 
-    language: str = Field("google/flan-t5-small", min_length=1)
-    vocabulary: Literal["captions", "whole"] = "captions"
+    language: str = Field("google/flan-t5-small", min_length=1, description="A language model's hub name or folder")
+    vocabulary: Literal["captions", "whole"] = Field("captions", description="Which tokens the model may write")
     regions: bool = False
-    frames: Literal["attention", "none"] = "attention"
-    width: int = Field(256, ge=HEADS, multiple_of=HEADS)
-    tokens: int = Field(8, ge=1, le=256)
-    layers: PositiveInt = 1
-    shortcuts: bool = False
+    frames: Literal["attention", "none"] = Field("attention", description="`none` translates the text alone")
+    width: int = Field(256, ge=HEADS, multiple_of=HEADS, description="Width of the resampler")
+    tokens: int = Field(8, ge=1, le=256, description="How many tokens a clip becomes")
+    layers: PositiveInt = Field(1, description="Layers in the resampler")
+    shortcuts: bool = Field(False, description="Add the mean frame to the embeddings and logits, for short runs")
 
     @property
     def uses_media(self) -> bool:

@@ -10,9 +10,9 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 class AugmentConfig(Settings):
-    crop: float = Field(1.0, gt=0, le=1)
-    colour: float = Field(0.0, ge=0, lt=1)
-    flip: bool = False
+    crop: float = Field(1.0, gt=0, le=1, description="A random crop keeps at least this share of the area")
+    colour: float = Field(0.0, ge=0, lt=1, description="The most change in brightness, contrast, saturation")
+    flip: bool = Field(False, description="Mirror half of the clips. Leave it off if captions say left or right")
 
     @property
     def is_on(self) -> bool:

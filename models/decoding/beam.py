@@ -23,11 +23,11 @@ _NOTHING = -1  # after a sentence's last token
 
 
 class DecodeConfig(Settings):
-    beam: int = Field(5, ge=1, le=MAX_BEAM)
-    length_penalty: float = Field(0.0, ge=0, le=4)
-    samples: int = Field(0, ge=0, le=MAX_SAMPLES)
-    temperature: float = Field(0.8, ge=0.05, le=4)
-    precision: Precision = "fp32"  # so that a score does not depend on the hardware
+    beam: int = Field(5, ge=1, le=MAX_BEAM, description="The beam width. 1 is greedy")
+    length_penalty: float = Field(0.0, ge=0, le=4, description="The power of length that divides a score")
+    samples: int = Field(0, ge=0, le=MAX_SAMPLES, description="Choose among this many samples and the beam")
+    temperature: float = Field(0.8, ge=0.05, le=4, description="The temperature of those samples")
+    precision: Precision = Field("fp32", description="bf16 can be faster, but scores then depend on the hardware")
 
     def with_beam(self, beam: int | None) -> Self:
         if beam is not None and not 1 <= beam <= MAX_BEAM:

@@ -35,18 +35,18 @@ from reelcap.models.papers.cross_attention import CrossAttention, Direction, Poo
 class CTAConfig(ModelConfig):
     translates: ClassVar[bool] = True
 
-    width: int = Field(1024, ge=2, multiple_of=2)
-    embedding_width: PositiveInt = 512
-    attention_width: PositiveInt = 1024
-    tie_embeddings: bool = False
-    decoder: Literal["lstm", "gru"] = "lstm"
-    frames: Literal["attention", "mean", "none"] = "attention"
-    cross_attention: bool = True
-    direction: Direction = "both"
-    pooling: Pooling = "lse"
-    clip_slope: float = Field(0.0, ge=0, le=1)
-    margin: float = Field(0.2, ge=0)
-    triplet_weight: float = Field(1.0, ge=0)  # μ
+    width: int = Field(1024, ge=2, multiple_of=2, description="Width of the encoders and the decoder")
+    embedding_width: PositiveInt = Field(512, description="Width of both languages' embeddings")
+    attention_width: PositiveInt = Field(1024, description="Width of the additive attentions")
+    tie_embeddings: bool = Field(False, description="Share the target embedding with the output layer")
+    decoder: Literal["lstm", "gru"] = Field("lstm", description="The decoder's cell")
+    frames: Literal["attention", "mean", "none"] = Field("attention", description="`none` translates the text alone")
+    cross_attention: bool = Field(True, description="Weight the frames by the source's words, with the triplet loss")
+    direction: Direction = Field("both", description="Which side attends in the triplet score")
+    pooling: Pooling = Field("lse", description="How relevances are pooled into that score")
+    clip_slope: float = Field(0.0, ge=0, le=1, description="The slope of negative cosines. SCAN has 0.1")
+    margin: float = Field(0.2, ge=0, description="The triplet loss's margin")
+    triplet_weight: float = Field(1.0, ge=0, description="μ, the triplet loss's weight")
 
     @property
     def uses_media(self) -> bool:

@@ -33,16 +33,16 @@ from reelcap.models.layers.words import WordLayer
 
 
 class DCRLConfig(ModelConfig):
-    width: PositiveInt = 1024
-    encoder_width: PositiveInt = 1024  # of each direction
-    attention_width: PositiveInt = 1024
-    tie_embeddings: bool = False
-    self_learning: bool = True
-    context: bool = True
-    context_weight: float = Field(0.8, ge=0)  # λ1
-    self_learning_weight: float = Field(0.8, ge=0)  # λ2
-    rl_context_weight: float = Field(0.1, ge=0)  # λ
-    local_share: float = Field(0.8, gt=0, lt=1)  # γ
+    width: PositiveInt = Field(1024, description="Width of the embedding and the decoders")
+    encoder_width: PositiveInt = Field(1024, description="Width of each direction of the frame LSTM")
+    attention_width: PositiveInt = Field(1024, description="Width of the additive attention")
+    tie_embeddings: bool = Field(False, description="Share the embedding with the output layer")
+    self_learning: bool = Field(True, description="Use the self-learning decoder")
+    context: bool = Field(True, description="Use the context extractor")
+    context_weight: float = Field(0.8, ge=0, description="λ1, the context extractor's loss weight")
+    self_learning_weight: float = Field(0.8, ge=0, description="λ2, the self-learning decoder's loss weight")
+    rl_context_weight: float = Field(0.1, ge=0, description="λ, the context extractor's weight in `scst`")
+    local_share: float = Field(0.8, gt=0, lt=1, description="γ, the local decoder's share of the mixture")
 
 
 class DCRL(Captioner):

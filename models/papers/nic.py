@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from reelcap.models.captioner.base import Memory, State
@@ -19,9 +19,9 @@ FORGET_BIAS = 2.0  # the cell is the picture's only store, and without this it s
 
 class NICConfig(ModelConfig):
     regions: bool = False
-    width: PositiveInt = 512
-    tie_embeddings: bool = False
-    uniform_init: PositiveFloat | None = None
+    width: PositiveInt = Field(512, description="Width of the embedding and the LSTM")
+    tie_embeddings: bool = Field(False, description="Share the embedding with the output layer")
+    uniform_init: PositiveFloat | None = Field(None, description="Start all weights within ± this, as in the paper")
 
 
 class NIC(RecurrentCaptioner):

@@ -30,16 +30,16 @@ from reelcap.models.precision import fp32_if_narrow
 class XLSNetConfig(ModelConfig):
     own_stages: ClassVar = {STAGE: OwnStage("tag detector", {"steps": 500, "lr": 1e-3})}
 
-    width: PositiveInt = 1024
-    heads: PositiveInt = 8
-    encoder_layers: PositiveInt = 2
-    embedding_width: PositiveInt = 300
-    factor_width: PositiveInt = 64
-    semantics: Literal["both", "tags", "classes", "none"] = "both"
-    tags: PositiveInt = 300
-    detector_width: PositiveInt = 512
-    variational_scale: float = Field(1.0, ge=0, le=1)
-    layer_norm: bool = True
+    width: PositiveInt = Field(1024, description="Width of the encoder and decoder, a multiple of twice the heads")
+    heads: PositiveInt = Field(8, description="Heads in each X-Linear block")
+    encoder_layers: PositiveInt = Field(2, description="X-Linear layers over the frames")
+    embedding_width: PositiveInt = Field(300, description="Width of the embedding and the output layer")
+    factor_width: PositiveInt = Field(64, description="Rank of SEGRU's factorised matrices")
+    semantics: Literal["both", "tags", "classes", "none"] = Field("both", description="The semantics that SEGRU reads")
+    tags: PositiveInt = Field(300, description="How many words the detector looks for")
+    detector_width: PositiveInt = Field(512, description="Width of the detector's two hidden layers")
+    variational_scale: float = Field(1.0, ge=0, le=1, description="SEGRU's share of `model.dropout`")
+    layer_norm: bool = Field(True, description="Layer-normalise SEGRU's gates")
 
     @property
     def tag_count(self) -> int:

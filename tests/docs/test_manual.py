@@ -17,6 +17,7 @@ from markdown_it import MarkdownIt
 import reelcap
 from reelcap.datasets.annotations import read_annotations, registry
 from reelcap.eval import rewards
+from reelcap.extend import ModelConfig
 from reelcap.inference import outputs
 from reelcap.training.comparisons.variants import load_set, packaged_sets
 from reelcap.training.config.loading import load_recipe, packaged_recipes, parse_overrides
@@ -84,6 +85,31 @@ def user_folder(tmp_path, monkeypatch):
 def test_generated_pages_are_current():
     for path, text in GENERATE["pages"]().items():
         assert path.read_text() == text, f"{path.name} is out of date: run `make docs`"
+
+
+def test_a_key_without_a_description_cannot_be_generated():
+    class Config(ModelConfig):
+        width: int = 8
+
+    with pytest.raises(ValueError, match=r"Config\.width needs"):
+        GENERATE["model_rows"](Config)
+
+
+@pytest.mark.parametrize("name", ["dcrl", "xlsnet", "nic", "cta", "best", "best-small"])
+def test_the_reference_has_every_key_of_a_recipe(name):
+    listed = code_spans(ROOT / "docs/recipes.md")
+    flat = load_recipe(name).flat()
+    keys = [key.partition(".")[2] if key.startswith(("xe.", "scst.", "detector.")) else key for key in flat]
+    assert [key for key in keys if key not in listed and f"scst.{key}" not in listed] == []
+
+
+def test_keys_in_running_text_exist():
+    listed = set(code_spans(ROOT / "docs/recipes.md")) | set(load_recipe("xlsnet").flat())
+    groups = "|".join(["model", *GENERATE["groups"]()])
+    not_keys = {"data.fingerprint", "data.encoder", "mlflow.db", "checkpoint.json"}
+    for text in (text for page in PAGES for text in code_spans(page)):
+        for key in re.findall(rf"(?<![\w./])(?:{groups})\.\w+", text):
+            assert key in listed or key in not_keys or key.endswith(".safetensors"), text
 
 
 def test_every_command_and_option_has_help():

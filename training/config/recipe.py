@@ -29,32 +29,32 @@ STAGE_TITLES = {"xe": "cross-entropy", "scst": "self-critical"}
 
 
 class PartConfig(Settings):
-    tune: Tuning | None = "whole"
-    rank: int = Field(16, ge=1, le=1024)
-    lr_scale: PositiveFloat = 1.0
+    tune: Tuning | None = Field("whole", description="Which weights train")
+    rank: int = Field(16, ge=1, le=1024, description="LoRA's rank")
+    lr_scale: PositiveFloat = Field(1.0, description="The part's share of the learning rate")
 
 
 class EncoderConfig(PartConfig):
-    tune: Tuning | None = None
-    lr_scale: PositiveFloat = 0.1
+    tune: Tuning | None = Field(None, description="Unset, only an encoder with no pretrained weights trains")
+    lr_scale: PositiveFloat = Field(0.1, description="Its share of the learning rate. At 1 the encoder can collapse")
 
 
 class StageConfig(Settings):
-    steps: NonNegativeInt
-    batch_clips: PositiveInt = 16
-    captions: PositiveInt = 5
-    consensus: float = Field(0.0, ge=0, le=10)
-    optimizer: Literal["adamw", "sgd"] = "adamw"
-    lr: PositiveFloat
-    warmup: NonNegativeInt = 0
-    decay: Literal["none", "cosine", "steps"] = "none"
-    decay_every: PositiveInt = 1000
-    decay_factor: float = Field(0.5, gt=0, le=1)
-    weight_decay: NonNegativeFloat = 0.0
-    beta2: float = Field(0.999, ge=0, lt=1)
-    clip_norm: NonNegativeFloat = 5.0
-    dropout: bool = True
-    validate_every: PositiveInt = 500
+    steps: NonNegativeInt = Field(description="Optimiser steps. 0 skips the stage")
+    batch_clips: PositiveInt = Field(16, description="The global batch size, in clips")
+    captions: PositiveInt = Field(5, description="References drawn for each clip. The reward uses them all")
+    consensus: float = Field(0.0, ge=0, le=10, description="How strongly typical references are favoured")
+    optimizer: Literal["adamw", "sgd"] = Field("adamw", description="The optimiser")
+    lr: PositiveFloat = Field(description="The peak learning rate")
+    warmup: NonNegativeInt = Field(0, description="Steps of linear warm-up")
+    decay: Literal["none", "cosine", "steps"] = Field("none", description="The learning rate's schedule")
+    decay_every: PositiveInt = Field(1000, description="With `steps`, the steps between decays")
+    decay_factor: float = Field(0.5, gt=0, le=1, description="With `steps`, the factor of each decay")
+    weight_decay: NonNegativeFloat = Field(0.0, description="Weight decay, on matrices only")
+    beta2: float = Field(0.999, ge=0, lt=1, description="AdamW's β2. Short runs learn faster at 0.95")
+    clip_norm: NonNegativeFloat = Field(5.0, description="The largest gradient norm. 0 turns clipping off")
+    dropout: bool = Field(True, description="Whether `model.dropout` applies")
+    validate_every: PositiveInt = Field(500, description="Steps between validations. The last step is validated too")
 
 
 class CrossEntropyConfig(StageConfig):
@@ -66,11 +66,11 @@ class SelfCriticalConfig(StageConfig):
     steps: NonNegativeInt = 0
     captions: PositiveInt = 1
     lr: PositiveFloat = 5e-5
-    samples: PositiveInt = 5
-    baseline: Literal["others", "greedy"] = "others"
-    reward: str | dict[str, float] = "cider"
-    normalise: bool = False
-    kl: NonNegativeFloat = 0.0
+    samples: PositiveInt = Field(5, description="Sentences sampled for each clip")
+    baseline: Literal["others", "greedy"] = Field("others", description="`greedy` costs one more decoding pass")
+    reward: str | dict[str, float] = Field("cider", description="A reward's name, or weights by name")
+    normalise: bool = Field(False, description="Divide a clip's advantages by its rewards' standard deviation")
+    kl: NonNegativeFloat = Field(0.0, description="The KL penalty's weight. Each worker then holds a second model")
 
     @property
     def reward_weights(self) -> dict[str, float]:
@@ -105,15 +105,15 @@ class SelfCriticalConfig(StageConfig):
 
 
 class CheckpointConfig(Settings):
-    every: PositiveInt = 200
-    keep: PositiveInt = 2
+    every: PositiveInt = Field(200, description="Steps between checkpoints. Each validation saves one too")
+    keep: PositiveInt = Field(2, description="How many checkpoints are kept")
 
 
 class DeepSpeedConfig(Settings):
-    zero: int = Field(0, ge=0, le=3)
-    accumulate: PositiveInt = 1
-    offload: Literal["none", "optimizer", "all"] = "none"
-    checkpoint_activations: bool = False
+    zero: int = Field(0, ge=0, le=3, description="The ZeRO stage")
+    accumulate: PositiveInt = Field(1, description="Gradient accumulation: the passes that a batch is split into")
+    offload: Literal["none", "optimizer", "all"] = Field("none", description="What ZeRO keeps in CPU memory")
+    checkpoint_activations: bool = Field(False, description="Recompute activations in the backward pass")
 
     @model_validator(mode="after")
     def _offload_has_partitions(self) -> Self:
@@ -123,12 +123,12 @@ class DeepSpeedConfig(Settings):
 
 
 class ClusterConfig(Settings):
-    workers: PositiveInt | tuple[PositiveInt, PositiveInt] = 1
-    device: Literal["auto", "cpu", "gpu"] = "auto"
-    threads: PositiveInt | None = None
-    reward_actors: PositiveInt = 1
-    lost_after: float = Field(10.0, ge=2)
-    restarts: NonNegativeInt = 5
+    workers: PositiveInt | tuple[PositiveInt, PositiveInt] = Field(1, description="A number, or `[fewest, most]`")
+    device: Literal["auto", "cpu", "gpu"] = Field("auto", description="`auto` gives each worker a GPU if there are any")
+    threads: PositiveInt | None = Field(None, description="Threads in a worker: by default its share, or 1 in a job")
+    reward_actors: PositiveInt = Field(1, description="Processes that compute rewards")
+    lost_after: float = Field(10.0, ge=2, description="Seconds without a heartbeat before a process counts as lost")
+    restarts: NonNegativeInt = Field(5, description="The most restarts in a row with no new checkpoint")
 
     @property
     def worker_range(self) -> tuple[int, int]:
@@ -142,22 +142,22 @@ class ClusterConfig(Settings):
 
 
 class ProfileConfig(Settings):
-    steps: int = Field(0, ge=0, le=100)
-    after: PositiveInt = 10
+    steps: int = Field(0, ge=0, le=100, description="Steps of each stage to trace")
+    after: PositiveInt = Field(10, description="Steps to skip before the trace")
 
 
 class MlflowConfig(Settings):
-    uri: str | None = None
-    experiment: str = Field("reelcap", min_length=1)
-    run_name: str | None = None
-    log_model: bool = True
+    uri: str | None = Field(None, description="The tracking store. Unset, `MLFLOW_TRACKING_URI` or a local `mlflow.db`")
+    experiment: str = Field("reelcap", min_length=1, description="The experiment's name")
+    run_name: str | None = Field(None, description="Unset, the names of the recipe and the output folder")
+    log_model: bool = Field(True, description="Log the best model as an MLflow model")
 
 
 class Recipe(Settings):
-    version: int = Field(RECIPE_VERSION, ge=1, le=RECIPE_VERSION)
-    seed: int = Field(0, ge=0, lt=2**63)
-    precision: Precision = "auto"
-    start_from: str | None = None
+    version: int = Field(RECIPE_VERSION, ge=1, le=RECIPE_VERSION, description="The recipe format")
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds the weights, sample order, dropout and sampling")
+    precision: Precision = Field("auto", description="`auto` is bf16 if the hardware has it, or else fp32")
+    start_from: str | None = Field(None, description="A model folder to fine-tune. `--from` sets it")
     data: DataConfig = DataConfig()
     encoder: EncoderConfig = EncoderConfig()
     augment: AugmentConfig = AugmentConfig()
