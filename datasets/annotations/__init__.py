@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.text import canonical_lang
-from reelcap.datasets.annotations.collect import collect_rows, media_root
+from reelcap.datasets.annotations.collect import Collector, media_root
 from reelcap.datasets.annotations.columns import NO_TIMES, check_chosen_columns, parse_columns
 from reelcap.datasets.annotations.merge import merge_entries
 from reelcap.datasets.annotations.rows import Annotations, Entry, LeftOut, ReadOptions, Row
@@ -45,7 +45,8 @@ def read_annotations(
     if not paths:
         raise ReelcapError("name at least one file or folder of captions")
     options = ReadOptions(canonical_lang(lang), check_chosen_columns(columns or {}), media)
-    files, without_rows, notes = collect_rows(paths, options)
+    collected = Collector(paths, options)
+    files, without_rows = collected.files, collected.without_rows
     for meaning, column in options.columns.items():
         if column not in options.seen_columns and (meaning, column) != ("times", NO_TIMES):
             found = ", ".join(filter(None, options.seen_columns)) or "none"
@@ -59,7 +60,7 @@ def read_annotations(
         order = {place: at for at, place in enumerate(chain(*places.values())) if place in wanted}
         left_out.sort(key=lambda row: order[row.place])
     _refuse_unused_files(places, kept, left_out)
-    return Annotations(clips, rows_read, kept, [row.printable() for row in left_out + without_rows], notes)
+    return Annotations(clips, rows_read, kept, [row.printable() for row in left_out + without_rows], collected.notes)
 
 
 def read_references(paths: Sequence[Path], *, lang: str = "en", columns: Mapping[str, str] | None = None) -> list[Clip]:

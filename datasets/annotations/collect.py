@@ -8,13 +8,13 @@ from pathlib import Path, PurePath
 from reelcap.base.errors import ReelcapError
 from reelcap.base.storage.folders import SHARDS, TRANSLATED_SHARDS
 from reelcap.datasets.annotations import folders
-from reelcap.datasets.annotations.files import bare_name
+from reelcap.datasets.annotations.files import TextFile, bare_name
+from reelcap.datasets.annotations.formats import parallel, table
 from reelcap.datasets.annotations.formats.subtitles import SUBTITLE_EXTENSIONS
-from reelcap.datasets.annotations.formats.text_files import TextFiles
 from reelcap.datasets.annotations.registry import find_reader
 from reelcap.datasets.annotations.rows import NO_CAPTION, Entry, LeftOut, Names, ReadOptions, Row
 from reelcap.datasets.annotations.sets import msvd
-from reelcap.datasets.annotations.split_lists import apply_split_lists, read_split_list
+from reelcap.datasets.annotations.split_lists import apply_split_lists, is_name_list, read_split_list
 from reelcap.datasets.annotations.split_names import apply_named_splits, media_folders, split_in_name, split_in_path
 from reelcap.datasets.clips import canonical_path
 from reelcap.datasets.media.files import files_under, find_media
@@ -27,31 +27,31 @@ def media_root(paths: Sequence[Path]) -> Path:
     return Path(os.path.commonpath([path.resolve() if path.is_dir() else path.parent.resolve() for path in paths]))
 
 
-def collect_rows(paths: Sequence[Path], options: ReadOptions) -> tuple[dict[Path, list[Row]], list[LeftOut], list[str]]:
-    """Return the rows of each file or folder, the clips that are named or found without a row, and notes on splits."""
-    collector = _Collector(paths, options)
-    for path in paths:
-        if path.is_dir():
-            collector.add_folder(path)
-        elif path.exists():
-            collector.add_file(path, collector.location(path))
-        else:
-            raise ReelcapError(f"{path}: file not found")
-    collector.join()
-    return collector.files, collector.without_rows, collector.notes
+class Collector:
+    """Reads all of `paths`. Raises ReelcapError for a file that is missing, unreadable or of no known format."""
 
-
-class _Collector:
     def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
-        self.root, self.options, self.text_files = media_root(paths), options, TextFiles(options)
-        self.files: dict[Path, list[Row]] = {}
-        self.without_rows: list[LeftOut] = []
-        self.notes: list[str] = []
+        self.root, self.options = media_root(paths), options
+        self.files: dict[Path, list[Row]] = {}  # the rows of each file or folder
+        self.without_rows: list[LeftOut] = []  # clips that are named or found, but have no row
+        self.notes: list[str] = []  # on splits
+        # Text files that mean something only beside others.
+        self._id_maps: list[TextFile] = []
+        self._sentence_files: list[TextFile] = []
+        self._name_lists: list[TextFile] = []
         self._seen: set[Path] = set()
         # A folder above those that were given, such as `dev/`, counts only beside another split's.
         above = {media_root([path]).relative_to(self.root).parent for path in paths}
         is_meant = len({split_in_path(folder.parts) for folder in above} - {None}) > 1
         self._ignored_parents = [] if is_meant else sorted((folder.parts for folder in above), key=len, reverse=True)
+        for path in paths:
+            if path.is_dir():
+                self.add_folder(path)
+            elif path.exists():
+                self.add_file(path, self.location(path))
+            else:
+                raise ReelcapError(f"{path}: file not found")
+        self._join()
 
     def location(self, path: Path) -> Path:
         """A path that was given, relative to the root."""
@@ -82,7 +82,8 @@ class _Collector:
                 f"{folder} has no captions: it needs a metadata.csv or metadata.jsonl, a .txt beside each clip, or "
                 "WebDataset tars; or pass the file of captions, and the folder as --media"
             )
-        if found is tables and (others := folders.other_tables(files, tables)):
+        every_table = (file for file in files if bare_name(file).suffix in folders.TABLE_EXTENSIONS)
+        if found is tables and (others := sorted(set(every_table) - set(tables))):
             self.notes.append(f"not read, as the name gives no split: {', '.join(map(str, others[:3]))}; pass it too")
         for file in found:
             self.add_file(file, location / file.relative_to(folder))
@@ -97,7 +98,7 @@ class _Collector:
         read, name = find_reader("file", path), bare_name(path)
         if not read and (name.suffix in _NOT_READ or find_reader("file", name)):  # the latter is gzipped
             raise ReelcapError(f"{path}: this kind of file is not read; save a table as .xlsx or CSV, or unpack it")
-        found = read(path, self.options) if read else self.text_files.read(path)
+        found = read(path, self.options) if read else self._read_text(TextFile.read(path))
         if found is None:
             return
         rows = list(found)
@@ -108,20 +109,36 @@ class _Collector:
         else:
             self._keep(path, rows, location)
 
-    def join(self) -> None:
+    def _read_text(self, file: TextFile) -> Iterable[Row] | None:
+        """Return a file's rows, or None if it waits for others. Raises ReelcapError, with its columns, if unknown."""
+        if not file.first_rows():
+            return []
+        if (rows := table.read_table(file, self.options)) is not None:
+            return rows
+        if bare_name(file.path).suffix != ".csv":
+            if msvd.is_id_map(file):
+                self._id_maps.append(file)
+                return None
+            if read := find_reader("text", file):
+                return read(file, self.options)
+            if (is_sentences := parallel.is_sentences(file)) or is_name_list(file):
+                (self._sentence_files if is_sentences else self._name_lists).append(file)
+                return None
+        raise table.unknown_format(file)
+
+    def _join(self) -> None:
         """Read the text files that waited, and apply id maps and split lists."""
-        parallel, lists = self.text_files.join()
-        for path, rows in parallel.items():
-            self._keep(path, list(rows), self.location(path))
+        groups = parallel.group_by_list(self._sentence_files, self._name_lists)
+        for names in (file for file in self._name_lists if file.path in groups):
+            self._keep(names.path, list(parallel.read_parallel(names, groups[names.path])), self.location(names.path))
+        lists = [file for file in self._name_lists if file.path not in groups]
         splits = {file.path: split_in_path(self.names_at(self.location(file.path))) for file in lists}
         listed = [line for file in lists for line in read_split_list(file, splits[file.path])]
         if not self.files:
-            raise ReelcapError(
-                f"{(lists + self.text_files.id_maps)[0].path}: it only lists clips; also pass the captions"
-            )
+            raise ReelcapError(f"{(lists + self._id_maps)[0].path}: it only lists clips; also pass the captions")
         entries = _entries(chain(*self.files.values()))
-        if self.text_files.id_maps:
-            msvd.apply_id_maps(self.text_files.id_maps, [*listed, *entries])
+        if self._id_maps:
+            msvd.apply_id_maps(self._id_maps, [*listed, *entries])
         self.notes += apply_named_splits(entries, {location.name for location in self._seen})
         if listed:
             self.without_rows += apply_split_lists(self.files, listed)
@@ -129,9 +146,8 @@ class _Collector:
             entries = _entries(chain(*self.files.values()))
         if described := [entry for entry in entries if not entry.is_row]:
             captioned = {entry.key for entry in entries if entry.is_row}
-            self.without_rows += [
-                LeftOut(one.place, one.key, NO_CAPTION) for one in described if one.key not in captioned
-            ]
+            uncaptioned = (entry for entry in described if entry.key not in captioned)
+            self.without_rows += [LeftOut(entry.place, entry.key, NO_CAPTION) for entry in uncaptioned]
 
     def _lies_with_media(self, rows: Sequence[Row], folder: Path) -> bool:
         """Whether a table in a subfolder, such as `train/captions.csv`, names its media from there."""

@@ -81,21 +81,6 @@ def parse_json_row(text: str) -> Any:
         raise BadRow("not valid JSON", f"not valid JSON ({error})") from None
 
 
-def json_items(path: Path, document: dict[str, Any], name: str) -> Iterator[tuple[str, Any]]:
-    """Yield each member of the document's list `name` with its place. Raises ReelcapError if there is no such list."""
-    if not isinstance(members := document.get(name), list):
-        raise ReelcapError(f"{path}: it needs a list named {name!r}")
-    prefix = f"{path}, {name} item"
-    return ((f"{prefix} {number}", member) for number, member in enumerate(members, 1))
-
-
-def with_keys(item: object, *keys: str) -> dict[str, Any]:
-    """Return `item`. Raises BadRow unless it is an object with all the keys."""
-    if isinstance(item, dict) and all(map(item.__contains__, keys)):
-        return item
-    raise BadRow("keys missing", f"expected an object with {' and '.join(keys)}")
-
-
 def _read_pieces(path: Path) -> Iterator[str]:
     """Yield lines, an overlong one in pieces, so that a limit applies before it is all in memory."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open

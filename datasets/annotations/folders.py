@@ -13,12 +13,12 @@ from reelcap.datasets.annotations.split_names import differ_only_by_split, split
 from reelcap.datasets.clips import canonical_path
 from reelcap.datasets.media.files import MEDIA_EXTENSIONS
 
-_TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
+TABLE_EXTENSIONS = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
 
 
 def is_metadata(file: Path) -> bool:
     name = bare_name(file)
-    return name.stem == "metadata" and name.suffix in _TABLES
+    return name.stem == "metadata" and name.suffix in TABLE_EXTENSIONS
 
 
 def metadata_files(files: Sequence[Path]) -> list[Path]:
@@ -32,16 +32,12 @@ def metadata_files(files: Sequence[Path]) -> list[Path]:
 
 def split_tables(folder: Path, files: Sequence[Path]) -> list[Path]:
     """The tables that are named after a split, or lie in a folder that is, as in a repository on the hub."""
-    tables = [file for file in files if bare_name(file).suffix in (*_TABLES, ".json")]
+    tables = [file for file in files if bare_name(file).suffix in (*TABLE_EXTENSIONS, ".json")]
     return [
         file
         for file in tables
         if (split_in_name(file.name) if file.suffix == ".json" else split_in_path(file.relative_to(folder).parts))
     ]
-
-
-def other_tables(files: Sequence[Path], read: Sequence[Path]) -> list[Path]:
-    return sorted({file for file in files if bare_name(file).suffix in _TABLES} - set(read))
 
 
 def split_lists(folder: Path, files: Sequence[Path]) -> list[Path]:

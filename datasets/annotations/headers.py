@@ -7,10 +7,12 @@ from functools import cached_property
 
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.columns import Columns, find_columns
-from reelcap.datasets.annotations.records import Record, check_header, is_readable
+from reelcap.datasets.annotations.records import Record, is_readable
+from reelcap.datasets.annotations.registry import find_reader
 from reelcap.datasets.annotations.rows import ReadOptions
 
 HEADER_WITHIN_ROWS = 50
+NO_HEADER = "no header row with the columns media and caption"
 
 _FILE_NAME = re.compile(r"[^\n]*\S\.[A-Za-z]\w{2,3}")
 
@@ -47,7 +49,8 @@ def find_header(prefix: str, rows: Sequence[Sequence[str]], options: ReadOptions
     for number, cells in enumerate(rows, 1):
         if len(cells) < 2 or not is_readable(columns := find_columns(cells, options.columns)):
             continue
-        check_header(f"{prefix} {number}", columns)
+        if columns.problem and not find_reader("record", columns):
+            raise ReelcapError(f"{prefix} {number}: {columns.problem}")
         header = Header(number, cells, columns)
         for above, title in enumerate(rows[: number - 1], 1):
             media = header.record("", title).meaning("media") or ""

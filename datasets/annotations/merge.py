@@ -8,10 +8,17 @@ from operator import attrgetter
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.text import canonical_lang
-from reelcap.datasets.annotations.cells import MAX_CAPTION_CHARS, as_list, clean_caption, clean_name
+from reelcap.datasets.annotations.cells import (
+    MAX_CAPTION_CHARS,
+    Span,
+    as_list,
+    clean_caption,
+    clean_name,
+    read_span,
+    span_name,
+)
 from reelcap.datasets.annotations.rows import NO_CAPTION, BadRow, Entry, LeftOut
 from reelcap.datasets.annotations.source_videos import source_in_name
-from reelcap.datasets.annotations.times import Span, read_span, span_name
 from reelcap.datasets.clips import SPLITS, Clip, canonical_path, canonical_split
 
 MAX_CLIP_CHARS = 10_000_000  # of all its captions

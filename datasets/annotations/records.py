@@ -1,19 +1,18 @@
 """Reading rows with named columns, from any table or JSON."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from reelcap.base.errors import ReelcapError
-from reelcap.datasets.annotations.cells import as_list
+from reelcap.datasets.annotations.cells import as_list, as_spans, is_time, one_or_many
 from reelcap.datasets.annotations.columns import NO_TIMES, Columns, columns_hint, find_columns, unread_time
 from reelcap.datasets.annotations.registry import Reader, find_reader
 from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, ReadOptions, Row
 from reelcap.datasets.annotations.source_videos import youtube_source
-from reelcap.datasets.annotations.times import as_spans, is_time
 from reelcap.datasets.media.files import IMAGE_EXTENSIONS
 
 # These names also serve for dates and labels, so they count only where the value is a span, or a time.
@@ -55,12 +54,6 @@ def is_readable(columns: Columns) -> bool:
     return (columns.names_a_clip and columns.has_text) or find_reader("record", columns) is not None
 
 
-def check_header(place: str, columns: Columns) -> None:
-    """Raise ReelcapError if the header of a table is ambiguous, or has times that are not understood."""
-    if columns.problem and not find_reader("record", columns):
-        raise ReelcapError(f"{place}: {columns.problem}")
-
-
 def read_records(path: Path, records: Iterable[Record | LeftOut], options: ReadOptions) -> list[Row]:
     """Return the rows of one file. Raises ReelcapError, with the columns found, if no record has a clip and captions.
 
@@ -88,15 +81,11 @@ def read_records(path: Path, records: Iterable[Record | LeftOut], options: ReadO
     if known and not is_useful:
         raise ReelcapError(f"{path}: no row has both a clip and a caption: {columns_hint(found)}")
     if any(isinstance(row, Entry) and (row.start or row.end) for row in rows):
-        return list(map(_with_times_or_left_out, rows))
+        # Among rows with times, a label in their place is a mistake, and does not mean the whole video.
+        for at, row in enumerate(rows):
+            if isinstance(row, Entry) and row.bad_span and not (row.start or row.end):
+                rows[at] = BadRow("not a time", row.bad_span).at(row.place, row.key)
     return rows
-
-
-def _with_times_or_left_out(row: Row) -> Row:
-    """Among rows with times, a label in their place is a mistake, and does not mean the whole video."""
-    if isinstance(row, Entry) and row.bad_span and not (row.start or row.end):
-        return BadRow("not a time", row.bad_span).at(row.place, row.key)
-    return row
 
 
 def record_entries(record: Record, options: ReadOptions) -> list[Entry]:
@@ -123,19 +112,8 @@ def record_entries(record: Record, options: ReadOptions) -> list[Entry]:
             return _parts(entry, texts, spans)
         entry.start, entry.end = spans[0]
     is_one = len(texts) == 1 and not isinstance(texts[0][1], list)
-    entry.captions = tuple(texts) if is_one else [(lang, text) for lang, value in texts for text in _members(value)]
+    entry.captions = tuple(texts) if is_one else [(lang, text) for lang, value in texts for text in one_or_many(value)]
     return [entry]
-
-
-def refuse_times(place: str, item: Mapping[str, Any], known: Set[str], options: ReadOptions) -> None:
-    """Raise ReelcapError if the keys that a data set of whole clips does not have give times."""
-    if not item.keys() <= known:
-        record = Record.of(place, {key: item[key] for key in item if key not in known}, options)
-        if any(entry.start or entry.end for entry in record_entries(record, options)):
-            raise ReelcapError(
-                f"{place}: this format has no times; write the parts as JSON Lines with media, start, end and caption, "
-                f"or pass --columns times={NO_TIMES} for whole files"
-            )
 
 
 def _pairs(value: object) -> list[Any]:
@@ -156,10 +134,6 @@ def _texts(record: Record, options: ReadOptions) -> list[tuple[object, object]]:
         value = record.fields.get(column)
         texts += value.items() if isinstance(value, dict) else [(own or lang, value)]
     return texts
-
-
-def _members(value: object) -> list[object]:
-    return value if isinstance(value, list) else [value]
 
 
 def _spans(record: Record, entry: Entry, options: ReadOptions) -> list[tuple[object, object]]:
@@ -209,7 +183,7 @@ def _parts(entry: Entry, texts: Sequence[tuple[object, object]], spans: Sequence
             entry,
             place=f"{entry.place}, part {at + 1}",
             id=None if entry.media else entry.id,
-            captions=[(lang, text) for lang, sentences in lists for text in _members(sentences[at])],
+            captions=[(lang, text) for lang, sentences in lists for text in one_or_many(sentences[at])],
             start=start,
             end=end,
         )

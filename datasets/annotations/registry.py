@@ -7,6 +7,8 @@ A format's module defines two functions, `matches_KIND(subject) -> bool` and `re
     document  its JSON keys    matches_document(document)  read_document(path, document, options)
     record    its columns      matches_record(columns)     read_record(record, options), for one row of any table
     text      its first lines  matches_text(text_file)     read_text(text_file, options), for text without a header
+
+A module with several formats of one kind puts a name before KIND, as in `matches_vatex_record`.
 """
 
 from collections.abc import Callable, Iterable
@@ -22,21 +24,12 @@ FORMATS = (
     ".formats.parquet",
     ".formats.workbook",
     ".formats.sidecars",
-    ".formats.tars",
-    ".sets.msrvtt",
-    ".sets.coco",
-    ".sets.karpathy",
-    ".sets.youcook2",
-    ".sets.activitynet",
+    ".sets.documents",
     ".sets.chat",
-    ".sets.vatex",
     ".sets.flickr8k",
     ".sets.msvd",
-    ".sets.msvd_cn",
-    ".sets.didemo",
-    ".sets.webvid",
-    ".sets.charades",
-    ".formats.tabbed",
+    ".sets.tables",
+    ".formats.table",
 )
 
 Reader = Callable[..., Iterable[Row]]
@@ -50,4 +43,9 @@ def find_reader(kind: Literal["file", "document", "record", "text"], subject: ob
 @cache
 def _functions(kind: str, formats: tuple[str, ...]) -> list[tuple[Callable[[object], bool], Reader]]:
     modules = (vars(import_module(name, __package__)) for name in formats)
-    return [(module[f"matches_{kind}"], module[f"read_{kind}"]) for module in modules if f"matches_{kind}" in module]
+    return [
+        (matches, module[name.replace("matches_", "read_")])
+        for module in modules
+        for name, matches in module.items()
+        if name.startswith("matches_") and name.endswith(f"_{kind}")
+    ]

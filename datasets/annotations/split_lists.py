@@ -42,7 +42,10 @@ def apply_split_lists(files: Mapping[Path, list[Row]], listed: Sequence[Entry]) 
         # A list may add or leave out the extension, but `a.jpg` is not `a.png`.
         found = [*map(by_name.get, [*names, *map(without_extension, names)]), *map(by_stem.get, names)]
         if match := next(filter(None, found), None):
-            _set_split(entry, match)
+            if (own_split := split_spelled(str(entry.split))) and own_split != match.split:
+                conflict = f"has the split {match.split!r} here, but {own_split!r} in {entry.place}"
+                raise ReelcapError(f"{match.place}: clip {entry.key!r} {conflict}")
+            entry.split = match.split
             used.add(match.place)
     listed_splits = {line.split for line in listed}
     has_split = {entry.key for entry in entries if entry.split or entry.named_split not in (None, *listed_splits)}
@@ -60,19 +63,15 @@ def apply_split_lists(files: Mapping[Path, list[Row]], listed: Sequence[Entry]) 
                 f"{listed[0].key!r} and so on; pass the lists of this data set, and its id map if it has one"
             )
         rows[:] = _rows_in_a_split(rows, has_split)
-    return [
-        unused_line
-        for line in listed
-        if (unused_line := _without_effect(line, by_name[canonical_path(line.key)], used))
-    ]
-
-
-def _set_split(entry: Entry, line: Entry) -> None:
-    if (own := split_spelled(str(entry.split))) and own != line.split:
-        raise ReelcapError(
-            f"{line.place}: clip {entry.key!r} has the split {line.split!r} here, but {own!r} in {entry.place}"
-        )
-    entry.split = line.split
+    without_effect = []
+    for line in listed:
+        winner = by_name[canonical_path(line.key)]
+        if line.split != winner.split:
+            detail = f"{line.key} is in {winner.place} too, so it is held out as {winner.split}"
+            without_effect.append(LeftOut(line.place, line.key, "in two split lists", detail))
+        elif winner.place not in used:
+            without_effect.append(LeftOut(line.place, line.key, "listed without a caption"))
+    return without_effect
 
 
 def _rows_in_a_split(rows: Sequence[Row], has_split: set[str]) -> Iterator[Row]:
@@ -81,10 +80,3 @@ def _rows_in_a_split(rows: Sequence[Row], has_split: set[str]) -> Iterator[Row]:
             yield row
         elif row.is_row:
             yield LeftOut(row.place, row.key, "in no split list")
-
-
-def _without_effect(line: Entry, winner: Entry, used: set[str]) -> LeftOut | None:
-    if line.split != winner.split:
-        detail = f"{line.key} is in {winner.place} too, so it is held out as {winner.split}"
-        return LeftOut(line.place, line.key, "in two split lists", detail)
-    return None if winner.place in used else LeftOut(line.place, line.key, "listed without a caption")

@@ -1,7 +1,9 @@
 """Captions in a file beside each clip, in a folder or in a tar: `a.txt` or `a.mp4.txt` describes `a.mp4`."""
 
+import io
 import posixpath
 import re
+import tarfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,13 +11,13 @@ from typing import NamedTuple
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.text import known_language
-from reelcap.datasets.annotations.cells import as_list, join_lines
+from reelcap.datasets.annotations.cells import as_list, join_lines, one_or_many
 from reelcap.datasets.annotations.columns import find_columns
 from reelcap.datasets.annotations.files import MAX_LINE_CHARS, parse_json_row, read_lines
 from reelcap.datasets.annotations.formats.subtitles import SUBTITLE_EXTENSIONS, read_cues
 from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, ReadOptions, Row, read_or_leave_out
 from reelcap.datasets.annotations.source_videos import youtube_source
-from reelcap.datasets.media.files import MEDIA_EXTENSIONS, VIDEO_EXTENSIONS, find_media
+from reelcap.datasets.media.files import MEDIA_EXTENSIONS, VIDEO_EXTENSIONS, find_media, tar_members
 
 UNCAPTIONED = "media without a caption"
 KINDS = (".txt", ".caption", ".json", *SUBTITLE_EXTENSIONS)  # the first that has text captions a clip
@@ -48,11 +50,36 @@ def folder_container(folder: Path, files: Iterable[Path]) -> Container:
     return Container(names, "" if folder == Path() else posixpath.join(folder, ""), read, lines_are_captions=True)
 
 
-def matches_file(path: Path) -> bool:
+def matches_tar_file(path: Path) -> bool:
+    return path.suffix.lower() == ".tar"
+
+
+def read_tar_file(path: Path, options: ReadOptions) -> Iterator[Row]:
+    """Read a WebDataset tar, as img2dataset writes. Media are named `TAR/MEMBER`. Raises ReelcapError if it is cut."""
+    members = tar_members(path)
+    names = [name for name in members if not posixpath.basename(name).startswith(".")]
+
+    def read(name: str) -> str:
+        if (size := members[name].size) > MAX_LINE_CHARS:
+            raise BadRow("text is too long", f"it has {size:,} bytes; the limit is {MAX_LINE_CHARS:,}")
+        try:
+            return io.TextIOWrapper(archive.extractfile(members[name]), "utf-8-sig").read()  # type: ignore[type-var]
+        except UnicodeDecodeError:
+            raise BadRow("not UTF-8", "not UTF-8 text; save it as UTF-8") from None
+
+    with tarfile.open(path, "r:") as archive:
+        container = Container(names, f"{path}, ", read, lines_are_captions=False)
+        for row in read_sidecars(container, options):
+            if isinstance(row, Entry):
+                row.media = f"{path.name}/{row.media}"
+            yield row
+
+
+def matches_subtitle_file(path: Path) -> bool:
     return path.suffix.lower() in SUBTITLE_EXTENSIONS
 
 
-def read_file(path: Path, options: ReadOptions) -> list[Row]:
+def read_subtitle_file(path: Path, options: ReadOptions) -> list[Row]:
     """Read subtitles that are given alone. Their video is beside them, or has their name in the media folder."""
     beside = find_media(path.parent, path.stem) or find_media(path.parent, Path(path.stem).stem)
     files = [path, beside] if beside else [path]
@@ -141,7 +168,7 @@ def _json_entry(place: str, record: object, media: str, options: ReadOptions) ->
     value: object = next(
         filter(None, (fields[columns.by_name[name]] for name in names if name and name in columns.by_name)), []
     )
-    captions = [(options.lang, text) for text in (value if isinstance(value, list) else [value])]
+    captions = [(options.lang, text) for text in one_or_many(value)]
     url = fields.get("url")
     source = youtube_source(url) or (url[:1000] if isinstance(url, str) and "://" in url else None)
     return Entry(place, media=media, captions=captions, source=fields.get(columns.by_meaning.get("source")) or source)

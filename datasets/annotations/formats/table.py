@@ -1,17 +1,21 @@
-"""CSV and TSV with a header row, as spreadsheets save them and people type them."""
+"""CSV and TSV, as spreadsheets save them and people type them."""
 
+import re
 from collections.abc import Iterator
 
 from reelcap.base.csv_rows import CsvRow, StrayQuote, loose_cells, read_csv_rows
+from reelcap.base.errors import ReelcapError
 from reelcap.base.storage.sheets import restored
 from reelcap.datasets.annotations.cells import join_lines
+from reelcap.datasets.annotations.columns import columns_hint
 from reelcap.datasets.annotations.files import TextFile
-from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS, Header, find_header, likely_header
+from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS, NO_HEADER, Header, find_header, likely_header
 from reelcap.datasets.annotations.records import Record, read_records
-from reelcap.datasets.annotations.rows import BadRow, LeftOut, ReadOptions, Row
+from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, ReadOptions, Row, read_or_leave_out
 
 DELIMITERS = ",;\t|"
 _CAPTION_OUTPUT = ["media", "caption", "start", "end"]  # `reelcap caption` puts an apostrophe before a formula
+_COLUMN_NAME = re.compile(r"(media|video|image|clip|file)?[ _-]?(id|name|path)?", re.IGNORECASE)
 
 
 def read_table(file: TextFile, options: ReadOptions) -> list[Row] | None:
@@ -24,10 +28,16 @@ def read_table(file: TextFile, options: ReadOptions) -> list[Row] | None:
     return read_records(file.path, _records(file, header, delimiter), options)
 
 
-def columns_found(file: TextFile) -> list[str]:
-    """The cells of the row that looks most like a header, for a refusal to list."""
+def unknown_format(file: TextFile) -> ReelcapError:
+    """Return the error for text that no reader knows, with the cells of the row that looks most like a header."""
     head = file.lines[:HEADER_WITHIN_ROWS]
-    return max((likely_header([loose_cells(line, mark) for line in head]) for mark in DELIMITERS), key=len)
+    found = max((likely_header([loose_cells(line, mark) for line in head]) for mark in DELIMITERS), key=len)
+    if len(found) > 1:
+        return ReelcapError(f"{file.path}: {NO_HEADER}: {columns_hint(found)}, or add a header")
+    return ReelcapError(
+        f"{file.path}: expected a table with a header row, lines of an id, a tab and a caption, or a split list with "
+        "one name a line; JSON needs a name that ends in .json or .jsonl"
+    )
 
 
 def _records(file: TextFile, header: Header, delimiter: str) -> Iterator[Record | LeftOut]:
@@ -67,3 +77,28 @@ def _is_shifted(row: CsvRow, header: Header, delimiter: str) -> bool:
         return False
     caption, following = row.cells[column : column + 2]
     return bool(following.strip()) and caption + gap + following in row.text and gap + caption not in row.text
+
+
+def matches_tabbed_text(file: TextFile) -> bool:
+    """Whether at least half of the first lines have two cells, and the first is no header."""
+    rows = [row.split("\t") for row in file.first_rows()]
+    has_two_cells = 2 * sum(len(cells) == 2 for cells in rows) >= len(rows) > 0
+    return has_two_cells and not _COLUMN_NAME.fullmatch(rows[0][0].strip())
+
+
+def read_tabbed_text(file: TextFile, options: ReadOptions) -> Iterator[Row]:
+    """Read headerless `id<TAB>caption` lines, the usual form of MSVD's references. Quotes are ordinary characters."""
+    for number, line in enumerate(file.lines, 1):
+        if line.strip():
+            yield from read_or_leave_out(_read_tabbed_line, f"{file.path}, line {number}", line, options.lang)
+
+
+def _read_tabbed_line(place: str, line: str, lang: str) -> Iterator[Entry]:
+    clip_id, tab, caption = line.partition("\t")
+    if not tab:
+        raise BadRow("too few cells", "expected an id, a tab and a caption")
+    if "\t" in caption.strip():
+        raise BadRow("too many cells", "more than two columns; name them in a header row, such as media and caption")
+    if clip_id.startswith('"'):
+        raise BadRow("stray quote", "quoted cells are read only below a header row; add one with id and caption")
+    yield Entry(place, clip_id, captions=[(lang, caption)])

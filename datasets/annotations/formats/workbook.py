@@ -11,7 +11,7 @@ from zipfile import ZipFile
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.cells import join_lines
 from reelcap.datasets.annotations.columns import columns_hint
-from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS, find_header, likely_header
+from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS, NO_HEADER, find_header, likely_header
 from reelcap.datasets.annotations.records import read_records
 from reelcap.datasets.annotations.rows import Entry, LeftOut, ReadOptions, Row
 
@@ -54,7 +54,7 @@ def read_file(path: Path, options: ReadOptions) -> list[Row]:
             rows.append(row)
     if others and len(others) == len(sheets):
         found = max(others.values(), key=len)
-        raise ReelcapError(f"{path}: no header row with the columns media and caption: {columns_hint(found)}")
+        raise ReelcapError(f"{path}: {NO_HEADER}: {columns_hint(found)}")
     return rows
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from reelcap.datasets.annotations.cells import as_list
+from reelcap.datasets.annotations.cells import as_list, one_or_many
 from reelcap.datasets.annotations.columns import Columns
 from reelcap.datasets.annotations.records import Record, record_entries
 from reelcap.datasets.annotations.rows import BadRow, LeftOut, ReadOptions, Row
@@ -72,7 +72,7 @@ def _turns(record: Record) -> Iterator[tuple[str | None, object]]:
 def _content(content: object) -> tuple[str, list[object]]:
     """The text of a turn, and the media that it holds as parts such as {"type": "video", "video": "a.mp4"}."""
     texts, media = [], []
-    for part in content if isinstance(content, list) else [content]:
+    for part in one_or_many(content):
         if isinstance(part, dict):
             keys = ("video", "image", "video_url", "image_url", "path", "url")
             media += [name for key in keys for name in _names(part.get(key))]
