@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.files import sha256_of, write_file
+from reelcap.base.files import load_if_intact, sha256_of, write_file
 from reelcap.base.settings import VisualSpec
 from reelcap.base.storage import Location
 from reelcap.base.storage.folders import BUILD_STATE, LEFT_OUT, SHARDS
@@ -16,23 +16,18 @@ from reelcap.datasets.clips import SPLITS, Clip
 from reelcap.datasets.shards.build_state import (
     SHARD_FILES,
     BuildConfig,
+    Replacement,
     ShardRecord,
     SplitHistory,
-    load_record,
+    discard_staging,
+    finish_replacement,
     record_file,
+    staging_folder,
 )
 from reelcap.datasets.shards.existing import ExistingShards
-from reelcap.datasets.shards.hashing import HashCache
-from reelcap.datasets.shards.manifest import (
-    Manifest,
-    RowCounts,
-    Shard,
-    Skipped,
-    tar_file,
-    tokenizer_file,
-)
+from reelcap.datasets.shards.inputs import HashCache
+from reelcap.datasets.shards.manifest import Manifest, RowCounts, Shard, Skipped, tar_file, tokenizer_file
 from reelcap.datasets.shards.splits import SplitRecord, assign_splits, clip_key, find_overlaps
-from reelcap.datasets.shards.staging import discard_staging, finish_replacement, replace_files, staging_folder
 from reelcap.datasets.shards.writer import inputs_sha256, json_sha256
 from reelcap.datasets.text.vocabularies import renew_tokenizers
 
@@ -172,11 +167,12 @@ class Build:
         wanted = set(staged)
         for name, record in records.items():
             wanted.update(files := [*record.shard.files(), record_file(name)])
-            if load_record(self.target / record_file(name)) == record:
+            if load_if_intact(ShardRecord, self.target / record_file(name)) == record:
                 staged += files
         old = {LEFT_OUT, *(file(name) for name in self._old_shards for file in SHARD_FILES)}
         old.update(map(tokenizer_file, self.existing.manifest.tokenizers if self.existing.manifest else ()))
-        replace_files(self.out, moved=staged, removed=sorted(old - wanted))
+        Replacement(moved=staged, removed=sorted(old - wanted)).save(self.target)
+        finish_replacement(self.out)
 
 
 def save_tokenizers(

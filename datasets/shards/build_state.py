@@ -1,14 +1,28 @@
-"""What a build stores for the next one: its options, its finished shards and the split of each clip."""
+"""What a build stores for the next one: its options, its finished shards, the splits, and files staged to move in."""
 
+import posixpath
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import ClassVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from reelcap.base.files import Document
+from reelcap.base.files import Document, write_file
 from reelcap.base.settings import VisualSpec
 from reelcap.base.storage import Location
-from reelcap.base.storage.folders import BUILD_STATE, SHARDS
-from reelcap.datasets.shards.manifest import Shard, Skipped, captions_file, index_file, previews_file, tar_file
+from reelcap.base.storage.folders import BUILD_STATE, LEFT_OUT, SHARDS
+from reelcap.datasets.shards.manifest import (
+    Manifest,
+    Shard,
+    Skipped,
+    captions_file,
+    index_file,
+    previews_file,
+    tar_file,
+    tokenizer_file,
+)
 from reelcap.datasets.shards.splits import SplitRecord
 
 record_file = f"{BUILD_STATE}/{{}}.json".format
@@ -48,9 +62,60 @@ class ShardRecord(BaseModel):
     decoder: int = 1  # another version may give other frames for the same file
 
 
-def load_record(file: Location) -> ShardRecord | None:
-    """Return None if the file is missing or damaged."""
-    try:
-        return ShardRecord.model_validate_json(file.read_bytes())
-    except (FileNotFoundError, ValidationError):
-        return None
+class Replacement(Document):
+    """The staged files to move in, and the old ones to delete. Once it is written, any later build carries it out."""
+
+    FILE: ClassVar[str] = "replacement.json"
+    KIND: ClassVar[str] = "finished rebuild"
+
+    moved: list[str]
+    removed: list[str]
+
+
+def staging_folder(out: Location) -> Location:
+    """Where a rebuild writes. Until all its files are there, the old folder stays whole."""
+    return out / BUILD_STATE / "next"
+
+
+def finish_replacement(out: Location) -> None:
+    """Carry out a replacement that was decided, if there is one. It may be interrupted and called again."""
+    staging = staging_folder(out)
+    if not (staging / Replacement.FILE).is_file():
+        return
+    if (staging / Manifest.FILE).is_file():
+        replacement = Replacement.load(staging)
+        (out / Manifest.FILE).unlink(missing_ok=True)
+        for name in replacement.removed:
+            (out / name).unlink(missing_ok=True)
+        for name in (*replacement.moved, Manifest.FILE):
+            _move(staging / name, out / name)
+    (staging / Replacement.FILE).unlink()
+    discard_staging(out)
+
+
+def discard_staging(out: Location) -> None:
+    """Delete what an abandoned rebuild left. It holds no last copy, as the old shards were never touched."""
+    staging = staging_folder(out)
+    names = [file("SHARD") for file in SHARD_FILES]
+    names += [tokenizer_file("LANG"), LEFT_OUT, Manifest.FILE, BuildConfig.FILE, SplitHistory.FILE, Replacement.FILE]
+    own = "|".join(map(re.escape, names)).replace("SHARD", r"(train|val|test)-\d{5,}").replace("LANG", ".+")
+    for parent in sorted({posixpath.dirname(name) for name in names}, reverse=True):  # the staging folder itself last
+        folder = staging / parent if parent else staging
+        entries: Iterable[Location] = folder.glob("*")
+        for file in list(entries):
+            name = re.sub(r"^\.(.+)\.partial$", r"\1", file.name)
+            if re.fullmatch(own, posixpath.join(parent, name)) and file.is_file():
+                file.unlink()
+        with suppress(OSError):  # it holds a user's file, or is a link
+            folder.rmdir()
+
+
+def _move(file: Location, to: Location) -> None:
+    if not file.is_file():  # moved before an interruption
+        return
+    if isinstance(file, Path) and isinstance(to, Path):
+        to.parent.mkdir(exist_ok=True)
+        file.replace(to)
+    else:
+        write_file(to, file.read_bytes())
+        file.unlink()

@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.files import DamagedDocument
+from reelcap.base.files import DamagedDocument, load_if_intact
 from reelcap.base.storage import Location
 from reelcap.base.storage.folders import BUILD_STATE
 from reelcap.base.storage.s3 import CONNECTIONS
@@ -19,7 +20,7 @@ from reelcap.datasets.annotations import LeftOut
 from reelcap.datasets.clips import Clip, canonical_path
 from reelcap.datasets.media.loading import DECODER_VERSION
 from reelcap.datasets.shards import format_1
-from reelcap.datasets.shards.build_state import BuildConfig, ShardRecord, SplitHistory, load_record
+from reelcap.datasets.shards.build_state import BuildConfig, ShardRecord, SplitHistory
 from reelcap.datasets.shards.inputs import BuildInput, FileHash, ImportedFeatures, MediaFolder
 from reelcap.datasets.shards.manifest import Manifest, Shard
 from reelcap.datasets.shards.prefetch import prefetch
@@ -59,8 +60,8 @@ class ExistingShards:
         listed = [shard for shards in self.manifest.splits.values() for shard in shards] if self.manifest else []
         self.records = {shard.name: ShardRecord(shard=shard) for shard in listed}
         files = sorted(file for file in (out / BUILD_STATE).glob("*.json") if _RECORD.fullmatch(file.name))
-        for record in filter(None, prefetch(load_record, files, threads=CONNECTIONS, ahead=CONNECTIONS)):
-            self.records[record.shard.name] = record
+        stored = prefetch(partial(load_if_intact, ShardRecord), files, threads=CONNECTIONS, ahead=CONNECTIONS)
+        self.records |= {record.shard.name: record for record in stored if record}
         self.samples = [sample for record in self.records.values() for sample in self._read_samples(record)]
         self.clips = [clip for clip, _ in self.samples]
         self.skipped = [clip for record in self.records.values() for clip in record.skipped]
@@ -88,9 +89,8 @@ class ExistingShards:
                 planned.append(PlannedClip(clip, stored.file_hash, stored, is_last_copy=True))
             elif file:
                 unhashed = stored if stored and not stored.file_hash else None
-                planned.append(
-                    PlannedClip(clip, file.sha256, by_hash.get((file.sha256, clip.start, clip.end), unhashed))
-                )
+                reusable = by_hash.get((file.sha256, clip.start, clip.end), unhashed)
+                planned.append(PlannedClip(clip, file.sha256, reusable))
             else:
                 planned.append(PlannedClip(clip, None))
         names = set(map(_file_stem, self.clips))

@@ -11,11 +11,7 @@ from reelcap.base.text import language_tag
 from reelcap.datasets.annotations import Annotations
 from reelcap.datasets.clips import Clip, canonical_path
 from reelcap.datasets.media.duplicates import are_copies, find_copies
-from reelcap.datasets.shards.manifest import (
-    Overlap,
-    Shard,
-    Skipped,
-)
+from reelcap.datasets.shards.manifest import Overlap, Shard, Skipped
 from reelcap.datasets.shards.previews import make_preview, sign_preview
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.samples import APPEARANCE, FRAMES, Pixels

@@ -1,20 +1,30 @@
-"""Where a build gets what it stores of a clip: from a media file, or from features that exist already."""
+"""A build's input files, media or imported features, and their hashes, which tell changed files and copies."""
 
 import hashlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from pydantic import BaseModel, ConfigDict
+
 from reelcap.base.errors import ReelcapError
-from reelcap.base.files import sha256_of
+from reelcap.base.files import load_if_intact, sha256_of, write_file
 from reelcap.base.settings import VisualSpec
+from reelcap.base.storage import Location
+from reelcap.base.storage.folders import BUILD_STATE
 from reelcap.datasets.clips import Clip, canonical_path
-from reelcap.datasets.media.duplicates import FRAME_SIDE, Signature, compute_signature
+from reelcap.datasets.media.duplicates import FRAME_SIDE, Signature, compute_signature, find_copies
 from reelcap.datasets.media.features import FeatureAxes, FeatureStore, join_features, readable_sample
 from reelcap.datasets.media.files import MediaError, media_file, media_state
 from reelcap.datasets.media.loading import DECODER_VERSION, load_thumbnails
+from reelcap.datasets.shards.prefetch import DECODE_THREADS, prefetch
 from reelcap.datasets.shards.samples import APPEARANCE, Pixels, sample_pixels
 from reelcap.datasets.shards.splits import clip_key
+
+FILES_PER_JOB = 128
+
+HashJob = dict[str, Clip]  # a clip of each file, by the file's state
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,3 +142,50 @@ class ImportedFeatures:
 
 
 BuildInput = MediaFolder | ImportedFeatures
+
+
+class FileHashes(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    files: dict[str, FileHash]  # by state
+
+
+def hash_files(inputs: BuildInput, job: HashJob) -> FileHashes:
+    hashes = prefetch(inputs.hash_file, job.values(), threads=DECODE_THREADS, ahead=DECODE_THREADS)
+    return FileHashes(files={state: found for state, found in zip(job, hashes, strict=True) if found})
+
+
+class HashCache:
+    """The hash of each clip's file, cached in `out`. It is complete once `add` has the result of each of `jobs()`."""
+
+    def __init__(self, inputs: BuildInput, clips: Sequence[Clip], out: Location) -> None:
+        self._folder = out / BUILD_STATE / "hashes"
+        self._clips = [(_digest(state.encode()), clip) for clip in clips if (state := inputs.file_state(clip))]
+        files: Iterable[Location] = self._folder.glob("[!.]*.json")
+        cached = prefetch(partial(load_if_intact, FileHashes), files, threads=DECODE_THREADS, ahead=DECODE_THREADS)
+        self._files = {state: file for hashes in cached if hashes for state, file in hashes.files.items()}
+
+    def jobs(self) -> list[HashJob]:
+        """Group the files that are new or changed."""
+        left = [(state, clip) for state, clip in dict(self._clips).items() if state not in self._files]
+        return [dict(left[start : start + FILES_PER_JOB]) for start in range(0, len(left), FILES_PER_JOB)]
+
+    def add(self, hashes: FileHashes) -> None:
+        if hashes.files:
+            write_file(self._folder / f"{_digest(data := hashes.model_dump_json().encode())}.json", data)
+            self._files |= hashes.files
+
+    def by_id(self) -> dict[str, FileHash | None]:
+        """Return the hash for each clip that has a file, or None if the file cannot be opened."""
+        return {clip.id: self._files.get(state) for state, clip in self._clips}
+
+    def originals(self, hashes: set[str]) -> Mapping[str, str]:
+        """Map each of these hashes of files to one that all copies of that file share."""
+        signatures = {
+            file.sha256: file.signature for file in self._files.values() if file.signature and file.sha256 in hashes
+        }
+        return {sha256: sha256 for sha256 in hashes} | find_copies(signatures)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]

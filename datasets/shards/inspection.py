@@ -1,20 +1,27 @@
-"""Counts of what a shard folder holds, to check before training on it."""
+"""What a shard folder holds, in counts and in a contact sheet, to check before training on it."""
 
+import io
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
-from reelcap.base.files import output_file
+from reelcap.base.files import output_file, write_result
 from reelcap.base.storage import Location
 from reelcap.base.text.scripts import is_scored_by_character, scored_language
 from reelcap.datasets.clips import Clip
+from reelcap.datasets.media.frames import span_centres
 from reelcap.datasets.shards import format_1
-from reelcap.datasets.shards.contact_sheet import is_contact_sheet, write_contact_sheet
 from reelcap.datasets.shards.manifest import Overlap
+from reelcap.datasets.shards.previews import SIDE, preview_frames
 from reelcap.datasets.shards.reader import ShardFolder
 
 SHOWN = 20
+SHEET_CLIPS = {"train": 12, "val": 6, "test": 6}
+COLUMNS, FRAMES, GAP, TEXT_HEIGHT, LINE_CHARS = 3, 4, 16, 54, 66
+_MARK = "reelcap contact sheet"
 
 
 @dataclass(frozen=True)
@@ -63,12 +70,12 @@ class Inspection:
 
 def inspect_folder(shards: ShardFolder, sheet: Location | None, tokenize: Callable[[str, str], str]) -> Inspection:
     """Count the clips and captions, and draw the contact sheet. `tokenize` takes a caption and its language."""
-    file = None if sheet is None else output_file(sheet, is_contact_sheet)
+    file = None if sheet is None else output_file(sheet, is_ours=lambda head: _MARK.encode() in head)
     clips = {split: list(shards.clips(split)) for split in shards.manifest.splits}
     for split in clips:
         shards.check_sizes(split)
     if file:
-        write_contact_sheet(file, shards, clips)
+        _write_contact_sheet(file, shards, clips)
     return Inspection(
         built_with=shards.manifest.visual.describe(),
         clips=shards.manifest.counts(),
@@ -90,3 +97,29 @@ def _count(clips: list[Clip], split: str, lang: str, tokenize: Callable[[str, st
     unit, captioned = "character" if is_scored_by_character(scored) else "word", sum(lang in c.captions for c in clips)
     median, high = np.percentile(lengths, [50, 95], method="inverted_cdf").tolist()
     return CaptionCounts(split, lang, captioned, len(lengths), unit, min(lengths), median, high, max(lengths))
+
+
+def _write_contact_sheet(file: Location, shards: ShardFolder, clips: dict[str, list[Clip]]) -> None:
+    """Draw some clips of each split as the encoder saw them, each with a caption."""
+    shown = []
+    for split, own in clips.items():
+        positions = shards.places(split)
+        shown += [(own[at], positions[at]) for at in span_centres(0, len(own), min(SHEET_CLIPS[split], len(own)))]
+    width, height = FRAMES * (SIDE + 1) + GAP, SIDE + TEXT_HEIGHT + GAP
+    sheet = Image.new("RGB", (COLUMNS * width + GAP, -(-len(shown) // COLUMNS) * height + GAP), "white")
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
+    for number, (clip, position) in enumerate(shown):
+        left, top = GAP + number % COLUMNS * width, GAP + number // COLUMNS * height
+        preview = shards.preview(*position)
+        for at, frame in enumerate(preview_frames(preview, FRAMES) if preview else ()):
+            sheet.paste(frame, (left + at * (SIDE + 1), top))
+        if not preview:
+            draw.text((left, top + SIDE // 2), "these shards keep no pictures", "grey", font)
+        caption = next((texts[0] for texts in clip.captions.values()), "(no caption)")
+        draw.text((left, top + SIDE + 3), f"{clip.split}: {' '.join(clip.id.split())}"[:LINE_CHARS], "grey", font)
+        lines = textwrap.wrap(caption, LINE_CHARS, max_lines=2, placeholder=" ...")
+        draw.multiline_text((left, top + SIDE + 20), "\n".join(lines), "black", font)
+    mark = PngImagePlugin.PngInfo()
+    mark.add_text("Software", _MARK)
+    sheet.save(png := io.BytesIO(), "PNG", pnginfo=mark)
+    write_result(file, png.getvalue())

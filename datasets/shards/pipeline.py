@@ -21,8 +21,7 @@ from reelcap.datasets.shards import format_1
 from reelcap.datasets.shards.build import Build, claim_folder
 from reelcap.datasets.shards.build_state import BuildConfig, ShardRecord
 from reelcap.datasets.shards.existing import ExistingShards, PlannedClip
-from reelcap.datasets.shards.hashing import FileHashes, HashCache, HashJob, hash_files
-from reelcap.datasets.shards.inputs import BuildInput
+from reelcap.datasets.shards.inputs import BuildInput, FileHashes, HashCache, HashJob, hash_files
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.samples import Extractors
 from reelcap.datasets.shards.summary import ShardSummary, build_warnings, summarise

@@ -1,10 +1,12 @@
 """Reading ahead in threads, in order and with bounded memory."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+DECODE_THREADS = min(8, os.cpu_count() or 1)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 

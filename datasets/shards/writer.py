@@ -2,24 +2,23 @@
 
 import hashlib
 import json
-import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 from webdataset.writer import TarWriter
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.files import has_sha256, staged_file, write_file
+from reelcap.base.files import has_sha256, load_if_intact, staged_file, write_file
 from reelcap.base.settings import VisualSpec
 from reelcap.base.storage import Location
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.media.files import MediaError
 from reelcap.datasets.media.loading import DECODER_VERSION
-from reelcap.datasets.shards.build_state import ShardRecord, load_record, record_file
+from reelcap.datasets.shards.build_state import ShardRecord, record_file
 from reelcap.datasets.shards.existing import PlannedClip
 from reelcap.datasets.shards.inputs import BuildInput
 from reelcap.datasets.shards.manifest import (
@@ -31,12 +30,11 @@ from reelcap.datasets.shards.manifest import (
     previews_file,
     tar_file,
 )
-from reelcap.datasets.shards.prefetch import prefetch
+from reelcap.datasets.shards.prefetch import DECODE_THREADS, prefetch
 from reelcap.datasets.shards.previews import make_preview, pack_previews
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.samples import FRAMES, Extractors, Pixels, visual_members
 
-DECODE_THREADS = min(8, os.cpu_count() or 1)
 _NO_PICTURE = np.zeros((1, 1, 1, 3), np.uint8)
 
 
@@ -46,6 +44,9 @@ class _Copied:
 
     members: dict[str, bytes]
     preview: bytes = b""
+
+
+Batch = list[tuple[Clip, Pixels | _Copied | MediaError]]
 
 
 def clips_ahead(visual: VisualSpec) -> int:
@@ -110,12 +111,9 @@ class ShardWriter:
         """Write a shard, unless the target or the folder holds it intact and made from the same inputs."""
         inputs = inputs_sha256(items)
         for folder in dict.fromkeys((self.target, self.folder.path)):
-            record = load_record(folder / record_file(name))
-            if (
-                record
-                and record.inputs_sha256 == inputs
-                and all(has_sha256(folder / file, digest) for file, digest in record.shard.files().items())
-            ):
+            record = load_if_intact(ShardRecord, folder / record_file(name))
+            files = record.shard.files().items() if record else ()
+            if record and record.inputs_sha256 == inputs and all(has_sha256(folder / file, sha) for file, sha in files):
                 advance(len(items))
                 return record
             if folder != self.folder.path:  # it was staged for other inputs
@@ -126,7 +124,20 @@ class ShardWriter:
         """Write the clips that can be read, and the shard's record last. The same input gives the same bytes."""
         skipped: list[Skipped] = []
         previews: list[bytes] = []
-        shard = write_shard(self.target, name, self._samples(items, skipped, previews, advance))
+
+        def samples(batch: Batch) -> Iterator[tuple[Clip, dict[str, bytes]]]:
+            decoded = [visuals for _, visuals in batch if isinstance(visuals, dict)]
+            encoded = iter(visual_members(decoded, self.extractors) if decoded else ())
+            for clip, visuals in batch:
+                if isinstance(visuals, MediaError):
+                    skipped.append(Skipped(id=clip.id, media=clip.media, split=str(clip.split), reason=visuals.reason))
+                    continue
+                if self.extractors:
+                    previews.append(visuals.preview if isinstance(visuals, _Copied) else make_preview(visuals[FRAMES]))
+                yield clip, visuals.members if isinstance(visuals, _Copied) else next(encoded)
+            advance(len(batch))
+
+        shard = write_shard(self.target, name, chain.from_iterable(map(samples, self._batches(items))))
         if previews:
             write_file(self.target / previews_file(name), packed := pack_previews(previews))
             shard.previews_sha256 = hashlib.sha256(packed).hexdigest()
@@ -138,36 +149,13 @@ class ShardWriter:
         write_file(self.target / record_file(name), record.model_dump_json().encode())
         return record
 
-    def _samples(
-        self,
-        items: Sequence[PlannedClip],
-        skipped: list[Skipped],
-        previews: list[bytes],
-        advance: Callable[[int], None],
-    ) -> Iterator[tuple[Clip, dict[str, bytes]]]:
-        for batch in self._batches(items, skipped, advance):
-            decoded = [visuals for _, visuals in batch if not isinstance(visuals, _Copied)]
-            encoded = iter(visual_members(decoded, self.extractors) if decoded else ())
-            for clip, visuals in batch:
-                if self.extractors:
-                    previews.append(visuals.preview if isinstance(visuals, _Copied) else make_preview(visuals[FRAMES]))
-                yield clip, visuals.members if isinstance(visuals, _Copied) else next(encoded)
-            advance(len(batch))
-
-    def _batches(
-        self, items: Sequence[PlannedClip], skipped: list[Skipped], advance: Callable[[int], None]
-    ) -> Iterator[list[tuple[Clip, Pixels | _Copied]]]:
-        """Yield batches with about `batch_frames` frames to encode. Clips that fail are added to `skipped`."""
-        batch: list[tuple[Clip, Pixels | _Copied]] = []
-        frames = 0
+    def _batches(self, items: Sequence[PlannedClip]) -> Iterator[Batch]:
+        """Yield batches with about `batch_frames` frames to encode."""
+        batch, frames = Batch(), 0
         loaded = prefetch(self._decode, items, threads=DECODE_THREADS, ahead=clips_ahead(self.folder.manifest.visual))
-        for clip, visuals in zip((item.clip for item in items), loaded, strict=True):
-            if isinstance(visuals, MediaError):
-                skipped.append(Skipped(id=clip.id, media=clip.media, split=str(clip.split), reason=visuals.reason))
-                advance(1)
-                continue
-            batch.append((clip, visuals))
-            if self.extractors and not isinstance(visuals, _Copied):
+        for item, visuals in zip(items, loaded, strict=True):
+            batch.append((item.clip, visuals))
+            if self.extractors and isinstance(visuals, dict):
                 frames += len(visuals[FRAMES])
             if not 0 < frames < self.batch_frames:
                 yield batch

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from reelcap.base.csv_rows import StrayQuote, read_csv_rows
+from reelcap.base.csv_rows import StrayQuote, read_csv_rows, restored
 from reelcap.base.errors import ReelcapError
-from reelcap.base.storage.sheets import restored
 
 # Of several, the first names the clip.
 ID_KEYS = ("image_id", "video_id", "clip_id", "id", "media", "video", "image", "file_name", "file", "path")

@@ -9,13 +9,13 @@ if TYPE_CHECKING:
 
 # By --format, which is also the file extension. A module is imported only when its format is chosen.
 FORMATS = {
-    "text": "text:TEXT",
-    "json": "text:JSON",
-    "jsonl": "text:JSON_LINES",
-    "csv": "sheets:CSV",
-    "tsv": "sheets:TSV",
-    "srt": "subtitles:SRT",
-    "vtt": "subtitles:VTT",
+    "text": "builtin:TEXT",
+    "json": "builtin:JSON",
+    "jsonl": "builtin:JSON_LINES",
+    "csv": "builtin:CSV",
+    "tsv": "builtin:TSV",
+    "srt": "builtin:SRT",
+    "vtt": "builtin:VTT",
 }
 Descriptions = Iterable["Description"]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.files import output_file, staged_file
@@ -58,12 +58,8 @@ class CaptionOutput:
     def _write_rows(self, rows: Descriptions) -> None:
         if self.file is None:
             return self.format.write(rows, sys.stdout)
-        with (
-            staged_file(self.file) as scratch,
-            scratch.open("wb")
-            if self.format.binary
-            else scratch.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
-        ):
+        text: dict[str, Any] = {"mode": "w", "encoding": "utf-8", "errors": "surrogateescape", "newline": ""}
+        with staged_file(self.file) as path, path.open("wb") if self.format.binary else path.open(**text) as file:
             self.format.write(rows, file)
             _require_new(self.file)  # captioning may have taken hours
 

@@ -1,26 +1,24 @@
 """The pseudo-corpus route: a copy of a shard folder whose captions a machine has translated."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import ClassVar, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.files import Document, exclusive, write_file
+from reelcap.base.files import Document, exclusive, load_if_intact, write_file
 from reelcap.base.storage import Address, Location, locate
 from reelcap.base.storage.folders import SHARDS, TRANSLATED_SHARDS
 from reelcap.base.terminal import ProgressBar, make_console
 from reelcap.base.text import canonical_lang, language_tag, match_language
 from reelcap.datasets.shards.manifest import Manifest
+from reelcap.datasets.shards.pipeline import FanOut
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.text.translated import source_sentences, write_translated
 from reelcap.inference.pivot.translators import open_translator, translator_identity, translator_kind
 
 CHUNK_SENTENCES = 256
-# Takes a loader of the function that translates a chunk, the chunks by number, and a callback for each result.
-FanOut = Callable[[Callable[[], Callable], dict[int, list[str]], Callable[[int, list[str]], None]], None]
 
 
 class TranslationPlan(Document):
@@ -106,8 +104,8 @@ def _translate(
     missing: dict[int, list[str]] = {}
     for number, start in enumerate(range(0, len(sentences), CHUNK_SENTENCES)):
         chunk = sentences[start : start + CHUNK_SENTENCES]
-        if list(cached := _read_chunk(out, number)) == chunk:
-            translations |= cached
+        if (cached := load_if_intact(CachedChunk, _chunk_file(out, number))) and list(cached.translations) == chunk:
+            translations |= cached.translations
         else:
             missing[number] = chunk
     if not missing:
@@ -136,10 +134,3 @@ def _translate(
 
 def _chunk_file(out: Location, number: int) -> Location:
     return out / "translations" / f"{number:05d}.json"
-
-
-def _read_chunk(out: Location, number: int) -> dict[str, str]:
-    try:
-        return CachedChunk.model_validate_json(_chunk_file(out, number).read_bytes()).translations
-    except (FileNotFoundError, ValidationError):
-        return {}

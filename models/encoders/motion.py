@@ -55,9 +55,7 @@ class MotionEncoder(nn.Module):
     @torch.inference_mode()
     def extract(self, windows: np.ndarray) -> dict[str, np.ndarray]:
         device = self.mean.device
-        batches = torch.from_numpy(windows).split(
-            16 if device.type == "cuda" else 2
-        )  # a window's activations are large
+        batches = torch.from_numpy(windows).split(16 if device.type == "cuda" else 2)  # their activations are large
         with autocast("auto", device):
             features = torch.cat([self(batch.to(device)) for batch in batches])
         return {"motion": features.float().cpu().numpy()}

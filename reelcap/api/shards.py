@@ -1,31 +1,35 @@
 """Building and checking shard folders."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
-from reelcap.api.build_workers import node_extractors, ray_fan_out
-from reelcap.base.errors import ReelcapError
+from reelcap.base.errors import ReelcapError, check_range
 from reelcap.base.files import exclusive
 from reelcap.base.paths import Paths, as_paths
 from reelcap.base.settings import ENCODER_WEIGHTS, MOTION_WEIGHTS, Store, VisualSpec
-from reelcap.base.storage import Address, locate
+from reelcap.base.storage import Address, Location, locate
 from reelcap.base.terminal import make_console
 from reelcap.datasets.annotations import media_root, parse_columns, read_annotations
 from reelcap.datasets.media.features import FeatureAxes
 from reelcap.datasets.shards.build_state import BuildConfig
 from reelcap.datasets.shards.inputs import ImportedFeatures, MediaFolder
-from reelcap.datasets.shards.options import MAX_FRAMES, check_sizes, check_streams
-from reelcap.datasets.shards.pipeline import BuildWorker, build_folder, check_inputs
+from reelcap.datasets.shards.pipeline import BuildWorker, FanOut, build_folder, check_inputs
 from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.datasets.shards.samples import Extractors
 from reelcap.datasets.shards.summary import ShardSummary, summarise
 from reelcap.eval.text.tokenize import is_mostly_cjk
-from reelcap.inference.media_reader import Encoders
+from reelcap.inference.media_reader import Encoders, as_extractors, load_extractors
 from reelcap.models.encoders import TINY, pretrained_encoder, pretrained_motion
+from reelcap.models.precision import best_device
 
 DEFAULT_ENCODER, DEFAULT_FRAMES = "resnet50", 8
+MAX_FRAMES, MAX_GRID, MAX_VOCABULARY = 512, 64, 1_000_000
+GPU_BATCH_FRAMES, CPU_BATCH_FRAMES = 256, 8
 
 
 def build_shards(
@@ -69,15 +73,21 @@ def build_shards(
     is_pretrained = encoder != TINY.name
     store = store or ("features" if is_pretrained else "frames")
     encoder_file, motion_file = (None if file is None else Path(file) for file in (encoder_weights, motion_weights))
-    check_sizes(frames=frames, grid=grid, vocab_size=vocab_size, clips_per_shard=clips_per_shard, workers=workers)
-    check_streams(
-        is_pretrained=is_pretrained,
-        store=store,
-        grid=grid,
-        motion=motion,
-        encoder_weights=encoder_file,
-        motion_weights=motion_file,
-    )
+    check_range("--frames", frames, 1, MAX_FRAMES)
+    check_range("--grid", grid, 0, MAX_GRID)
+    check_range("--vocab-size", vocab_size, 1, MAX_VOCABULARY)
+    check_range("--clips-per-shard", clips_per_shard, 1)
+    check_range("--workers", workers, 1)
+    if store not in get_args(Store):
+        raise ReelcapError(f"--store is features or frames, not {store}")
+    if not is_pretrained and store == "features":
+        raise ReelcapError("encoder tiny has no pretrained weights and trains with the model: use --store frames")
+    if not is_pretrained and (grid or encoder_file or motion is not None):
+        raise ReelcapError("--grid, --motion and --encoder-weights need a pretrained --encoder, such as resnet50")
+    if motion is not None and store == "frames":
+        raise ReelcapError("--motion reads frames that --store frames does not keep: use --store features")
+    if motion_file and motion is None:
+        raise ReelcapError(f"--motion-weights needs --motion, to name the model that {motion_file} is for")
 
     media_folder = Path(media or media_root(paths))
     columns = parse_columns(columns) if isinstance(columns, str) else columns
@@ -104,9 +114,9 @@ def build_shards(
         visual = visual.model_copy(update={"motion": motion_spec})
 
     config = BuildConfig(visual=visual, vocab_size=vocab_size, roots=inputs.roots)
-    with exclusive(out), ray_fan_out(workers) as fan_out:
+    with exclusive(out), _ray_fan_out(workers) as fan_out:
         loaded = encoders if store == "features" and not fan_out else {}  # actors load their own
-        worker = BuildWorker(inputs, out, probe, partial(node_extractors, loaded))
+        worker = BuildWorker(inputs, out, probe, partial(_node_extractors, loaded))
         return build_folder(
             worker, read, config, weights=weights, clips_per_shard=clips_per_shard, fan_out=fan_out, console=console
         )
@@ -117,3 +127,24 @@ def verify_shards(folder: Address) -> ShardSummary:
     shards = ShardFolder(locate(folder))
     shards.verify()
     return summarise(shards.manifest)
+
+
+def _node_extractors(loaded: Encoders, visual: VisualSpec, folder: Location) -> tuple[Extractors, int]:
+    """Return this node's extractors and their batch size. Unless `loaded`, they are read from `folder`."""
+    device = best_device()
+    extractors = as_extractors(loaded, device) if loaded else load_extractors(visual, folder, device)
+    return extractors, GPU_BATCH_FRAMES if device.type == "cuda" else CPU_BATCH_FRAMES
+
+
+@contextmanager
+def _ray_fan_out(workers: int | None) -> Iterator[FanOut | None]:
+    """Yield a way to run jobs on Ray actors if `workers` is given, or in a submitted job. Ray starts on first use."""
+    with ExitStack() as cluster:
+
+        def run(load: Callable[[], Any], jobs: Mapping[Any, Any], finished: Callable[[Any, Any], None]) -> None:
+            from reelcap.cluster.fanout import fan_out, fan_out_session
+
+            cluster.enter_context(fan_out_session(workers))  # so that later calls share it
+            fan_out(load, jobs, workers, finished)
+
+        yield run if workers or os.environ.get("RAY_ADDRESS", "local") not in ("", "local") else None

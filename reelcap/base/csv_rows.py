@@ -1,10 +1,13 @@
-"""The rows of a CSV or TSV file, for every reader of users' tables."""
+"""The rows of users' CSV and TSV files, and keeping a spreadsheet from running their text as a formula."""
 
 import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+# Leading apostrophes are passed over, so that `restored` can tell the text's own from the one that `inert` adds.
+_FORMULA = re.compile(r"'*\s*[=+\-@\t\r＝＋－＠]")
 
 
 @dataclass(slots=True)
@@ -58,3 +61,13 @@ def loose_cells(line: str, delimiter: str) -> list[str]:
         return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error:
         return []
+
+
+def inert(cell: str, prefix: str = "'") -> str:
+    """Put `prefix` before a cell that would be a formula."""
+    return prefix + cell if _FORMULA.match(cell) else cell
+
+
+def restored(cell: str) -> str:
+    """Remove the apostrophe that `inert` adds."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

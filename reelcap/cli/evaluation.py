@@ -34,22 +34,7 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Caption or translate a split and score it. The shards need the encoder and frames that the model trained on."""
-    evaluation = reelcap.evaluate(
-        model,
-        data=data,
-        split=split,
-        predictions=predictions,
-        beam=beam,
-        precision=precision,
-        samples=samples,
-        ensemble=ensemble,
-        shuffle=shuffle,
-        mask_source=mask_source,
-        references=references,
-        translator=translator,
-        lang=lang,
-        meteor=meteor,
-    )
+    evaluation = reelcap.evaluate(**options.api_arguments(locals()))
     _print_scores(evaluation.scores, as_json)
 
 

@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -27,3 +27,8 @@ References = Annotated[
 ]
 Translator = Annotated[str | None, Option(help=f"Translate the captions into --lang. {TRANSLATOR}")]
 TargetLang = Annotated[str | None, Option(help="The language to translate into. Only a reelcap model knows its own.")]
+
+
+def api_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Given a command's `locals()`, return the arguments for its function in the API, which has the same names."""
+    return {name: value for name, value in arguments.items() if name != "as_json"}

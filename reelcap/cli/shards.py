@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option, Typer
 
 import reelcap
-from reelcap.cli.options import SHARDS, TRANSLATOR, Columns, Json, TargetLang
+from reelcap.cli.options import SHARDS, TRANSLATOR, Columns, Json, TargetLang, api_arguments
 
 SKIPPED_SHOWN = 20
 Folder = Annotated[str, Argument(help=SHARDS)]
@@ -65,25 +65,7 @@ def build(
     Run it again to resume, or after changing the inputs. Another encoder or --frames needs another --out.
     """
     with redirect_stdout(sys.stderr):  # Ray prints its warnings on standard output
-        summary = reelcap.build_shards(
-            annotations,
-            media=media,
-            features=features,
-            feature_axes=feature_axes,
-            columns=columns,
-            out=out,
-            encoder=encoder,
-            frames=frames,
-            store=store,
-            grid=grid,
-            motion=motion,
-            encoder_weights=encoder_weights,
-            motion_weights=motion_weights,
-            lang=lang,
-            vocab_size=vocab_size,
-            clips_per_shard=clips_per_shard,
-            workers=workers,
-        )
+        summary = reelcap.build_shards(**api_arguments(locals()))
     _print_summary(summary, out, as_json)
 
 

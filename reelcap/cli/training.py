@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 import reelcap
-from reelcap.cli.options import Data, Json, Meteor, References, Split
+from reelcap.cli.options import Data, Json, Meteor, References, Split, api_arguments
 
 Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Recipe keys to change, such as xe.steps=100.")
@@ -81,20 +81,11 @@ def compare(
 
     A variant's own keys win over KEY=VALUE. The same command skips what is done, and a larger --seeds adds runs.
     """
+    arguments = api_arguments(locals())
     from reelcap.training.config.loading import parse_overrides
 
+    arguments["overrides"] = parse_overrides(overrides or [])
     with redirect_stdout(sys.stderr):
-        comparison = reelcap.compare(
-            variants,
-            data=data,
-            out=out,
-            seeds=seeds,
-            recipe=recipe,
-            overrides=parse_overrides(overrides or []),
-            split=split,
-            references=references,
-            parallel=parallel,
-            meteor=meteor,
-        )
+        comparison = reelcap.compare(**arguments)
     print(json.dumps(asdict(comparison)) if as_json else comparison.markdown())
     print(f"To see the runs:\n{comparison.mlflow_ui}", file=sys.stderr)

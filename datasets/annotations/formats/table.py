@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from reelcap.base.csv_rows import CsvRow, StrayQuote, loose_cells, read_csv_rows
+from reelcap.base.csv_rows import CsvRow, StrayQuote, loose_cells, read_csv_rows, restored
 from reelcap.base.errors import ReelcapError
-from reelcap.base.storage.sheets import restored
 from reelcap.datasets.annotations.cells import join_lines
 from reelcap.datasets.annotations.columns import columns_hint
 from reelcap.datasets.annotations.files import TextFile

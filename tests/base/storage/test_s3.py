@@ -205,7 +205,7 @@ def faults(server, monkeypatch):
 
 def test_each_part_of_an_upload_and_each_broken_body_is_retried(folder, faults, monkeypatch):
     monkeypatch.setattr(s3_client, "LONGEST_PAUSE_SECONDS", 0.01)
-    monkeypatch.setattr("reelcap.base.files.atomic.UPLOAD_PART_BYTES", 5 << 20)
+    monkeypatch.setattr("reelcap.base.files.UPLOAD_PART_BYTES", 5 << 20)
     data = os.urandom(11 << 20)
     faults += [("?uploads", "busy"), *[("partNumber=2", "hang up"), ("partNumber=2", "busy")] * 4, ("POST", "busy")]
     write_file(folder / "large", data)
