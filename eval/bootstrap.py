@@ -7,10 +7,9 @@ import numpy as np
 
 from reelcap.base.errors import ReelcapError
 from reelcap.eval.cider import CiderD
-from reelcap.eval.metrics.bleu import bleu_from_statistics, count_bleu_statistics
-from reelcap.eval.metrics.index import NGramIndex
+from reelcap.eval.metrics.bleu import ResampledSacrebleu, bleu_from_statistics, count_bleu_statistics
+from reelcap.eval.metrics.ngrams import NGramIndex
 from reelcap.eval.metrics.rouge import RougeL
-from reelcap.eval.metrics.translation_bleu import ResampledSacrebleu
 from reelcap.eval.references import References
 
 PAIRED_METRICS = ("cider", "bleu4", "rouge_l", "sacrebleu")

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from reelcap.eval.metrics.arrays import HashIndex
-from reelcap.eval.metrics.index import NGramIndex
-from reelcap.eval.metrics.ngrams import MAX_ORDER, NGrams, count_ngrams, hash_words
+from reelcap.eval.metrics.ngrams import MAX_ORDER, NGramIndex, NGrams, count_ngrams, hash_words
 
 MAX_SCORE = 10
 LENGTH_SIGMA = 6.0  # of the Gaussian penalty for a length other than the reference's

@@ -12,11 +12,10 @@ from reelcap.base.text import language_tag
 from reelcap.base.text.scripts import scored_language, tokenization
 from reelcap.base.text.words import has_unspaced_script
 from reelcap.eval.cider import CiderD
-from reelcap.eval.metrics.bleu import bleu_from_statistics, count_bleu_statistics
+from reelcap.eval.metrics.bleu import bleu_from_statistics, corpus_sacrebleu, count_bleu_statistics
 from reelcap.eval.metrics.fluency import stops_mid_phrase
 from reelcap.eval.metrics.meteor import METEOR_VERSION, MeteorUnavailable, corpus_meteor
 from reelcap.eval.metrics.rouge import RougeL
-from reelcap.eval.metrics.translation_bleu import corpus_sacrebleu
 from reelcap.eval.references import References
 
 

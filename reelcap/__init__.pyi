@@ -4,7 +4,6 @@ from .api.comparison import compare as compare
 from .api.inspection import Inspection as Inspection
 from .api.inspection import inspect_shards as inspect_shards
 from .api.pivot import translate_shards as translate_shards
-from .api.scoring import score as score
 from .api.shards import ShardSummary as ShardSummary
 from .api.shards import build_shards as build_shards
 from .api.shards import verify_shards as verify_shards
@@ -20,6 +19,7 @@ from .inference.evaluation import Evaluation as Evaluation
 from .inference.evaluation import evaluate as evaluate
 from .inference.generation import Candidate as Candidate
 from .inference.reports.page import report as report
+from .inference.scoring.pairing import score as score
 from .inference.translation import TranslationModel as TranslationModel
 from .inference.translation import translate as translate
 from .training.comparisons.table import Comparison as Comparison

@@ -1,17 +1,14 @@
 """A file of sentences that are already translated: a TSV or CSV table, or JSON Lines."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from reelcap.base.csv_rows import StrayQuote, loose_cells, read_csv_rows
+from reelcap.base.csv_rows import csv_cells, loose_cells, tabbed_cells
 from reelcap.base.errors import ReelcapError
 from reelcap.base.text import canonical_lang, known_language, language_tag
 from reelcap.datasets.annotations.cells import join_lines
 from reelcap.datasets.annotations.files import TextFile, bare_name, parse_json
 from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS
-
-_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
 
 
 def read_translations(path: Path, source_lang: str, lang: str) -> dict[str, str]:
@@ -44,7 +41,7 @@ def _json_pairs(file: TextFile, langs: tuple[str, str]) -> Iterator[tuple[str, s
 
 
 def _table_pairs(file: TextFile, langs: tuple[str, str]) -> Iterator[tuple[str, str]]:
-    rows = list(_rows(file))
+    rows = _rows(file)
     columns, width = [0, 1], 2
     for index, (place, cells) in enumerate(rows[:HEADER_WITHIN_ROWS]):
         names = list(map(language_tag, cells))
@@ -64,21 +61,9 @@ def _table_pairs(file: TextFile, langs: tuple[str, str]) -> Iterator[tuple[str, 
         yield cells[columns[0]], cells[columns[1]]
 
 
-def _rows(file: TextFile) -> Iterator[tuple[str, list[str]]]:
-    if bare_name(file.path).suffix == ".csv":
-        head = file.first_rows()
-        delimiter = max("\t;,", key=lambda mark: sum(len(loose_cells(line, mark)) > 1 for line in head))
-        for row in read_csv_rows(file.path, file.lines, delimiter):
-            if isinstance(row, StrayQuote):
-                raise ReelcapError(f"{row.place}: {row.detail}")
-            yield row.place, list(map(join_lines, row.cells))
-        return
-    # Tab-separated text is often written without quoting, so a quote counts only around a whole cell.
-    for number, line in enumerate(file.lines, 1):
-        if line.strip():
-            yield f"{file.path}, line {number}", [_unquote(cell.strip()) for cell in line.split("\t")]
-
-
-def _unquote(cell: str) -> str:
-    found = _QUOTED_CELL.fullmatch(cell)
-    return found[1].replace('""', '"') if found else cell
+def _rows(file: TextFile) -> list[tuple[str, list[str]]]:
+    if bare_name(file.path).suffix != ".csv":
+        return list(tabbed_cells(file.path, file.lines))
+    head = file.first_rows()
+    delimiter = max("\t;,", key=lambda mark: sum(len(loose_cells(line, mark)) > 1 for line in head))
+    return [(place, list(map(join_lines, cells))) for place, cells in csv_cells(file.path, file.lines, delimiter)]

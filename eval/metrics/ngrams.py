@@ -1,17 +1,19 @@
-"""Counting the n-grams of many sentences at once.
+"""Counting the n-grams of many sentences at once, and finding them in the references of their clips.
 
 Words and n-grams stand as 62-bit hashes, so there is no vocabulary to share or to grow. The chance that an n-gram is
 taken for one of a million others is 2e-13.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from hashlib import shake_128
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from reelcap.eval.metrics.arrays import find_runs, sizes_from_stops, sort_hashes
+from reelcap.base.errors import ReelcapError
+from reelcap.eval.metrics.arrays import HashIndex, concatenate_ranges, find_runs, sizes_from_stops, sort_hashes
 
 MAX_ORDER = 4
 _BLOCK_SENTENCES = 500  # hashed at once, so that the arrays of their characters fit in the processor's cache
@@ -112,3 +114,57 @@ def count_ngrams(words: Words, clips: np.ndarray) -> NGrams:
 def _random_numbers(count: int) -> np.ndarray:
     """The first numbers of a sequence that is the same in every process."""
     return np.frombuffer(shake_128().digest(8 * count), "<u8")
+
+
+class Pairs(NamedTuple):
+    sentences: np.ndarray  # [pairs] ascending
+    references: np.ndarray  # [pairs]
+    starts: np.ndarray  # [sentences] each one's first pair
+
+
+class ClipIndex:
+    """Numbers the clips that have references, and their references clip by clip.
+
+    Raises ReelcapError if no clip has any.
+    """
+
+    def __init__(self, references: Mapping[str, Sequence[str]]) -> None:
+        sizes = {clip_id: len(sentences) for clip_id, sentences in references.items() if sentences}
+        if not sizes:
+            raise ReelcapError("Scoring needs at least one clip with a reference caption.")
+        self._numbers = {clip_id: number for number, clip_id in enumerate(sizes)}
+        self.sizes = np.array(list(sizes.values()))
+        self._starts = self.sizes.cumsum() - self.sizes
+
+    def number(self, ids: Sequence[str], sentences: Sequence[str]) -> np.ndarray:
+        """Return the number of each sentence's clip. Raises ReelcapError for a clip without references."""
+        if len(ids) != len(sentences):
+            raise ValueError(f"{len(ids)} ids were given for {len(sentences)} sentences")
+        try:
+            return np.fromiter(map(self._numbers.__getitem__, ids), np.int64, len(ids))
+        except KeyError as error:
+            raise ReelcapError(f"Clip {error} has no reference captions to score against.") from None
+
+    def pair(self, clips: np.ndarray) -> Pairs:
+        """Pair each sentence with each reference of its clip, given the clips' numbers."""
+        sizes = self.sizes[clips]
+        return Pairs(*concatenate_ranges(self._starts[clips], sizes), starts=sizes.cumsum() - sizes)
+
+
+class NGramIndex:
+    """An inverted index of the references' n-grams, for CIDEr-D and BLEU. Matching adds nothing to it."""
+
+    def __init__(self, references: Mapping[str, Sequence[str]]) -> None:
+        self.clips = ClipIndex(references)
+        words = hash_words(list(chain.from_iterable(references.values())))
+        self.lengths = words.lengths
+        self.ngrams = count_ngrams(words, np.arange(len(self.clips.sizes)).repeat(self.clips.sizes))
+        self._keys = HashIndex(self.ngrams.keys)
+
+    def match(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Find n-grams, given by their `NGrams.keys`, in the references of their clips.
+
+        Returns the position in `keys`, the reference, and the count in that reference, for each match.
+        """
+        rows, found = self._keys.find(keys)
+        return rows, self.ngrams.sentences.take(found).astype(np.int64), self.ngrams.counts.take(found)

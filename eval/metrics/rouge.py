@@ -6,8 +6,7 @@ from itertools import chain
 import numpy as np
 
 from reelcap.eval.metrics.arrays import concatenate_ranges
-from reelcap.eval.metrics.index import ClipIndex, by_position
-from reelcap.eval.metrics.ngrams import Words, hash_words
+from reelcap.eval.metrics.ngrams import ClipIndex, Words, hash_words
 
 BETA = 1.2  # recall weighs this much more than precision
 
@@ -39,12 +38,6 @@ class RougeL:
         scores = np.zeros(len(ids))
         scores[longest_first] = (1 + BETA**2) * precision * recall / np.where(recall, recall + BETA**2 * precision, 1)
         return scores
-
-
-def sentence_rouge_l(sentences: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
-    """ROUGE-L, from 0 to 1, of tokenized sentences that each have a list of references."""
-    by_id = by_position(references)
-    return RougeL(by_id).score(list(by_id), sentences)
 
 
 def _common_subsequence_lengths(sentences: Words, references: Words, spans: np.ndarray) -> np.ndarray:

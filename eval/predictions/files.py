@@ -1,25 +1,35 @@
-"""Read and write files of predicted captions."""
+"""Read and write files of predicted captions: JSON, CSV or TSV, and the lines that `reelcap caption` prints."""
 
 import gzip
 import json
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from reelcap.base.csv_rows import csv_cells, restored, tabbed_cells
 from reelcap.base.errors import ReelcapError
 from reelcap.base.files import write_result
 from reelcap.base.storage import Location
 from reelcap.eval.predictions.ids import first_few
-from reelcap.eval.predictions.tables import ID_KEYS, SECONDS, table_rows
 
 MAX_FILE_CHARS = 200_000_000
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
 _NON_SPACE = re.compile(r"\S")
 # A bracket that opens a file's name, as in "[raw] a.mp4<TAB>a dog", opens no JSON.
 _JSON = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:["\[\]{]|$))')
+# Of several, the first names the clip.
+_ID_KEYS = ("image_id", "video_id", "clip_id", "id", "media", "video", "image", "file_name", "file", "path")
+_SECONDS = re.compile(r"\d+(?:[.,]\d+)?(?:[eE][+-]?\d\d?)?")
+
+_DELIMITERS = "\t,;"
+_HEADER_WITHIN_LINES = 50
+_KEYS = {key.replace("_", ""): key for key in (*_ID_KEYS, "caption", "start", "end")} | {"prediction": "caption"}
+_SCORE_AND_TOKENS = re.compile(r"(?:-?\d+\.\d{3}|-inf)\t.*\d\.\d\d")  # what `--best` adds to a line
+
+_Row = tuple[str, dict[str, str]]  # its place, and its cells by key
 
 
 class Prediction(NamedTuple):
@@ -44,7 +54,7 @@ def read_predictions(path: Path) -> list[Prediction]:
     if len(text) > MAX_FILE_CHARS:
         raise ReelcapError(f"{path} is longer than {MAX_FILE_CHARS:,} characters, the limit for predictions.")
 
-    parse = _json_rows if _JSON.match(text) else table_rows
+    parse = _json_rows if _JSON.match(text) else _table_rows
     predictions = [_to_prediction(row, where) for where, row in parse(text, path)]
     if not predictions:
         raise ReelcapError(f"{path} holds no predictions.")
@@ -74,7 +84,7 @@ def _json_rows(text: str, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     rows = (row for value in _json_values(text, path) for row in _unwrap(value, path))
     for number, row in enumerate(rows, 1):
         where = f"{path}, prediction {number}"
-        if not isinstance(row, dict) or "caption" not in row or row.keys().isdisjoint(ID_KEYS):
+        if not isinstance(row, dict) or "caption" not in row or row.keys().isdisjoint(_ID_KEYS):
             raise ReelcapError(
                 f'{where}: expected an object with "image_id" and "caption", or "media" and "caption"; '
                 f"found {_excerpt(row)}"
@@ -111,7 +121,7 @@ def _unwrap(value: Any, path: Path) -> list[Any]:
 
 
 def _to_prediction(row: Mapping[str, Any], where: str) -> Prediction:
-    key = next(key for key in ID_KEYS if key in row)
+    key = next(key for key in _ID_KEYS if key in row)
     given_id, caption = row[key], row["caption"]
     if isinstance(given_id, float) and given_id.is_integer():  # as data frames write them
         given_id = int(given_id)
@@ -125,7 +135,7 @@ def _to_prediction(row: Mapping[str, Any], where: str) -> Prediction:
 def _seconds(value: object, where: str) -> float | None:
     if value in (None, ""):
         return None
-    if not SECONDS.fullmatch(text := str(value)):
+    if not _SECONDS.fullmatch(text := str(value)):
         raise ReelcapError(f"{where}: a start or end is a number of seconds, not {_excerpt(value)}")
     return float(text.replace(",", "."))
 
@@ -133,3 +143,67 @@ def _seconds(value: object, where: str) -> float | None:
 def _excerpt(value: object) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def _table_rows(text: str, path: Path) -> Iterator[_Row]:
+    """Yield each row that is not empty. Raises ReelcapError for one whose cells do not fit the columns."""
+    # `splitlines` would also break at separators such as U+2028 inside a caption. Joined files keep their BOMs.
+    lines = [line.removeprefix("\ufeff") + "\n" for line in text.split("\n")]
+    for header_line, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
+        for delimiter in _DELIMITERS:
+            keys = _keys(line.split(delimiter))
+            if "caption" in keys and not set(keys).isdisjoint(_ID_KEYS):
+                return _rows_below_header(lines, header_line, delimiter, path)
+    first = next((line for line in lines if line.strip()), "")
+    if "\t" in first or not (separator := re.search("[,;]", first)):
+        return _printed_rows(lines, path)
+    rows = csv_cells(path, lines, separator[0])
+    return (_name_cells(cells, ("id", "caption"), separator[0], place) for place, cells in rows)
+
+
+def _keys(headings: Sequence[str]) -> list[str]:
+    """The key that each heading stands for, or "" for a column that is not read."""
+    return [_KEYS.get(re.sub(r'[\s_"-]', "", heading).lower(), "") for heading in headings]
+
+
+def _rows_below_header(lines: Sequence[str], header_line: int, delimiter: str, path: Path) -> Iterator[_Row]:
+    # In TSV that scripts write, a quote is an ordinary character. `caption` and spreadsheets quote as in CSV.
+    # Only a quoted cell of several lines gives a line without a tab.
+    is_plain = delimiter == "\t" and "media" not in _keys(lines[header_line].split(delimiter))
+    is_plain = is_plain and all("\t" in line for line in lines[header_line:] if line.strip())
+    rows = tabbed_cells(path, lines, header_line) if is_plain else csv_cells(path, lines, delimiter, header_line)
+    place, headings = next(rows)
+    keys = _keys(headings)
+    if repeated := [key for key in keys if key and keys.count(key) > 1]:
+        raise ReelcapError(f"{place}: two columns give the {repeated[0]}; keep one")
+    for number, title in enumerate(lines[:header_line], 1):
+        if sum(bool(cell.strip()) for cell in title.split(delimiter)) >= sum(map(bool, headings)):
+            raise ReelcapError(f"{path}, line {number}: a full row stands above the header; move the header to the top")
+    for place, cells in rows:
+        if cells != headings:
+            _, row = _name_cells(cells, keys, delimiter, place)
+            yield place, row | {"caption": restored(row["caption"])}
+
+
+def _printed_rows(lines: Sequence[str], path: Path) -> Iterator[_Row]:
+    """An id, any start and end, and a caption. Of the lines that `--best` gives a clip, the first is its caption."""
+    previous: list[str] = []
+    for place, cells in tabbed_cells(path, lines):
+        if len(cells) in (4, 6) and _SCORE_AND_TOKENS.fullmatch("\t".join(cells[-2:])):
+            cells = cells[:-2]
+            if cells[:-1] == previous:
+                continue
+            previous = cells[:-1]
+        has_times = len(cells) >= 4 and all(map(_SECONDS.fullmatch, cells[1:3]))
+        yield _name_cells(cells, ("id", "start", "end", "caption") if has_times else ("id", "caption"), "\t", place)
+
+
+def _name_cells(cells: Sequence[str], keys: Sequence[str], delimiter: str, place: str) -> _Row:
+    """Pair cells with keys. Raises ReelcapError if the id or the caption is missing, or a cell is left over."""
+    row = dict(zip(keys, cells, strict=False))
+    given_id = row.get(next(key for key in _ID_KEYS if key in keys))
+    if not given_id or "caption" not in row or any(cells[len(keys) :]):
+        remedy = "" if delimiter == "\t" else f"; put double quotes around a caption that holds {delimiter!r}"
+        expected = delimiter.replace("\t", "<TAB>").join(key or "..." for key in keys)
+        raise ReelcapError(f"{place}: expected JSON or {expected}, found {delimiter.join(cells)[:80]!r}{remedy}")
+    return place, row

@@ -8,9 +8,8 @@ import numpy as np
 from reelcap.base.errors import ReelcapError
 from reelcap.base.plugins import is_import_path
 from reelcap.eval.references import References
-from reelcap.eval.rewards.base import Reward, Samples
-from reelcap.eval.rewards.cider import CiderWithEnd
-from reelcap.eval.rewards.plugin import FunctionReward, check_function
+from reelcap.eval.rewards.base import FunctionReward, Reward, Samples, check_function
+from reelcap.eval.rewards.overlap import CiderWithEnd
 from reelcap.eval.text.tokenize import tokenize
 
 # The names that `scst.reward` takes, and their classes in this package. Each is imported when a recipe asks for it.
@@ -18,7 +17,7 @@ METRICS = {
     "bleu4": "overlap:Bleu4Reward",
     "meteor": "meteor:MeteorReward",
     "rouge_l": "overlap:RougeLReward",
-    "cider": "cider:CiderWithEnd",
+    "cider": "overlap:CiderWithEnd",
 }
 OVERALL_METRICS = ("bleu4", "meteor", "rouge_l", "cider")  # what `scst.reward=overall` mixes, as the paper does
 

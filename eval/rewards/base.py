@@ -1,12 +1,17 @@
-"""What a built-in reward implements."""
+"""What a reward implements, and how a user's function becomes one."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from reelcap.base.errors import ReelcapError
+from reelcap.base.plugins import import_named
 from reelcap.eval.references import References
+
+_FORM = "it takes captions, references and ids, and returns a finite number for each caption"
 
 
 class Samples(NamedTuple):
@@ -34,3 +39,34 @@ class Reward(ABC):
     @abstractmethod
     def score(self, samples: Samples) -> np.ndarray:
         """Return a number of at least 0 for each sample. An actor warms up with a call that has no samples."""
+
+
+def check_function(path: str) -> None:
+    """Raise ReelcapError unless `module:function` can be imported and takes a reward's arguments."""
+    try:
+        inspect.signature(import_named(path)).bind([], [], [])
+    except (TypeError, ValueError):
+        raise ReelcapError(f"{path} cannot be a reward: {_FORM}") from None
+
+
+class FunctionReward(Reward):
+    """Gives every raw caption to the function named `module:function`, imported where it runs. It may be negative."""
+
+    def __init__(self, references: References, path: str) -> None:
+        self._references, self._path = references.captions, path
+
+    def score(self, samples: Samples) -> np.ndarray:
+        function, ids = import_named(self._path), list(samples.ids)
+        if not ids:
+            return np.zeros(0)
+        references = [list(self._references[clip_id]) for clip_id in ids]
+        try:
+            scores = np.asarray(function(list(samples.captions), references, ids), float)
+        except Exception as error:
+            line = inspect.trace()[-1]
+            raise ReelcapError(
+                f"the reward {self._path} raised {error!r} in {line.filename}, line {line.lineno}"
+            ) from None
+        if scores.shape != (len(ids),) or not np.isfinite(scores).all():
+            raise ReelcapError(f"the reward {self._path} gave {scores.tolist()!r:.80} for {len(ids)} captions: {_FORM}")
+        return scores

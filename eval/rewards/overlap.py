@@ -1,4 +1,4 @@
-"""BLEU-4 and ROUGE-L as rewards, which only a finished sentence earns."""
+"""Rewards for the words that a sentence shares with its references: CIDEr-D, BLEU-4 and ROUGE-L."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -6,12 +6,41 @@ from itertools import chain
 
 import numpy as np
 
+from reelcap.eval.cider import MAX_SCORE, CiderD
 from reelcap.eval.metrics.bleu import bleu_from_statistics, count_bleu_statistics
 from reelcap.eval.metrics.fluency import dangling_words
-from reelcap.eval.metrics.index import NGramIndex
+from reelcap.eval.metrics.ngrams import MAX_ORDER, NGramIndex
 from reelcap.eval.metrics.rouge import RougeL
 from reelcap.eval.references import References
 from reelcap.eval.rewards.base import Reward, Samples
+
+END_MARKER = "END"  # tokens are lower case, so no caption can produce it
+
+
+class CiderWithEnd(Reward):
+    """CIDEr-D from 0 to 10, with the end of a sentence counted as a word.
+
+    Without that word, a caption that breaks off at "with a" earns the n-grams of many endings and pays for none.
+    """
+
+    def __init__(self, references: References) -> None:
+        self._cider = CiderD({clip_id: _with_ends(texts) for clip_id, texts in references.tokenized.items()})
+
+    def score(self, samples: Samples) -> np.ndarray:
+        pairs = zip(samples.tokenized, samples.ended, strict=True)
+        return self._cider.score(samples.ids, [f"{text} {END_MARKER}" if ended else text for text, ended in pairs])
+
+    def consensus(self, clip_id: str, tokenized: Sequence[str]) -> np.ndarray:
+        """The reward of each of a clip's references against the others alone."""
+        sentences = _with_ends(tokenized)
+        summed = self._cider.score([clip_id] * len(sentences), sentences) * len(sentences)
+        # A sentence earns full marks from itself for each order of n-gram that it has.
+        own = MAX_SCORE / MAX_ORDER * np.minimum(MAX_ORDER, [len(sentence.split()) for sentence in sentences])
+        return np.maximum(summed - own, 0) / max(1, len(sentences) - 1)
+
+
+def _with_ends(sentences: Sequence[str]) -> list[str]:
+    return [f"{sentence} {END_MARKER}" for sentence in sentences]
 
 
 class FinishedOnly(Reward):

@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable
 from functools import cache
 from string import ascii_lowercase
-from typing import NamedTuple
 
 # pycocoevalcap also lists four bracket names, but in upper case, so they never match and brackets survive.
 _PUNCTUATION = frozenset({"", "''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"})
@@ -101,15 +100,12 @@ def _stands_alone(word: str, tail: str) -> bool:
     return word not in _FUSED_WORDS and not (tail == "." and word in _MAY_KEEP_STOP)
 
 
-class _Rule(NamedTuple):
-    """Group 1 of the pattern is the token. The rest is context, which counts towards the match's length."""
-
-    pattern: re.Pattern[str]
-    rewrite: Callable[[str], str]
+_Rule = tuple[re.Pattern[str], Callable[[str], str]]
 
 
 def _rule(token: str, before: str = "", rewrite: Callable[[str], str] = str) -> _Rule:
-    return _Rule(re.compile(f"({token})(?:{before})"), rewrite)
+    """Group 1 of the pattern is the token. The rest is context, which counts towards the match's length."""
+    return re.compile(f"({token})(?:{before})"), rewrite
 
 
 @cache

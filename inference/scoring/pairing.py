@@ -1,27 +1,39 @@
-"""Reading predictions and references, and pairing them by clip."""
+"""Reading predictions and references, pairing them by clip, and scoring them."""
 
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.text import match_language
+from reelcap.base.paths import Paths, as_paths
+from reelcap.base.text import canonical_lang, match_language
 from reelcap.datasets.annotations import read_references
 from reelcap.datasets.clips import SPLITS, Clip
 from reelcap.datasets.shards.splits import assign_splits
 from reelcap.eval.predictions.files import Prediction, read_predictions
 from reelcap.eval.predictions.ids import match_predictions
+from reelcap.eval.scores import Scores, score_captions
 from reelcap.inference.scoring.clip_finder import ClipFinder
 
 SUBTITLE_SUFFIXES = (".srt", ".vtt")
 
 
-def read_paired_captions(
-    predictions: Path, references: Sequence[Path], *, lang: str, columns: Mapping[str, str] | None, subset: bool
-) -> tuple[dict[str, str], dict[str, list[str]]]:
-    """Return the predicted captions and the reference captions, both by the references' ids.
+def score(
+    predictions: str | PathLike[str],
+    references: Paths,
+    *,
+    lang: str = "en",
+    columns: Mapping[str, str] | None = None,
+    subset: bool = False,
+    meteor: bool = True,
+) -> Scores:
+    """Score predictions, or a file that `caption` wrote, against annotation files, whose `columns` may be named.
 
-    Raises ReelcapError if a prediction finds no clip or, unless `subset` is set, a split is only partly predicted.
+    Unless `subset` is set, every clip of each split that has predictions needs one. Predictions for exactly
+    one of the splits that `build_shards` would assign count as whole. Raises ReelcapError if a prediction finds no
+    clip, or a clip lacks its prediction.
     """
+    predictions, references, lang = Path(predictions), as_paths(references), canonical_lang(lang)
     is_subtitles = predictions.suffix.lower() in SUBTITLE_SUFFIXES
     predicted = _read_cues(predictions, lang) if is_subtitles else read_predictions(predictions)
     annotated = read_references(references, lang=lang, columns=columns)
@@ -39,7 +51,7 @@ def read_paired_captions(
             match_predictions(with_ids, expected, subset=False)  # it names the missing clips
     except ReelcapError as error:
         raise ReelcapError(f"{predictions}: {error}") from None
-    return captions, {clip.id: clip.captions[key] for clip in clips}
+    return score_captions(captions, {clip.id: clip.captions[key] for clip in clips}, lang=lang, meteor=meteor)
 
 
 def _assigned_splits(clips: Sequence[Clip], lang: str) -> list[set[str]]:

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from reelcap.base.errors import ReelcapError
+
 # Leading apostrophes are passed over, so that `restored` can tell the text's own from the one that `inert` adds.
 _FORMULA = re.compile(r"'*\s*[=+\-@\t\r＝＋－＠]")
 
@@ -53,6 +55,25 @@ def read_csv_rows(path: Path, lines: Sequence[str], delimiter: str, skip: int = 
                 'quote the whole cell, and write a quote inside it as ""'
             )
             yield StrayQuote(f"{prefix} {at}", detail)
+
+
+def csv_cells(path: Path, lines: Sequence[str], delimiter: str, skip: int = 0) -> Iterator[tuple[str, list[str]]]:
+    """Yield the place and the trimmed cells of each row. Raises ReelcapError at a stray quote."""
+    for row in read_csv_rows(path, lines, delimiter, skip):
+        if isinstance(row, StrayQuote):
+            raise ReelcapError(f"{row.place}: {row.detail}")
+        yield row.place, [cell.strip() for cell in row.cells]
+
+
+def tabbed_cells(path: Path, lines: Sequence[str], skip: int = 0) -> Iterator[tuple[str, list[str]]]:
+    """The same for TSV, which scripts often write without quoting. So a quote counts only around a whole cell."""
+    for number, line in enumerate(lines[skip:], skip + 1):
+        if line.strip():
+            yield f"{path}, line {number}", [_unquote(cell.strip()) for cell in line.split("\t")]
+
+
+def _unquote(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")*"', cell) else cell
 
 
 def loose_cells(line: str, delimiter: str) -> list[str]:

@@ -5,7 +5,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.rouge.rouge import Rouge
 
 from reelcap.eval.metrics.bleu import bleu_from_statistics, bleu_statistics
-from reelcap.eval.metrics.rouge import sentence_rouge_l
+from reelcap.eval.metrics.rouge import RougeL
 
 # Words that contain one another, and one that the two metrics split differently.
 SENTENCES = st.lists(st.sampled_from(["a", "aa", "ab", "b", "a\xa0b"]), max_size=10).map(" ".join)
@@ -33,5 +33,6 @@ def test_bleu_equals_pycocoevalcap(clips):
 def test_rouge_l_equals_pycocoevalcap(clips):
     ours, theirs = both_layouts(clips)
     corpus, each = Rouge().compute_score(*theirs)
-    np.testing.assert_allclose(sentence_rouge_l(*ours).mean(), corpus, rtol=1e-9)
-    np.testing.assert_allclose(sentence_rouge_l(*ours), each, rtol=1e-9)
+    scores = RougeL(theirs[0]).score(list(theirs[0]), ours[0])
+    np.testing.assert_allclose(scores.mean(), corpus, rtol=1e-9)
+    np.testing.assert_allclose(scores, each, rtol=1e-9)
