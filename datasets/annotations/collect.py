@@ -10,7 +10,7 @@ from reelcap.base.storage.folders import SHARDS, TRANSLATED_SHARDS
 from reelcap.datasets.annotations import folders
 from reelcap.datasets.annotations.files import TextFile, bare_name
 from reelcap.datasets.annotations.formats import parallel, table
-from reelcap.datasets.annotations.formats.subtitles import SUBTITLE_EXTENSIONS
+from reelcap.datasets.annotations.formats.sidecars import SUBTITLE_EXTENSIONS
 from reelcap.datasets.annotations.registry import find_reader
 from reelcap.datasets.annotations.rows import NO_CAPTION, Entry, LeftOut, Names, ReadOptions, Row
 from reelcap.datasets.annotations.sets import msvd

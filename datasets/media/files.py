@@ -92,28 +92,23 @@ def media_state(folder: Path, media: str) -> tuple[int, int, int] | None:
 @contextmanager
 def media_file(folder: Path, media: str) -> Iterator[Path]:
     """Yield the file to decode. A member, such as `shard.tar/clip.mp4`, is copied out. Raises MediaError if missing."""
-    if found := _inside(_IN_PARQUET, folder, media):
-        if (data := UNPACKED.read(found[0], media_state(folder, media), found[1])) is None:
-            raise MediaError(folder / media, "file not found")
+    in_parquet, in_tar = _inside(_IN_PARQUET, folder, media), _inside(_IN_TAR, folder, media)
+    if in_parquet and (data := UNPACKED.read(in_parquet[0], media_state(folder, media), in_parquet[1])) is not None:
         with NamedTemporaryFile(prefix="reelcap-") as copy:
             try:
                 Path(copy.name).write_bytes(data)
             except OSError as error:
-                raise no_room(found[0], error) from None
+                raise no_room(in_parquet[0], error) from None
             yield Path(copy.name)
-        return
-    if not (found := _inside(_IN_TAR, folder, media)):
-        if not (file := find_media(folder, media)):
-            raise MediaError(folder / media, "file not found")
+    elif in_tar and (member := tar_members(in_tar[0]).get(in_tar[1])):
+        with tarfile.open(in_tar[0], "r:") as archive, NamedTemporaryFile(prefix="reelcap-") as copy:
+            shutil.copyfileobj(archive.extractfile(member), copy)  # type: ignore[arg-type]
+            copy.flush()
+            yield Path(copy.name)
+    elif file := find_media(folder, media):
         yield file
-        return
-    tar, name = found
-    if (member := tar_members(tar).get(name)) is None:
+    else:
         raise MediaError(folder / media, "file not found")
-    with tarfile.open(tar, "r:") as archive, NamedTemporaryFile(prefix="reelcap-") as copy:
-        shutil.copyfileobj(archive.extractfile(member), copy)  # type: ignore[arg-type]
-        copy.flush()
-        yield Path(copy.name)
 
 
 def tar_members(tar: Path) -> dict[str, tarfile.TarInfo]:

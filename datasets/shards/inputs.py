@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -54,17 +55,14 @@ class MediaFolder:
 
     def hash_file(self, clip: Clip) -> FileHash | None:
         """Hash the clip's whole file. Returns None if it cannot be opened."""
-        try:
-            with media_file(self.path, clip.media) as file:
-                sha256 = sha256_of(file)
-                try:
-                    return FileHash(
-                        sha256, compute_signature(lambda count: load_thumbnails(file, count=count, size=FRAME_SIDE))
-                    )
-                except MediaError:
-                    return FileHash(sha256, readable=False)
-        except (MediaError, OSError):
-            return None
+        with suppress(MediaError, OSError), media_file(self.path, clip.media) as file:
+            sha256 = sha256_of(file)
+            try:
+                signature = compute_signature(lambda count: load_thumbnails(file, count=count, size=FRAME_SIDE))
+            except MediaError:
+                return FileHash(sha256, readable=False)
+            return FileHash(sha256, signature)
+        return None
 
     def load(self, clip: Clip, visual: VisualSpec) -> Pixels:
         """Decode the clip. Raises MediaError if it cannot be used."""

@@ -109,9 +109,8 @@ class ShardFolder:
         return self.path / ENCODER_WEIGHTS if files else None
 
     def weight_files(self) -> Iterator[tuple[str, bytes]]:
-        return (
-            (name, self._checked_bytes(name, digest)) for name, digest in self.manifest.visual.weight_files().items()
-        )
+        for name, digest in self.manifest.visual.weight_files().items():
+            yield name, self._checked_bytes(name, digest)
 
     def check_sizes(self, split: str) -> None:
         """Check quickly that no tar is missing or cut."""

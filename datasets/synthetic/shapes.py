@@ -72,10 +72,7 @@ class Scene:
 
     def render_if_missing(self, path: Path) -> None:
         if not os.path.lexists(path):
-            self.render(path)
-
-    def render(self, path: Path) -> None:
-        write_video(path, map(self.frame, range(FRAMES)))
+            write_video(path, map(self.frame, range(FRAMES)))
 
 
 def write_video(path: Path, frames: Iterable[Image.Image]) -> None:

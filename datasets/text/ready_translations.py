@@ -8,7 +8,7 @@ from reelcap.base.errors import ReelcapError
 from reelcap.base.text import canonical_lang, known_language, language_tag
 from reelcap.datasets.annotations.cells import join_lines
 from reelcap.datasets.annotations.files import TextFile, bare_name, parse_json
-from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS
+from reelcap.datasets.annotations.records import HEADER_WITHIN_ROWS
 
 
 def read_translations(path: Path, source_lang: str, lang: str) -> dict[str, str]:

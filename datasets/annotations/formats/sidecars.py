@@ -1,11 +1,13 @@
-"""Captions in a file beside each clip, in a folder or in a tar: `a.txt` or `a.mp4.txt` describes `a.mp4`."""
+"""Captions in a file beside each clip, in a folder or in a tar: `a.txt`, `a.mp4.txt` or `a.srt` describes `a.mp4`."""
 
+import html
 import io
 import posixpath
 import re
 import tarfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,17 +16,22 @@ from reelcap.base.text import known_language
 from reelcap.datasets.annotations.cells import as_list, join_lines, one_or_many
 from reelcap.datasets.annotations.columns import find_columns
 from reelcap.datasets.annotations.files import MAX_LINE_CHARS, parse_json_row, read_lines
-from reelcap.datasets.annotations.formats.subtitles import SUBTITLE_EXTENSIONS, read_cues
 from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, ReadOptions, Row, read_or_leave_out
 from reelcap.datasets.annotations.source_videos import youtube_source
 from reelcap.datasets.media.files import MEDIA_EXTENSIONS, VIDEO_EXTENSIONS, find_media, tar_members
 
 UNCAPTIONED = "media without a caption"
+SUBTITLE_EXTENSIONS = (".srt", ".vtt")
 KINDS = (".txt", ".caption", ".json", *SUBTITLE_EXTENSIONS)  # the first that has text captions a clip
 
 _HEADING = re.compile(r"#{1,6} .*|(?:(?:[-*]|\d+\.) )?\*\*[^*]+\*\*.*|.*[:：]")
 _LABEL = re.compile(r"(?:[-*] )?([^\W\d][\w ]{0,30})(?:: |：)")
 _TWO_SENTENCES = re.compile(r"[a-z]{3}[.!?] +[A-Z]|[。！？]\w")
+_TIMING = re.compile(r"\s*-?\d+:\d.*->")
+# The word joiner is what `reelcap caption` puts in text that would pass for markup.
+_MARKUP = re.compile(r"</?(?:[biucv]|font|lang|ruby|rt)(?:[ .][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}|\u2060", re.IGNORECASE)
+_OPENINGS = {"srt": ["1"], "vtt": ["WEBVTT", ""]}
+_EMPTY_CUES = {"srt": "00:00:00,000 --> 00:00:01,000", "vtt": "00:00.000 --> 00:01.000"}
 
 
 class Container(NamedTuple):
@@ -147,7 +154,7 @@ def _read_sidecar(
 ) -> Iterator[Row]:
     text, kind = container.read(name), _extension(name)
     if kind in SUBTITLE_EXTENSIONS:
-        yield from read_cues(place, text, kind, media, lang)
+        yield from _read_cues(place, text, kind, media, lang)
     elif kind == ".json":
         yield _json_entry(place, parse_json_row(text), media, options)
     elif container.lines_are_captions and not _is_one_description(text) and as_list(text) is None:
@@ -191,3 +198,26 @@ def _split_language(stem: str, default: str) -> tuple[str, str]:
 
 def _extension(name: str) -> str:
     return posixpath.splitext(name)[1].lower()
+
+
+def _read_cues(where: str, text: str, extension: str, media: str, lang: str) -> Iterator[Row]:
+    """Read SubRip or WebVTT. The library passes over a damaged cue in silence, so it is given one cue at a time."""
+    lines = text.split("\n")
+    starts = [at for at, line in enumerate(lines) if _TIMING.match(line)]
+    kind = extension.removeprefix(".")
+    for start, end in pairwise([*starts, len(lines)]):
+        # The next cue's number or name comes before its times, and is no text of this one.
+        cue = [*lines[start:end], *([_EMPTY_CUES[kind]] if end < len(lines) else [])]
+        yield from read_or_leave_out(_read_cue, f"{where}, line {start + 1}", cue, kind, media, lang)
+
+
+def _read_cue(place: str, lines: Sequence[str], kind: str, media: str, lang: str) -> Iterator[Entry]:
+    import webvtt
+
+    timed = webvtt.from_buffer([*_OPENINGS[kind], lines[0], "text"], kind).captions if "-->" in lines[0] else []
+    if not timed:
+        raise BadRow("not a time", f"expected times such as {_EMPTY_CUES[kind]}, not {lines[0].strip()[:60]!r}")
+    text = "".join(cue.raw_text for cue in webvtt.from_buffer([*_OPENINGS[kind], *lines], kind).captions[:1])
+    caption = join_lines(_MARKUP.sub("", text))
+    captions = [(lang, html.unescape(caption) if kind == "vtt" else caption)]
+    yield Entry(place, media=media, captions=captions, start=timed[0].start, end=timed[0].end)

@@ -8,8 +8,15 @@ from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.cells import join_lines
 from reelcap.datasets.annotations.columns import columns_hint
 from reelcap.datasets.annotations.files import TextFile
-from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS, NO_HEADER, Header, find_header, likely_header
-from reelcap.datasets.annotations.records import Record, read_records
+from reelcap.datasets.annotations.records import (
+    HEADER_WITHIN_ROWS,
+    NO_HEADER,
+    Header,
+    Record,
+    find_header,
+    likely_header,
+    read_records,
+)
 from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, ReadOptions, Row, read_or_leave_out
 
 DELIMITERS = ",;\t|"

@@ -11,8 +11,7 @@ from zipfile import ZipFile
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.cells import join_lines
 from reelcap.datasets.annotations.columns import columns_hint
-from reelcap.datasets.annotations.headers import HEADER_WITHIN_ROWS, NO_HEADER, find_header, likely_header
-from reelcap.datasets.annotations.records import read_records
+from reelcap.datasets.annotations.records import HEADER_WITHIN_ROWS, NO_HEADER, find_header, likely_header, read_records
 from reelcap.datasets.annotations.rows import Entry, LeftOut, ReadOptions, Row
 
 MAX_UNPACKED_BYTES = 500_000_000

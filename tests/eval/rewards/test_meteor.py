@@ -15,7 +15,7 @@ from reelcap.eval.metrics import jvm
 from reelcap.eval.metrics.meteor import find_jar
 from reelcap.eval.rewards import MetricRewards
 from reelcap.eval.rewards import meteor as meteor_reward
-from reelcap.eval.text.meteor import normalize_for_meteor
+from reelcap.eval.rewards.meteor import normalize_for_meteor
 from reelcap.eval.text.tokenize import tokenize
 
 REFERENCES = {
