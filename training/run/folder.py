@@ -5,7 +5,7 @@ from pathlib import Path
 from rich.console import Console
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.files.atomic import write_file
+from reelcap.base.files import write_file
 from reelcap.base.storage import Location
 from reelcap.base.storage.folders import MODEL, RUN
 from reelcap.base.terminal import make_console
