@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import ray
 
 from reelcap.base.errors import ReelcapError
+from reelcap.base.garbage import postpone_full_collections
 from reelcap.cluster.nodes import node_types
 from reelcap.cluster.plan import local_cores
 from reelcap.cluster.session import is_embedded, ray_session
@@ -22,6 +23,7 @@ class JobActor:
     """Runs jobs with the function that `load` returns. It loads at its first job, and so again after a restart."""
 
     def __init__(self, load: Callable[[], Any], threads: int) -> None:
+        postpone_full_collections()
         import torch
 
         torch.set_num_threads(threads)

@@ -3,7 +3,6 @@
 Ray Train and PyTorch take seconds to import, so only the functions that need Ray Train import it.
 """
 
-import gc
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,6 +18,7 @@ from ray._raylet import AuthenticationTokenLoader, PlacementGroupID  # type: ign
 from ray.core.generated.gcs_pb2 import PlacementGroupTableData  # type: ignore[attr-defined]
 from ray.util.placement_group import PlacementGroup, remove_placement_group
 
+from reelcap.base.garbage import postpone_full_collections
 from reelcap.cluster import NODE_ID
 
 EMBEDDED_VARIABLES = {
@@ -27,6 +27,9 @@ EMBEDDED_VARIABLES = {
     ray_constants.RAY_WORKER_NICENESS: "0",  # at Ray's 15, any other busy program all but stops training
     "RAY_enable_worker_prestart": "0",  # idle workers lack our runtime environment, so they would never be used
     "RAY_prestart_worker_first_driver": "0",
+    "RAY_enable_metrics_collection": "0",  # there is no dashboard to show metrics or tasks
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
 }
 
@@ -60,6 +63,7 @@ class Controller:
     """The actor that runs Ray Train's controller. Ray's public API can neither start one early nor kill one."""
 
     def __init__(self, preload: str) -> None:
+        postpone_full_collections()
         import_module(preload)
 
     async def train(self, **settings: Any) -> Any:
@@ -83,7 +87,7 @@ def start_controller(preload: str) -> Any:
 
 
 def fit(trainer: Any, controller: Any) -> None:
-    """Run a Ray Train trainer under `controller`. Its workers start with the garbage collector off.
+    """Run a Ray Train trainer under `controller`.
 
     Raises what `trainer.fit` raises, or `RayActorError` if the controller is killed.
     """
@@ -121,7 +125,7 @@ def _without_helper_actors(settings: dict[str, Any]) -> dict[str, Any]:
     class WithoutDatasets(WorkerGroupCallback):
         def before_init_train_context(self, workers: list[Any]) -> dict[str, list[Any]]:
             for worker in workers:
-                worker.execute_async(gc.disable)  # it would take a fifth of the time of the imports that follow
+                worker.execute_async(postpone_full_collections)  # this is our last turn before PyTorch's import
             return {"dataset_shard_provider": [None] * len(workers)}
 
     unused = (DatasetsCallback, PlacementGroupCleanerCallback)

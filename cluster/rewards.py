@@ -63,7 +63,7 @@ class RewardPool:
         return lambda: np.concatenate([result() for result in results])
 
     def warm_up(self) -> None:
-        """Have every actor load its compiled code now, so that the first step does not wait for that."""
+        """Have every actor fetch the reward and start any JVM now, so that the first step does not wait for that."""
         for actor in self.actors:
             actor.score.remote([self.shared_reward], [], [], [])
 

@@ -1,7 +1,6 @@
 """A Ray Train worker: it trains, sends heartbeats and events to the driver, and says why it stopped."""
 
 import errno
-import gc
 import pickle
 import re
 import traceback
@@ -55,8 +54,6 @@ def classify_failure(error: BaseException) -> Failure:
 
 def train_worker(run: Run, threads: int, pool: RewardPool | None, monitor: Any) -> None:
     """Train from the last checkpoint. An error is sent to the monitor as a `Failure`, and then raised."""
-    gc.freeze()  # the imports' objects need never be examined
-    gc.enable()  # Ray Train started this worker with the collector off
     rank, stop, finished = ray.train.get_context().get_world_rank(), Event(), Event()
 
     def send_heartbeats() -> None:

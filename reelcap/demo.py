@@ -17,6 +17,7 @@ from reelcap.inference.evaluation import evaluate
 from reelcap.inference.reports.page import is_report, report
 
 CLIPS = {"train": 960, "val": 48, "test": 96}
+STEPS = {"xe.steps": 250, "scst.steps": 50}  # the recipe's further steps gain little
 SHOWN = 6
 
 
@@ -31,7 +32,7 @@ def run_demo(out: Path) -> None:
     console.print("3/4 Training DC-RL and its encoder on two workers")
     # The two workers share a GPU machine's processor, unless it has a card for each.
     device = "gpu" if torch.cuda.device_count() >= 2 else "cpu"
-    result = train("dcrl-tiny", data=shards, out=out / "run", overrides={"cluster.device": device})
+    result = train("dcrl-tiny", data=shards, out=out / "run", overrides={"cluster.device": device, **STEPS})
     console.print(f"4/4 Captioning {CLIPS['test']} unseen synthetic clips\n")
     _show_captions(console, result.model, clips, {name: scene for name, scene in scenes.items() if "test" in name})
     _show_scores(console, result, shards)

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 import reelcap
+from reelcap.base.garbage import postpone_full_collections
 from reelcap.cli import evaluation, inference, shards, training
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -32,6 +33,7 @@ def main_options(
 
 def main() -> None:
     """Run a command. A mistake that the user can fix ends it with one line and exit status 1."""
+    postpone_full_collections()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # a file's name is printed as its bytes
     try:

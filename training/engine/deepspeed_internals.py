@@ -19,7 +19,8 @@ def import_deepspeed(device: torch.device) -> Any:
         if sys.modules["mlflow"] is None:
             del sys.modules["mlflow"]
     # On a CPU, DeepSpeed would spend over a minute compiling a shared-memory collective that gloo makes unnecessary.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # The table is replaced, as reading it would spend two seconds probing every operation.
+    deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
     return deepspeed
 
 
