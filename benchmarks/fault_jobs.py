@@ -16,7 +16,7 @@ from reelcap.models.weights import read_tensors
 from reelcap.training.config.loading import load_recipe
 from reelcap.training.run.folder import prepare_folder
 from reelcap.training.run.planning import plan_run
-from reelcap.training.run.run import RunRecord
+from reelcap.training.run.record import RunRecord
 from reelcap.training.run.trainer import Trainer
 from reelcap.training.tracking.events import Event, Stepped
 from reelcap.training.tracking.mlflow_store import tracking_uri
@@ -25,13 +25,13 @@ RECIPE = "dcrl-tiny"
 
 
 class Job:
-    """A command under `ray job submit`, with this repository as its working directory."""
+    """A command under `ray job submit`, in an empty working directory. Every node has reelcap installed."""
 
     def __init__(self, cluster: Cluster, name: str, *arguments: object) -> None:
         self.id = f"{name}-{time.monotonic_ns()}"
         self.log = cluster.root / f"{self.id}.log"
         submit = ["ray", "job", "submit", "--address", JOBS, "--submission-id", self.id]
-        submit += ["--working-dir", str(Path(__file__).absolute().parents[1]), "--", "python", "-m", "reelcap"]
+        submit += ["--working-dir", str(cluster.working_dir), "--", "python", "-m", "reelcap"]
         self.process = cluster.spawn(self.id, [*submit, *map(str, arguments)])
 
     def wait(self, succeeds: bool = True) -> str:

@@ -18,7 +18,7 @@ import reelcap
 from fault_jobs import RECIPE, Job, Training
 from namespace_cluster import HEAD, Cluster, listens, processes, shell, wait_for
 from reelcap.base.storage import locate
-from reelcap.base.storage.s3 import client
+from reelcap.base.storage.s3_client import s3_client
 from reelcap.datasets.synthetic.shapes import write_synthetic_set
 
 WORKER, REWARD_ACTOR, DRIVER = "ray::RayTrainWorker", "ray::RewardActor", "python -m reelcap train"
@@ -207,7 +207,7 @@ class Faults:
         command = ["weed", "server", f"-dir={self.root / 'weed'}", f"-ip={HEAD}", "-s3", "-master.telemetry=false"]
         command += ["-master.volumeSizeLimitMB=256", "-volume.max=64", "-volume.minFreeSpace=100MiB"]
         server = self._serve("weed", command, 8333)
-        client().create_bucket(Bucket="faults")
+        s3_client().request("create_bucket", Bucket="faults")
         reelcap.build_shards(
             self.clips / "captions.jsonl", media=self.clips, out="s3://faults/shards", quiet=True, **BUILD
         )

@@ -13,9 +13,17 @@ from pathlib import Path
 
 HEAD, NODES = "10.77.0.1", {1: "10.77.0.11", 2: "10.77.0.12"}
 JOBS = "http://127.0.0.1:8265"
+# For nodes that share their cores: no low priority for workers, no idle workers, and no metrics for a dashboard.
+SHARED_CORES = {
+    "RAY_worker_niceness": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+}
 _ISOLATE = ["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
 _UNSHARE = ["unshare", "--map-root-user", *_ISOLATE]
-_RAY_START = "ray start --block --object-store-memory 100000000"
+_RAY_START = "ray start --block --object-store-memory 100000000 --include-log-monitor false"
 _INSIDE = "REELCAP_IN_NAMESPACES"
 
 
@@ -64,6 +72,8 @@ class Cluster:
 
     def __init__(self, root: Path) -> None:
         self.root, self._nodes = root, dict[int, subprocess.Popen[bytes]]()
+        self.working_dir = root / "working-dir"
+        self.working_dir.mkdir()
         (root / "home").mkdir()
         # Without this file in its home, Ray's head asks cloud metadata addresses which cloud it is on.
         (root / "home" / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
@@ -74,6 +84,7 @@ class Cluster:
         ]:
             del os.environ[name]
         os.environ.update(
+            SHARED_CORES,
             HOME=str(root / "home"),
             PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             RAY_TMPDIR="/mnt",
@@ -81,7 +92,6 @@ class Cluster:
             RAY_AUTH_TOKEN=secrets.token_hex(32),
             RAY_USAGE_STATS_ENABLED="0",
             RAY_JOB_STOP_WAIT_TIME_S="60",
-            RAY_WORKER_NICENESS="0",  # these nodes share their cores with whatever else runs here
             MLFLOW_DISABLE_TELEMETRY="true",
             GLOO_SOCKET_IFNAME="eth0",
             OMP_NUM_THREADS="1",

@@ -4,14 +4,13 @@ import statistics
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 
 import psutil
 
 from bare_step import CLIPS, SENTENCES, WARM_STEPS, finished_run
-from reelcap.training.config.loading import load_recipe
-from reelcap.training.run.run import Run, RunRecord
+from reelcap.training.run.record import RunRecord
+from reelcap.training.run.run import Run
 from reelcap.training.tracking.events import Stepped
 from reelcap.training.tracking.mlflow_store import connect, tracking_uri
 
@@ -22,7 +21,6 @@ PARTS = ("data", "forward", "sampling", "reward_wait", "backward", "optimiser", 
 class Trial:
     run: Run
     first_step: float  # seconds from the command's start until the driver heard of it
-    worker_megabytes: float  # the most that one had resident
 
     def seconds(self, stage, part="step"):
         """The mean over the stage's steps, once it is warm."""
@@ -38,7 +36,7 @@ def trial(recipe, data, out, xe, scst=0, workers=1, overrides=(), env=None, pinn
     """
     settings = {"cluster.workers": workers, "cluster.threads": 1, "checkpoint.every": 10**6, "decode.beam": 1}
     settings |= {"xe.captions": SENTENCES, "xe.warmup": 10, "scst.samples": SENTENCES, "scst.baseline": "others"}
-    settings |= {"detector.steps": 5} if load_recipe(recipe, None).model.tag_count else {}
+    settings |= {"detector.steps": 5}
     for stage, steps in {"xe": xe, "scst": scst}.items():
         own = {"steps": steps and steps + WARM_STEPS, "batch_clips": CLIPS * workers, "validate_every": 10**6}
         settings |= {f"{stage}.{key}": value for key, value in own.items()}
@@ -48,20 +46,11 @@ def trial(recipe, data, out, xe, scst=0, workers=1, overrides=(), env=None, pinn
         cores = sorted(psutil.Process().cpu_affinity())[:workers]
         command = ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
 
-    started, most, log = time.time(), 0, out.with_suffix(".log")
-    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file, env=env) as process:
-        while process.poll() is None:
-            most = max(most, _worker_bytes(process.pid))
-            time.sleep(1)
+    started, log = time.time(), out.with_suffix(".log")
+    with log.open("w") as file:
+        process = subprocess.run(command, stdout=file, stderr=file, env=env)
     if process.returncode:
         sys.exit(log.read_text())
     run = finished_run(data, out)
     losses = connect(tracking_uri(run.recipe, out)).get_metric_history(RunRecord.load(out).mlflow_run, "loss/total")
-    return Trial(run, min(loss.timestamp for loss in losses) / 1000 - started, most / 1e6)
-
-
-def _worker_bytes(driver):
-    with suppress(psutil.Error):
-        workers = [child for child in psutil.Process(driver).children(True) if "RayTrainW" in child.name()]
-        return max((worker.memory_info().rss for worker in workers), default=0)
-    return 0
+    return Trial(run, min(loss.timestamp for loss in losses) / 1000 - started)

@@ -1,7 +1,7 @@
 """Opens a report, or MLflow's pages, in headless Chromium, and prints what they show as JSON.
 
 python browser.py report FILE SCREENSHOTS
-python browser.py mlflow SCREENSHOTS    # with `mlflow ui` starting on port 5000
+python browser.py mlflow TABLE SCREENSHOTS    # with `mlflow ui` starting on port 5000; TABLE is of the newest run
 """
 
 import json
@@ -66,7 +66,7 @@ def ask(route, **body):
     raise TimeoutError("mlflow ui did not start")
 
 
-def mlflow(browser, screenshots):
+def mlflow(browser, table, screenshots):
     (experiment,) = [
         one["experiment_id"]
         for one in ask("experiments/search", max_results=9)["experiments"]
@@ -87,7 +87,7 @@ def mlflow(browser, screenshots):
     each(browser, "button[aria-label='Close']", "one.click()")  # the assistant's panel
     time.sleep(1)
     browser.save_screenshot(f"{screenshots}/mlflow.png")
-    browser.get(f"{SERVER}/#/experiments/{experiment}/runs/{runs[0]}/artifacts/samples/step-000000500.json")
+    browser.get(f"{SERVER}/#/experiments/{experiment}/runs/{runs[0]}/artifacts/{table}")
     return seen | {"picture_widths": drawn("[role=cell] img", "one.naturalWidth")}
 
 

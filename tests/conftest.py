@@ -1,5 +1,6 @@
 """Small synthetic data, and a model hub cache of the tests' own, so that nothing is downloaded."""
 
+import gc
 import os
 import sys
 import tempfile
@@ -8,7 +9,9 @@ from pathlib import Path
 import pytest
 
 import reelcap
+from reelcap.base.garbage import postpone_full_collections
 
+postpone_full_collections()
 # Read when huggingface_hub is imported.
 _HUB = tempfile.TemporaryDirectory(prefix="reelcap-test-hub-")
 os.environ.update(HF_HUB_CACHE=_HUB.name, HF_HUB_OFFLINE="1")
@@ -20,6 +23,11 @@ def pytest_collection_modifyitems(items):
     """Put the files that start Ray first, then those with slow tests, so that no process ends on a long file alone."""
     slow_files = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: ("with_ray" not in item.path.parts, item.path not in slow_files))
+
+
+def pytest_collection_finish():
+    """DeepSpeed asks for a full collection at each start, which need not examine every imported module again."""
+    gc.freeze()
 
 
 def pytest_unconfigure():

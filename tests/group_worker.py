@@ -1,11 +1,9 @@
-"""Workers of one process group without Ray. Run as a script, this is one of them."""
+"""Workers of one process group, without Ray."""
 
-import json
+import gc
+import multiprocessing
 import os
-import subprocess
-import sys
 import tempfile
-from pathlib import Path
 
 import torch
 from torch import distributed
@@ -14,15 +12,25 @@ import support
 from reelcap.training.run.trainer import Trainer
 from reelcap.training.tracking.events import Stepped
 
+# Workers on a CPU are forked from one process that has imported these, which takes seconds.
+multiprocessing.set_forkserver_preload([Trainer.__module__, "torch._inductor.compile_fx", "peft", "mlflow"])
+
 
 def train_together(world, jobs, device="cpu"):
     """Each job is a prepared folder, its data, recipe and overrides, and a step to stop after or None."""
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    context = multiprocessing.get_context("forkserver" if device == "cpu" else "spawn")
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     with tempfile.TemporaryDirectory() as folder:
-        line = [sys.executable, __file__, f"{folder}/group", str(world), json.dumps(jobs, default=str), device]
-        workers = [subprocess.Popen([*line, str(rank)], env=environment) for rank in range(world)]
+        workers = [
+            context.Process(target=_work, args=(f"{folder}/group", rank, world, jobs, device, environment))
+            for rank in range(world)
+        ]
+        for worker in workers:
+            worker.start()
         try:
-            assert [worker.wait(400) for worker in workers] == [0] * world
+            for worker in workers:
+                worker.join(400)
+                assert worker.exitcode == 0
         finally:
             for worker in workers:
                 worker.kill()
@@ -42,11 +50,12 @@ def train(run, last_step=None, device=support.CPU):
     Trainer(run, device, support.InlineScorer(run.rewards()), report, asked_to_stop).train()
 
 
-if __name__ == "__main__":
-    file, world, jobs, kind, rank = sys.argv[1:]
-    device, backend = (support.CPU, "gloo") if kind == "cpu" else (torch.device(kind, int(rank)), "nccl")
-    store = distributed.FileStore(file, int(world))
-    distributed.init_process_group(backend, store=store, rank=int(rank), world_size=int(world))
-    for out, data, recipe, overrides, last_step in json.loads(jobs):
-        train(support.plan(Path(data), Path(out), overrides, recipe), last_step, device)
+def _work(file, rank, world, jobs, device_type, environment):
+    gc.freeze()
+    os.environ.update(environment)
+    torch.set_num_threads(1)
+    device, backend = (support.CPU, "gloo") if device_type == "cpu" else (torch.device(device_type, rank), "nccl")
+    distributed.init_process_group(backend, store=distributed.FileStore(file, world), rank=rank, world_size=world)
+    for out, data, recipe, overrides, last_step in jobs:
+        train(support.plan(data, out, overrides, recipe), last_step, device)
     distributed.destroy_process_group()

@@ -13,8 +13,6 @@ from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeP
 
 class Provider(FakeMultiNodeProvider):
     def create_node_with_resources_and_labels(self, *arguments, **options):
-        with (
-            self.lock,
-            patch.object(parameter, "RayParams", partial(parameter.RayParams, runtime_env_dir_name=uuid4().hex)),
-        ):
+        params = partial(parameter.RayParams, runtime_env_dir_name=uuid4().hex, include_log_monitor=False)
+        with self.lock, patch.object(parameter, "RayParams", params):
             return super().create_node_with_resources_and_labels(*arguments, **options)

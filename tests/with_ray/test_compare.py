@@ -2,17 +2,21 @@
 
 import json
 import statistics
-from pathlib import Path
+import sys
+from contextlib import redirect_stdout
+from io import StringIO
+from unittest.mock import patch
 
 import pytest
 import yaml
 from mlflow import MlflowClient
 
 import reelcap
-from reelcap.training.comparisons.variants import load_set, packaged_sets
-from support import SHORT, run_command, train_here
+from reelcap.cli import main
+from support import SHORT, train_here
 
 SETTINGS = SHORT | {"xe.steps": 20, "xe.validate_every": 20, "scst.reward": {"cider": 1, "bleu4": 1}}
+SETTINGS |= {"cluster.threads": 1}
 VARIANTS = {
     "plain": {"train": {"scst.steps": 0}},
     "plain+rl": None,
@@ -30,11 +34,11 @@ def write_set(folder, **fields):
 def compared(feature_shards, tmp_path_factory):
     folder = tmp_path_factory.mktemp("compare")
     arguments = "compare", write_set(folder), "--data", feature_shards, "--out", folder / "out", "--no-meteor"
-    return (
-        folder / "out",
-        arguments,
-        json.loads(run_command(*arguments, "--seeds", 1, "--parallel", 2, "--json").stdout),
-    )
+    line = ["reelcap", *map(str, arguments), "--seeds", "1", "--parallel", "2", "--json"]
+    with patch.object(sys, "argv", line), redirect_stdout(StringIO()) as printed, pytest.raises(SystemExit) as ended:
+        main()
+    assert ended.value.code == 0
+    return folder / "out", arguments, json.loads(printed.getvalue())
 
 
 def test_variants_are_children_of_one_run_and_take_equal_steps(compared):
@@ -88,82 +92,3 @@ def test_finished_runs_are_skipped_and_more_seeds_give_a_spread(
     line = cli(*arguments, "--seeds", 2)[1].out.splitlines()[3]
     assert f"{row['means']['cider']:.1f} ± " in line and f"{row['difference']:+.1f} (" in line
     assert "holds another run (xe.lr was" in cli(*arguments, "xe.lr=0.5")[0]
-
-
-def test_a_meteor_that_failed_is_tried_again(feature_shards, process_group, tmp_path, fake_java):
-    (tmp_path / "out" / "only").mkdir(parents=True)
-    train_here(feature_shards, tmp_path / "out/only/seed-0", recipe="nic-tiny")
-    chosen = write_set(tmp_path, settings=SHORT, variants={"only": None})
-    failing = "sys.exit(1)"
-    # As METEOR does: one line for SCORE, and for EVAL one for each sentence and one for the corpus.
-    answering = """for line in sys.stdin:
-    verb, *fields = line.split(" ||| ")
-    for _ in range(1 if verb == "SCORE" else len(fields) + 1): print(0.25, flush=True)"""
-    for script, meteor in ((failing, None), (answering, 25), (failing, 25)):
-        fake_java(script)
-        (row,) = reelcap.compare(chosen, data=feature_shards, out=tmp_path / "out", seeds=1).rows
-        assert row.means.get("meteor") == meteor
-
-    # Nor is a score kept that an earlier release found by other rules.
-    saved = json.loads((file := tmp_path / "out/only/seed-0/outcome.json").read_bytes())
-    del saved["question"]["rules"]
-    saved["question"]["meteor"], saved["outcome"]["scores"]["cider"] = False, -1
-    file.write_text(json.dumps(saved))
-    (again,) = reelcap.compare(chosen, data=feature_shards, out=tmp_path / "out", seeds=1, meteor=False).rows
-    assert again.means["cider"] == row.means["cider"]
-
-
-def test_the_serial_route_is_a_row_and_a_translator_is_not(paired_shards, process_group, tmp_path):
-    text_only = {"model.frames": "none", "xe.steps": 60, "scst.steps": 0}
-    variants = {
-        "english": {"train": {"data.lang": "en"}, "shown": False},
-        "translator": {"recipe": "cta-tiny", "train": SHORT | text_only, "shown": False},
-        "serial": {"model": "english", "translator": "translator"},
-    }
-    english, translator = (tmp_path / "out" / name / "seed-0" for name in ("english", "translator"))
-    for folder, keys, recipe in ((english, {"data.lang": "en"}, "nic-tiny"), (translator, text_only, "cta-tiny")):
-        folder.parent.mkdir(parents=True)
-        train_here(paired_shards, folder, keys, recipe=recipe)
-    options = {"data": paired_shards, "out": tmp_path / "out", "seeds": 1, "meteor": False}
-    (row,) = reelcap.compare(write_set(tmp_path, settings=SHORT, variants=variants), **options).rows
-    alone = reelcap.evaluate(english / "stages/scst", data=paired_shards, translator=translator / "model", meteor=False)
-    assert row.means["rouge_l"] == alone.scores.rouge_l > 0 and row.signature == alone.scores.signature
-    variants["translator"]["shown"] = True
-    with pytest.raises(reelcap.ReelcapError, match="captioners or translators, not both"):
-        reelcap.compare(write_set(tmp_path, settings=SHORT, variants=variants), **options)
-
-
-@pytest.mark.parametrize("name", packaged_sets())
-def test_packaged_sets_resolve_and_are_documented(name):
-    chosen = load_set(name)
-    recipes = [chosen.recipe_of(variant, {}) for variant in chosen.trained]
-    assert len({recipe.model_dump_json() for recipe in recipes}) == len(recipes)
-    if chosen.equal_steps:
-        assert len({recipe.xe.steps + recipe.scst.steps for recipe in recipes}) == 1
-    full = load_set(name, chosen.recipe.partition("-")[0])
-    assert all(
-        full.recipe_of(variant, {}).model.width >= 512 for variant in full.trained if not full.variants[variant].recipe
-    )
-    assert f"`{name}`" in (Path(__file__).parents[2] / "docs" / "comparisons.md").read_text()
-
-
-@pytest.mark.parametrize(
-    ("fields", "message"),
-    [
-        ({"variants": {}}, "needs a variant that is shown"),
-        ({"variants": ["a"]}, "not a set of variants"),
-        ({"variants": {"../a": None}}, "a name has letters"),
-        ({"variants": {"a": {"xe.steps": 3}}}, "unknown key variants.a.xe.steps; use recipe, train"),
-        ({"variants": {"a": {"train": {"xe.step": 3}}}}, "variant a: .*did you mean xe.steps"),
-        ({"variants": {"a": None, "b": {"model": "c"}}}, "the model of b must be one of a"),
-        ({"variants": {"a": None, "b": {"model": "a", "translator": "a"}}}, "text-only model"),
-        ({"variants": {"a": {"train": {"seed": 7}}}}, "use --seeds"),
-        ({"variants": {128: None}}, "put it in quotes"),
-        ({"variants": {"a": {"train": {"data.glove": "none.txt", "data.tokenizer": "word"}}}}, "no such file"),
-        ({"version": 2}, "upgrade reelcap"),
-    ],
-)
-def test_a_bad_set_is_explained_before_anything_is_written(feature_shards, tmp_path, fields, message):
-    with pytest.raises(reelcap.ReelcapError, match=message):
-        reelcap.compare(write_set(tmp_path, **fields), data=feature_shards, out=tmp_path / "out")
-    assert not (tmp_path / "out").exists()

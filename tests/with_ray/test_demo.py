@@ -18,9 +18,27 @@ from reelcap.base.privacy import NO_TELEMETRY
 from support import command
 
 pytestmark = pytest.mark.timeout(1800)
-TRACE = 'log=$1; shift; strace -f --seccomp-bpf -qq -e trace=connect,sendto,sendmsg,sendmmsg,bind -s 0 -o "$log" "$@"'
+ROOT = Path(__file__).parents[2]
+# strace stops a thread at every system call until it has made a traced one. Each begins with set_robust_list.
+TRACED = "connect,sendto,sendmsg,sendmmsg,bind,set_robust_list"
+TRACE = f'log=$1; shift; strace -f --seccomp-bpf -qq -e trace={TRACED} -s 0 -o "$log" "$@"'
 STALE_CLUSTER = f'mkdir "$RAY_TMPDIR/ray"; printf {OWN_ADDRESS}:6379 > "$RAY_TMPDIR/ray/ray_current_cluster"; '
-QUICK_START = re.findall(r"```sh\n(.*?)```", (Path(__file__).parents[2] / "docs/quickstart.md").read_text(), re.S)
+QUICK_START = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/quickstart.md").read_text(), re.S)
+STEPS = 80  # of the quick start's second model
+# Each command would otherwise import PyTorch again.
+IN_ONE_PROCESS = """
+import shlex, sys
+from reelcap.cli import main
+for line in sys.argv[1:]:
+    sys.argv = shlex.split(line, comments=True)
+    assert sys.argv[0] == "reelcap", line
+    try:
+        main()
+    except SystemExit as ended:
+        assert ended.code == 0, (line, ended.code)
+"""
+# By default the server starts four workers and a pool for background jobs, each of which imports MLflow.
+SMALL_SERVER = "export MLFLOW_WORKERS=1 MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false\n"
 OPPOSITE = {"left": "right", "right": "left", "up": "down", "down": "up"}
 
 
@@ -35,9 +53,10 @@ def as_a_user(folder, script, *arguments):
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "HOME": str(folder),
         "LANG": "C.UTF-8",
+        "PYTHONPATH": str(ROOT),
     }
     assert not environment.keys() & NO_TELEMETRY.keys()
-    return run_isolated(f'cd "$HOME"\n{script}', *arguments, env=environment).stdout
+    return run_isolated(f'cd "$HOME"\n{script}', *arguments, env=environment)
 
 
 def in_chromium(folder, page, *arguments, before=""):
@@ -45,7 +64,7 @@ def in_chromium(folder, page, *arguments, before=""):
         pytest.skip("this needs chromium and chromium-driver")
     screenshots = os.environ.get("REELCAP_SCREENSHOTS", folder)
     script = Path(__file__).parents[1] / "browser.py"
-    return json.loads(as_a_user(folder, before + 'python "$@"', script, page, *arguments, screenshots))
+    return json.loads(as_a_user(folder, before + 'python "$@"', script, page, *arguments, screenshots).stdout)
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +75,10 @@ def demo(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def walked(demo):
-    """After every command of the quick start but the last, which serves MLflow's pages."""
-    return demo[0], as_a_user(demo[0], "".join(QUICK_START[1:-1]))
+    """After every command of the quick start but the last, which serves MLflow's pages. It trains for fewer steps."""
+    short = f"xe.steps={STEPS} xe.validate_every={STEPS // 2} cluster.threads=1"
+    lines = re.sub(r"(?m)^reelcap train .*", rf"\g<0> {short}", "".join(QUICK_START[1:-1])).splitlines()
+    return demo[0], as_a_user(demo[0], 'python -c "$@"', IN_ONE_PROCESS, *lines).stdout
 
 
 def test_the_trace_would_show_a_connection_that_fails(tmp_path):
@@ -74,7 +95,12 @@ def test_it_talks_to_loopback_alone(demo):
 
 def test_it_shows_captions_and_scores(demo):
     for words in ("synthetic", "Played backwards", "before the self-critical", "after the self-critical", "mlflow ui"):
-        assert words in demo[1]
+        assert words in demo[1].stdout
+
+
+def test_two_workers_print_nothing_of_their_own(demo):
+    ours = ("files hashed ", "clips ", "Training dcrl-tiny", "cross-entropy ", "self-critical ", "validation at step ")
+    assert [line for line in demo[1].stderr.splitlines() if not line.startswith(ours)] == []
 
 
 def test_the_model_looks_at_the_clips(demo):
@@ -119,7 +145,8 @@ def test_chromium_shows_the_report(walked):
 
 
 def test_chromium_finds_both_cider_curves_in_mlflow(walked):
-    page = in_chromium(walked[0], "mlflow", before=f"({QUICK_START[-1].strip()}) > ui.log 2>&1 &\n")
+    server = f"{SMALL_SERVER}({QUICK_START[-1].strip()}) > ui.log 2>&1 &\n"
+    page = in_chromium(walked[0], "mlflow", f"samples/step-{STEPS:09d}.json", before=server)
     client = MlflowClient(f"sqlite:///{walked[0]}/reelcap-demo/mlflow.db")
     logged = []
     for run in client.search_runs([client.get_experiment_by_name("reelcap").experiment_id]):

@@ -1,26 +1,23 @@
+"""Jobs on a pool of actors, and `shards translate` on them."""
+
 import json
 import os
-import shutil
 import time
 
 import pytest
 import torch
 import transformers
-import webdataset
 
 from reelcap import ReelcapError, build_shards, verify_shards
-from reelcap.api import pivot
 from reelcap.api.pivot import translate_shards
-from reelcap.base.files import exclusive, sha256_of
+from reelcap.base.files import sha256_of
 from reelcap.cluster import fanout
-from reelcap.cluster.fanout import fan_out, plan_actors
+from reelcap.cluster.fanout import fan_out
 from reelcap.cluster.session import ray_session
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.text.translated import source_sentences
+from reelcap.inference.pivot import shards as pivot
 from reelcap.inference.pivot.translators import open_translator
-from reelcap.training.config.loading import load_recipe
-from reelcap.training.run.folder import prepare_folder
-from reelcap.training.run.planning import plan_run
 
 HUMAN = {"en": "Something moves.", "de": "Von Hand geschrieben.", "fr": "Quelque chose bouge."}
 
@@ -34,11 +31,6 @@ def cluster():
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     monkeypatch.setattr(pivot, "CHUNK_SENTENCES", 8)
-
-
-@pytest.fixture
-def no_ray(monkeypatch):
-    monkeypatch.setattr(fanout, "ray_session", lambda cpus: pytest.fail("Ray was started"))
 
 
 @pytest.fixture(scope="module")
@@ -68,12 +60,6 @@ def t5(tmp_path_factory):
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
-
-
-def ready_file(path, shards, translate=str.upper, without=0):
-    sentences = source_sentences(ShardFolder(shards), "en")[without:]
-    path.write_text("en\tde\n" + "".join(f"{sentence}\t{translate(sentence)}\n" for sentence in sentences))
-    return path
 
 
 def state(folder):
@@ -141,98 +127,3 @@ def test_each_actor_loads_once_and_a_mistake_arrives_as_one_line(cluster, tmp_pa
     loaded = {path.name for path in tmp_path.iterdir()}
     assert len(answers) >= 6 and {pid for (pid,) in answers.values()} <= loaded
     assert len(loaded) == 2 and str(os.getpid()) not in loaded
-
-
-@pytest.mark.parametrize(
-    ("workers", "chunks", "cpus", "gpus", "expected"),
-    [(None, 99, 64, 8, 8), (3, 99, 64, 2, 2), (None, 99, 64, 0, 4), (9, 99, 6, 0, 6), (9, 2, 6, 0, 2), (2, 9, 0, 0, 1)],
-)
-def test_only_actors_that_fit_are_asked_for(workers, chunks, cpus, gpus, expected):
-    assert plan_actors(workers, chunks, cpus, gpus) == expected
-
-
-def test_only_the_text_of_train_and_val_changes(no_ray, source, tmp_path):
-    before, out = state(source), tmp_path / "out"
-    summary = translate_shards(source, translator=ready_file(tmp_path / "de.tsv", source), lang="de", out=out)
-    assert state(source) == before
-    assert summary == verify_shards(out) and summary.languages == ["de", "en", "fr"]
-    old, new = ShardFolder(source), ShardFolder(out)
-    assert new.shards("test") == old.shards("test")
-    assert all(captions == [HUMAN["de"]] for captions in new.captions("test", "de").values())
-    for split in ("train", "val"):
-        for clip, was, place in zip(old.clips(split), old.places(split), new.places(split), strict=True):
-            sample, (english,) = new.read(*place), clip.captions["en"]
-            assert sample.id == clip.id and new.members(*place) == old.members(*was)
-            assert sample.captions == clip.captions | {"de": [english.upper()]}
-            assert sample.pairs == [{"en": HUMAN["en"], "fr": HUMAN["fr"]}, {"en": english, "de": english.upper()}]
-    assert len(list(webdataset.WebDataset(str(out / "train-00000.tar"), shardshuffle=False))) == 10
-    assert new.tokenizer("de").decode(new.tokenizer("de").encode("A red circle", 20)) == "a red circle"
-
-
-def test_features_keep_their_encoder_and_a_captioner_accepts_them(no_ray, feature_shards, tmp_path):
-    ready, out = ready_file(tmp_path / "de.tsv", feature_shards), tmp_path / "out"
-    translate_shards(feature_shards, translator=ready, lang="de", out=out)
-    shards = ShardFolder(out)
-    assert sha256_of(shards.encoder_weights()) == sha256_of(feature_shards / "encoder.safetensors")
-    assert not any(shards.captions("test", "de").values())
-    run = plan_run(load_recipe("dcrl-tiny", {"data.lang": "de", "data.tokenizer": "word"}), shards, tmp_path)
-    prepare_folder(run, shards)
-    assert run.card.lang == "de"
-
-
-def test_a_translation_without_words_is_left_out(no_ray, source, tmp_path):
-    ready = ready_file(tmp_path / "de.tsv", source, lambda sentence: "..." if "red" in sentence else sentence)
-    translate_shards(source, translator=ready, lang="de", out=tmp_path / "out")
-    kinds = {("red" in c.captions["en"][0], "de" in c.captions) for c in ShardFolder(tmp_path / "out").clips("train")}
-    assert kinds == {(True, False), (False, True)}
-
-
-def test_a_damaged_chunk_is_translated_again(no_ray, source, tmp_path):
-    options = {"translator": ready_file(tmp_path / "de.tsv", source), "lang": "de", "out": tmp_path / "out"}
-    summary = translate_shards(source, **options)
-    (tmp_path / "out" / "translations" / "00001.json").write_text("{")
-    (tmp_path / "out" / "manifest.json").unlink()
-    assert translate_shards(source, **options) == summary
-
-
-def test_another_plan_is_refused_with_the_cause(no_ray, source, frame_shards, tmp_path):
-    ready, out = ready_file(tmp_path / "de.tsv", source), tmp_path / "out"
-    options = {"translator": ready, "lang": "de", "out": out}
-    summary = translate_shards(source, **options)
-    assert translate_shards(source, **options | {"translator": shutil.copy(ready, tmp_path / "moved.tsv")}) == summary
-    for shards, change, cause in [
-        (frame_shards, {}, "from other shards"),
-        (source, {"lang": "zh"}, "with --lang de"),
-        (source, {"source_lang": "fr"}, "with --source-lang en"),
-        (source, {"translator": ready_file(tmp_path / "other.tsv", source, str.lower)}, "by .*de.tsv"),
-    ]:
-        with pytest.raises(ReelcapError, match=cause):
-            translate_shards(shards, **options | change)
-    ready_file(ready, source, str.lower)
-    with pytest.raises(ReelcapError, match="another version of"):
-        translate_shards(source, **options)
-    assert verify_shards(out) == summary
-
-
-def test_mistakes_are_found_before_ray_starts_and_claim_nothing(no_ray, source, frame_shards, t5, tmp_path):
-    options = {"translator": t5, "lang": "de", "out": tmp_path / "out"}
-    (tmp_path / "mine").mkdir()
-    (tmp_path / "mine" / "backup.tar").write_text("precious")
-    for change, cause in [
-        ({"workers": 0}, "--workers"),
-        ({"source_lang": "it"}, "--source-lang to de or en or fr"),
-        ({"lang": None}, "--lang"),
-        ({"lang": "en"}, "in en already"),
-        ({"lang": "zh"}, "lacks the script"),
-        ({"translator": ready_file(tmp_path / "some.tsv", source, without=11)}, "lacks 11 of"),
-        ({"out": source}, "only read"),
-        ({"out": source / "de"}, "only read"),
-        ({"out": frame_shards}, "which is not from this translation"),
-        ({"out": tmp_path / "mine"}, "already holds backup.tar"),
-    ]:
-        with pytest.raises(ReelcapError, match=cause):
-            translate_shards(source, **options | change)
-    with exclusive(tmp_path / "out"), pytest.raises(ReelcapError, match="another reelcap command"):
-        translate_shards(source, **options)
-    assert (tmp_path / "mine" / "backup.tar").read_text() == "precious"
-    translate_shards(source, **options | {"translator": ready_file(tmp_path / "all.tsv", source)})

@@ -10,7 +10,7 @@ import ray
 from processes import descendants
 from reelcap.cluster.rewards import RewardPool
 from reelcap.cluster.session import ray_session
-from reelcap.eval.rewards import METRICS, CiderReward, MetricRewards
+from reelcap.eval.rewards import OVERALL_METRICS, CiderReward, MetricRewards
 
 REFERENCES = {f"clip{n}": [f"a thing {n} moves", f"thing {n} is moving fast"] for n in range(20)}
 
@@ -35,14 +35,14 @@ def test_the_pool_gives_the_rewards_of_one_process_in_order():
 
 @pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")
 def test_meteor_runs_in_an_actor_and_survives_its_jvm():
-    pool = RewardPool.start(MetricRewards(REFERENCES, "en", METRICS), 1)
+    pool = RewardPool.start(MetricRewards(REFERENCES, "en", OVERALL_METRICS), 1, timeout=600)  # no fallback answers
     before = pool.submit(["clip3"], ["a thing 3 is moving"], [True])()
     actor = ray.get(pool.actors[0].__ray_call__.remote(lambda _: os.getpid()))
     (jvm,) = (process for process, name in descendants(actor, psutil.Process.name).items() if name == "java")
     jvm.kill()
     # The same question of another clip, so that no cache answers it.
     after = pool.submit(["clip4"], ["a thing 4 is moving"], [True])()
-    assert before.shape == (1, 4) and before[0, METRICS.index("meteor")] > 0.1
+    assert before.shape == (1, 4) and before[0, OVERALL_METRICS.index("meteor")] > 0.1
     np.testing.assert_allclose(after, before)
     pool.close()
 
