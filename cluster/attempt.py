@@ -39,7 +39,7 @@ class Attempt:
         self._plan, self._status = plan, WorkerStatus([], {}, set())
         self._backend_config: Any = FileStoreConfig if plan.embedded else TorchConfig
         here = {NODE_ID: ray.get_runtime_context().get_node_id()}
-        remote = ray.remote(num_cpus=0, label_selector=here, enable_task_events=False)
+        remote = ray.remote(num_cpus=0, label_selector=here, enable_task_events=False)  # type: ignore[call-overload]
         self._monitor: Any = remote(WorkerMonitor).remote()
         self._controller = start_controller(preload=self._backend_config.__module__)
         self._storage = tempfile.TemporaryDirectory(prefix="reelcap-", ignore_cleanup_errors=True)
