@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from reelcap.base.task import Example, Task
-from reelcap.base.text import match_language
+from reelcap.base.text.tags import match_language
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.shards.manifest import Shard
 from reelcap.datasets.shards.reader import ShardFolder

@@ -1,4 +1,4 @@
-"""Every caption metric for one set of predictions."""
+"""Every caption metric for one set of predictions, how each is named to users, and which one ranks models."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,15 +8,22 @@ from itertools import chain
 
 import numpy as np
 
-from reelcap.base.text import language_tag
-from reelcap.base.text.scripts import scored_language, tokenization
-from reelcap.base.text.words import has_unspaced_script
+from reelcap.base.text.scripts import has_unspaced_script, scored_language, tokenization
+from reelcap.base.text.tags import language_tag
 from reelcap.eval.cider import CiderD
 from reelcap.eval.metrics.bleu import bleu_from_statistics, corpus_sacrebleu, count_bleu_statistics
 from reelcap.eval.metrics.fluency import stops_mid_phrase
 from reelcap.eval.metrics.meteor import METEOR_VERSION, MeteorUnavailable, corpus_meteor
 from reelcap.eval.metrics.rouge import RougeL
 from reelcap.eval.references import References
+
+METRIC_TITLES = {
+    "sacrebleu": "sacreBLEU",
+    "cider": "CIDEr",
+    "bleu4": "BLEU-4",
+    "meteor": "METEOR",
+    "rouge_l": "ROUGE-L",
+}
 
 
 @dataclass(frozen=True)
@@ -147,3 +154,8 @@ def _version(package: str) -> str:
     except metadata.PackageNotFoundError:
         # A working directory uploaded to a cluster is importable without being installed.
         return "unknown"
+
+
+def main_metric(scores: Mapping[str, object]) -> str:
+    """Name the score that ranks models: sacreBLEU for translations, and CIDEr otherwise."""
+    return "sacrebleu" if "sacrebleu" in scores else "cider"

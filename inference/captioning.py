@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from pathlib import Path
 
-from reelcap.base.errors import ReelcapError
+from reelcap.base.errors import ReelcapError, check_range
 from reelcap.base.paths import Addresses, Paths, as_locations, as_paths
 from reelcap.base.storage import Address, locate
 from reelcap.datasets.media.features import FEATURE_EXTENSIONS
@@ -14,7 +14,7 @@ from reelcap.datasets.media.loading import media_seconds
 from reelcap.inference.generation import Candidate, candidates, generate_captions
 from reelcap.inference.media_reader import MediaReader
 from reelcap.inference.model_folder import Model
-from reelcap.inference.pivot.serial import open_serial_translator
+from reelcap.inference.pivot.translators import open_serial_translator
 from reelcap.inference.prediction import inference_batch
 from reelcap.models.batch import Batch
 from reelcap.models.decoding.beam import MAX_BEAM, DecodeConfig
@@ -60,9 +60,8 @@ class CaptionModel:
     def caption(self, media: Paths, *, beam: int | None = None) -> list[str]:
         """One caption for each video or image. `beam` defaults to the recipe's."""
         decode = self._decode.with_beam(beam)
-        return self._translated(
-            [text for batch in self._batches(media) for text in generate_captions(self._model, batch, decode)]
-        )
+        captions = [text for batch in self._batches(media) for text in generate_captions(self._model, batch, decode)]
+        return self._translated(captions)
 
     def candidates(self, media: Paths, best: int, *, beam: int | None = None) -> list[list[Candidate]]:
         """The `best` captions of each file with their tokens' probabilities. The beam is at least that wide."""
@@ -114,8 +113,7 @@ class CaptionModel:
         decode = self._decode.with_beam(beam)
         if best is None:
             return decode
-        if not 1 <= best <= MAX_BEAM:
-            raise ReelcapError(f"--best is between 1 and {MAX_BEAM}, not {best}")
+        check_range("--best", best, 1, MAX_BEAM)
         if self._asked_for_samples:
             raise ReelcapError("--best lists the sentences of beam search, so it takes no --samples")
         if self._translator:

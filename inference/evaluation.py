@@ -10,7 +10,7 @@ from reelcap.base.paths import Addresses, Paths, as_locations, as_paths
 from reelcap.base.storage import Address, locate
 from reelcap.base.task import Example, Task
 from reelcap.base.terminal import ProgressBar, make_console
-from reelcap.base.text import canonical_lang, match_language
+from reelcap.base.text.tags import canonical_lang, match_language
 from reelcap.datasets.annotations import read_references
 from reelcap.datasets.clips import canonical_path, canonical_split
 from reelcap.datasets.examples import StoredExample, references_of, stored_examples
@@ -19,7 +19,7 @@ from reelcap.eval.predictions.files import is_predictions, write_predictions
 from reelcap.eval.scores import Scores, score_captions
 from reelcap.eval.warnings import caption_warnings
 from reelcap.inference.model_folder import Model
-from reelcap.inference.pivot.serial import open_serial_translator
+from reelcap.inference.pivot.translators import open_serial_translator
 from reelcap.inference.prediction import predict, with_other_pictures
 from reelcap.models.card import ModelCard
 from reelcap.models.precision import best_device
@@ -66,11 +66,9 @@ def evaluate(
     serial = open_serial_translator(translator, card.lang, lang)
     lang = serial.lang if serial else card.lang
     examples = scored_examples(shards, split, card.task._replace(lang=lang), as_paths(references or []))
-    written = []
+    shown, written = with_other_pictures(examples) if shuffle else examples, []
     with ProgressBar(make_console(quiet), "sentences", len(examples)) as bar:
-        for text in predict(
-            loaded, shards, with_other_pictures(examples) if shuffle else examples, decode, mask_source
-        ):
+        for text in predict(loaded, shards, shown, decode, mask_source):
             written.append(text)
             bar.advance(1)
     wanted = references_of(examples)

@@ -12,7 +12,7 @@ from reelcap.base.files import staged_folder
 from reelcap.base.storage import Location
 from reelcap.base.text.tags import language_tag
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.eval.metrics.frequencies import Frequencies
+from reelcap.eval.metrics.minimum_risk import Frequencies
 from reelcap.models.card import ModelCard, Validated
 from reelcap.models.policy import Policy
 from reelcap.models.processor import Processor

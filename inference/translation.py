@@ -44,19 +44,16 @@ class TranslationModel:
         """One translation for each text. `media` is a file for each, or one for all; a text-only model ignores it."""
         texts = [texts] if isinstance(texts, str) else texts
         decode, size = self._decode.with_beam(beam), self._model.processor.batch_size
-        self._check_texts(texts)
+        for text in texts:
+            if any("\ud800" <= character <= "\udfff" for character in text):  # how Python keeps undecodable bytes
+                raise ReelcapError(f"{text[:40]!r} is not UTF-8 text")
+            self._model.processor.check_prompt(text)
         clips, written = self._clips(len(texts), media), []
         for start in range(0, len(texts), size):
             examples = [Example("", text, []) for text in texts[start : start + size]]
             batch = inference_batch(self._model, list(islice(clips, len(examples))), examples)
             written += generate_captions(self._model, batch, decode)
         return [translation if normalise(text) else "" for text, translation in zip(texts, written, strict=True)]
-
-    def _check_texts(self, texts: Sequence[str]) -> None:
-        for text in texts:
-            if any("\ud800" <= character <= "\udfff" for character in text):  # how Python keeps undecodable bytes
-                raise ReelcapError(f"{text[:40]!r} is not UTF-8 text")
-            self._model.processor.check_prompt(text)
 
     def _clips(self, count: int, media: Paths | None) -> Iterator[Streams]:
         if self._reader is None:
@@ -81,6 +78,5 @@ def translate(
     ensemble: Addresses | None = None,
 ) -> list[str]:
     """One translation for each text, from a model folder."""
-    return TranslationModel(model, precision=precision, samples=samples, ensemble=ensemble).translate(
-        texts, media, beam=beam
-    )
+    translator = TranslationModel(model, precision=precision, samples=samples, ensemble=ensemble)
+    return translator.translate(texts, media, beam=beam)

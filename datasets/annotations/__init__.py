@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.text import canonical_lang
+from reelcap.base.text.tags import canonical_lang
 from reelcap.datasets.annotations.collect import Collector, media_root
 from reelcap.datasets.annotations.columns import NO_TIMES, check_chosen_columns, parse_columns
 from reelcap.datasets.annotations.merge import merge_entries

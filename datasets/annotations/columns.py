@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.text import known_language
+from reelcap.base.text.tags import known_language
 
 MEANINGS = ("media", "id", "caption", "prompt", "split", "lang", "start", "end", "times", "source")
 NO_TIMES = "none"  # as in --columns times=none, for files that are already cut

@@ -7,7 +7,7 @@ from functools import lru_cache
 from operator import attrgetter
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.text import canonical_lang
+from reelcap.base.text.tags import canonical_lang
 from reelcap.datasets.annotations.cells import (
     MAX_CAPTION_CHARS,
     Span,

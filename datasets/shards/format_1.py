@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from reelcap.base.text import language_tag
+from reelcap.base.text.tags import language_tag
 from reelcap.datasets.annotations import Annotations
 from reelcap.datasets.clips import Clip, canonical_path
 from reelcap.datasets.media.duplicates import are_copies, find_copies
@@ -37,7 +37,7 @@ def respell(annotations: Annotations, stored: Sequence[Clip], skipped: Sequence[
     return replace(annotations, clips=clips, rows=rows)
 
 
-def uses_media_changed(folder: ShardFolder, shard: Shard, sample: int, pixels: Pixels) -> bool:
+def looks_changed(folder: ShardFolder, shard: Shard, sample: int, pixels: Pixels) -> bool:
     """Compare a sample with what its file gives today, since version 1 has no hash of the file."""
     if APPEARANCE in pixels:
         return not np.array_equal(pixels[APPEARANCE], folder.read(shard, sample).streams[APPEARANCE])

@@ -1,6 +1,6 @@
 """Building a shard folder, or bringing one up to date. An interrupted build goes on after its last finished shard."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +14,7 @@ from reelcap.base.settings import VisualSpec
 from reelcap.base.storage import Location
 from reelcap.base.storage.folders import SHARDS
 from reelcap.base.terminal import ProgressBar
-from reelcap.datasets.annotations import Annotations
+from reelcap.datasets.annotations import Annotations, LeftOut
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.media.parquet import UNPACKED
 from reelcap.datasets.shards import format_1
@@ -22,15 +22,27 @@ from reelcap.datasets.shards.build import Build, claim_folder
 from reelcap.datasets.shards.build_state import BuildConfig, ShardRecord
 from reelcap.datasets.shards.existing import ExistingShards, PlannedClip
 from reelcap.datasets.shards.inputs import BuildInput, FileHashes, HashCache, HashJob, hash_files
+from reelcap.datasets.shards.manifest import Manifest, Overlap, RowCounts
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.samples import Extractors
-from reelcap.datasets.shards.summary import ShardSummary, build_warnings, summarise
+from reelcap.datasets.shards.splits import clip_key
 from reelcap.datasets.shards.writer import ShardWriter
 
 # Runs jobs on a cluster. Its arguments make the function that does a job, give the jobs by key, and take each result.
 FanOut = Callable[[Callable[[], Callable[[Any], Any]], Mapping[Any, Any], Callable[[Any, Any], None]], None]
 # Loads the encoders that a folder is built with, and says how many frames they take at a time on this node.
 LoadExtractors = Callable[[VisualSpec, Location], tuple[Extractors, int]]
+OVERLAPS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class ShardSummary:
+    clips: dict[str, int]  # by split
+    skipped: dict[str, str]  # the reason for each clip id that was left out
+    languages: list[str]  # those with training captions
+    fingerprint: str
+    rows: RowCounts | None  # None for translated shards, and those of format version 1
+    overlaps: list[Overlap]  # sources in two splits
 
 
 @dataclass(frozen=True)
@@ -107,7 +119,7 @@ def build_folder(
         build = Build(existing, annotations, hashes)
         build.begin(config, clips_per_shard)
         manifest, left_out = build.finish(_write_shards(worker, build, fan_out, console))
-    for warning in build_warnings(build, manifest, left_out):
+    for warning in _warnings(build, manifest, left_out):
         console.print(f"warning: {warning}")
     return summarise(manifest)
 
@@ -143,3 +155,39 @@ def _write_shards(
 
         fan_out(partial(worker.for_other_nodes().writer, build.target.absolute()), jobs, finished)
     return records
+
+
+def summarise(manifest: Manifest) -> ShardSummary:
+    skipped = {clip.id: clip.reason for clip in manifest.skipped}
+    languages, overlaps = list(manifest.tokenizers), manifest.overlaps or []
+    return ShardSummary(manifest.counts(), skipped, languages, manifest.fingerprint(), manifest.rows, overlaps)
+
+
+def _warnings(build: Build, manifest: Manifest, left_out: Sequence[LeftOut]) -> Iterator[str]:
+    examples: dict[str, LeftOut] = {}
+    for row in left_out:
+        examples.setdefault(row.reason, row)
+    yield from (f"left out: {row}" for row in examples.values())
+    clips = build.annotations.clips
+    if repeats := len(clips) - len(set(map(clip_key, clips))):
+        yield f"{repeats} clips repeat another's file under a new id; without ids, a file's captions make one clip"
+    if gone := [item.clip for item in build.planned if item.is_last_copy]:
+        yield f"{len(gone)} clips whose files are gone or damaged are kept from the shards, such as {gone[0].media}"
+    if dropped := build.existing.dropped(build.planned):
+        yield f"{len(dropped)} clips are removed from the shards, as no row names them, such as {dropped[0].id}"
+    if moved := build.existing.moved(build.planned):
+        yield (
+            f"{len(moved)} clips move to the split that the annotations give, such as {moved[0].id} to "
+            f"{moved[0].split}: do not score a model of the earlier shards on these"
+        )
+    if overlaps := manifest.overlaps:
+        listed = "".join(f"\n  {overlap}" for overlap in overlaps[:OVERLAPS_SHOWN])
+        yield (
+            f"the splits overlap in {len(overlaps)} places, so held-out scores will be too good. Splits that the "
+            f"annotations or an earlier build gave are kept; `reelcap shards inspect` lists the overlaps{listed}"
+        )
+    if "train" in manifest.splits and "val" not in manifest.splits:
+        yield (
+            "there is no validation split, so training will keep its last model and not its best. Parts and copies of "
+            "one video share a split, and built clips keep theirs: add videos, or write `val` on some rows"
+        )

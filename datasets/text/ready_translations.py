@@ -5,7 +5,7 @@ from pathlib import Path
 
 from reelcap.base.csv_rows import csv_cells, loose_cells, tabbed_cells
 from reelcap.base.errors import ReelcapError
-from reelcap.base.text import canonical_lang, known_language, language_tag
+from reelcap.base.text.tags import canonical_lang, known_language, language_tag
 from reelcap.datasets.annotations.cells import join_lines
 from reelcap.datasets.annotations.files import TextFile, bare_name, parse_json
 from reelcap.datasets.annotations.records import HEADER_WITHIN_ROWS

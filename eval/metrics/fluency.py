@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from reelcap.base.text import primary_language
+from reelcap.base.text.tags import primary_language
 
 # English words that can hardly end a sentence.
 _DANGLING = frozenset(

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from importlib import metadata
 from pathlib import Path
 
-from reelcap.base.text import primary_language
+from reelcap.base.text.tags import primary_language
 from reelcap.eval.metrics.jvm import Jvm, JvmFailure
 
 METEOR_VERSION = "1.5"

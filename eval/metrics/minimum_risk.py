@@ -1,15 +1,58 @@
 """Minimum-Bayes-risk selection: the candidate with the best CIDEr-D against the model's own samples."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import ClassVar, Self
 
 import numpy as np
 
-from reelcap.eval.cider import CiderD
+from reelcap.base.files import Document
+from reelcap.eval.cider import CiderD, InverseDocumentFrequency
+from reelcap.eval.metrics.arrays import HashIndex
 from reelcap.eval.metrics.fluency import stops_mid_phrase
-from reelcap.eval.metrics.frequencies import Frequencies
+from reelcap.eval.metrics.ngrams import count_ngrams, hash_ngrams, hash_words
 from reelcap.eval.text.tokenize import tokenize
 
+MAX_CAPTIONS = 50_000
 _ROUNDING = 1e-12  # scores closer than this are tied
+
+
+class Frequencies(Document):
+    """A model folder's document frequencies: in how many training clips each n-gram occurs."""
+
+    FILE: ClassVar[str] = "frequencies.json"
+    KIND: ClassVar[str] = "model folder that can choose among samples"
+
+    clips: int
+    counts: dict[str, int]  # an n-gram that is not here weighs as one that a single clip has
+
+    @classmethod
+    def count(cls, references: Iterable[Sequence[str]], lang: str) -> Self:
+        """Count from each clip's raw captions, and stop after the clip that reaches MAX_CAPTIONS."""
+        sentences, sizes = list[str](), []
+        for captions in references:
+            sentences += [tokenize(caption, lang) for caption in captions]
+            sizes.append(len(captions))
+            if len(sentences) >= MAX_CAPTIONS:
+                break
+        words = hash_words(sentences)
+        shared, frequencies = count_ngrams(words, np.arange(len(sizes)).repeat(sizes)).document_frequencies()
+
+        # The file spells its n-grams out, so find one place where each occurs.
+        hashes, fits = hash_ngrams(words)
+        occurrences, found = HashIndex(shared).find(hashes[fits])
+        places = np.zeros((len(shared), 2), int)
+        places[found] = np.argwhere(fits)[occurrences]
+        text = " ".join(sentences).split()
+        spelled = (" ".join(text[start : start + order + 1]) for order, start in places.tolist())
+        return cls(clips=len(sizes), counts=dict(sorted(zip(spelled, frequencies.tolist(), strict=True))))
+
+    @cached_property
+    def idf(self) -> InverseDocumentFrequency:
+        words = hash_words(list(self.counts))
+        hashes = hash_ngrams(words)[0][words.lengths - 1, words.starts]
+        ranking = hashes.argsort()
+        return InverseDocumentFrequency(hashes[ranking], np.array(list(self.counts.values()))[ranking], self.clips)
 
 
 def expected_ciders(

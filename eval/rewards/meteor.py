@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.text import primary_language
+from reelcap.base.text.tags import primary_language
 from reelcap.eval.metrics.meteor import STARTUP_TIMEOUT, Meteor, MeteorUnavailable, meteor_command
 from reelcap.eval.references import References
 from reelcap.eval.rewards.overlap import FinishedOnly

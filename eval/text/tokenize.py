@@ -3,9 +3,8 @@
 import re
 import unicodedata
 
-from reelcap.base.text.scripts import tokenization
+from reelcap.base.text.scripts import find_words, tokenization
 from reelcap.base.text.tags import is_format_1, primary_language
-from reelcap.base.text.words import find_words
 from reelcap.eval.text.treebank import treebank_tokenize
 
 _CJK = (

@@ -11,7 +11,7 @@ from reelcap.base.files import Document, exclusive, load_if_intact, write_file
 from reelcap.base.storage import Address, Location, locate
 from reelcap.base.storage.folders import SHARDS, TRANSLATED_SHARDS
 from reelcap.base.terminal import ProgressBar, make_console
-from reelcap.base.text import canonical_lang, language_tag, match_language
+from reelcap.base.text.tags import canonical_lang, language_tag, match_language
 from reelcap.datasets.shards.manifest import Manifest
 from reelcap.datasets.shards.pipeline import FanOut
 from reelcap.datasets.shards.reader import ShardFolder

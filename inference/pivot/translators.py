@@ -11,8 +11,8 @@ from reelcap.base.errors import ReelcapError
 from reelcap.base.files import sha256_of
 from reelcap.base.storage import Address, Location, locate
 from reelcap.base.storage.s3 import S3Path
-from reelcap.base.text import canonical_lang, same_language
 from reelcap.base.text.normalisation import normalise, normalise_as_format_1
+from reelcap.base.text.tags import canonical_lang, same_language
 from reelcap.models.pretrained.translator import HuggingFaceTranslator, loading, other_languages
 
 Kind = Literal["reelcap", "folder", "hub", "ready"]
@@ -42,6 +42,15 @@ def open_translator(name: Address, source_lang: str, lang: str | None) -> Transl
     if kind == "ready":
         return ReadyTranslator(Path(str(name)), source_lang, lang)
     return HuggingFaceTranslator(str(name), source_lang, lang)
+
+
+def open_serial_translator(name: Address | None, model_lang: str, lang: str | None) -> Translator | None:
+    """Load the translator of a model's captions, if one is named. Raises if `lang` needs one and none is."""
+    if name is not None:
+        return open_translator(name, model_lang, lang)
+    if lang is not None and not same_language(canonical_lang(lang), model_lang):
+        raise ReelcapError(f"the model writes {model_lang}: --lang {lang} needs a --translator")
+    return None
 
 
 def translator_kind(name: Address) -> Kind:

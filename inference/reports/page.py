@@ -1,15 +1,16 @@
 """One HTML page that shows what models write about the clips of a split, and how they differ."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 
 import jinja2
 import numpy as np
+import torch
 
 from reelcap import __version__
-from reelcap.base.errors import ReelcapError
+from reelcap.base.errors import ReelcapError, check_range
 from reelcap.base.files import output_file, write_result
 from reelcap.base.paths import Addresses, as_locations
 from reelcap.base.storage import Address, locate
@@ -20,17 +21,17 @@ from reelcap.datasets.media.frames import span_centres
 from reelcap.datasets.shards.previews import MOST_FRAMES, SIDE, preview_frames
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.bootstrap import Difference, paired_interval
-from reelcap.eval.scores import Scores, score_captions, score_each
-from reelcap.eval.titles import METRIC_TITLES
+from reelcap.eval.scores import METRIC_TITLES, Scores, score_captions, score_each
 from reelcap.eval.warnings import caption_warnings
 from reelcap.inference.evaluation import check_fit, scored_examples
 from reelcap.inference.model_folder import Model
-from reelcap.inference.prediction import predict
-from reelcap.inference.reports.attention import TokenAttention, caption_attention
+from reelcap.inference.prediction import predict, stored_batches, with_references
 from reelcap.models.precision import best_device
 
 WORST, REFERENCES_SHOWN = 5, 20
 _METRICS = ["cider", "bleu4", "rouge_l"]
+# A token as text, and the share of the attention that each frame had.
+TokenAttention = tuple[str, list[float]]
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,7 @@ def report(
         raise ReelcapError(f"give one --data for all the models, or one for each: there are {len(folders)}")
     if len(set(map(str, folders))) < len(folders):
         raise ReelcapError("a model is named twice: name each once")
-    if clips < 0:
-        raise ReelcapError(f"--clips is 0 or more, not {clips}")
+    check_range("--clips", clips, 0)
     file = output_file(locate(out), is_report)
     loaded = []
     for folder, path in zip(folders, sets * len(folders), strict=False):
@@ -121,23 +121,20 @@ def _page(results: list[_Result], split: str, clips: int) -> str:
     cards = {item: _card(item, results, [own[item] for own in attention]) for item in shown}
     silence = dict.fromkeys(ids, "")  # it scores 0, so a model's lead over it is the model's own score
     source = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    return (
-        jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-        .from_string(source)
-        .render(
-            version=__version__,
-            split=split,
-            count=len(ids),
-            side=SIDE,
-            titles=[METRIC_TITLES[metric] for metric in metrics],
-            models=[(result, against(silence, result)) for result in results],
-            differences=[(result, against(first.captions, result)) for result in results[1:]],
-            warnings=[
-                f"{one.name}: {text}" for one in results for text in caption_warnings(one.scores.as_dict(), len(ids))
-            ],
-            worst=[cards[item] for item in worst],
-            others=[cards[item] for item in others],
-        )
+    template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    return template.render(
+        version=__version__,
+        split=split,
+        count=len(ids),
+        side=SIDE,
+        titles=[METRIC_TITLES[metric] for metric in metrics],
+        models=[(result, against(silence, result)) for result in results],
+        differences=[(result, against(first.captions, result)) for result in results[1:]],
+        warnings=[
+            f"{one.name}: {text}" for one in results for text in caption_warnings(one.scores.as_dict(), len(ids))
+        ],
+        worst=[cards[item] for item in worst],
+        others=[cards[item] for item in others],
     )
 
 
@@ -166,3 +163,16 @@ def _regrouped(shares: list[float], shown: int | None) -> list[float]:
     """The shares of as many equal spans as the page shows frames."""
     edges = np.linspace(0, len(shares), (shown or min(len(shares), MOST_FRAMES)) + 1)
     return np.diff(np.interp(edges, range(len(shares) + 1), np.cumsum([0, *shares]))).tolist()
+
+
+@torch.no_grad()
+def caption_attention(
+    model: Model, shards: ShardFolder, stored: Sequence[StoredExample], captions: Mapping[str, str]
+) -> Iterator[list[TokenAttention]]:
+    """Follow the attention through each example's caption. The lists are empty for a model that has none."""
+    processor, captioned = model.processor, [with_references(one, [captions[one.example.id]]) for one in stored]
+    for batch in stored_batches(model, shards, captioned):
+        weights = model.policy.eval().frame_attention(batch)
+        for row, tokens in enumerate(batch.references.sentences.lists()):
+            pieces = map(processor.piece, tokens[:-1] if processor.has_ended(tokens) else tokens)
+            yield list(zip(pieces, weights[row].tolist(), strict=False)) if weights else []

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.paths import Paths, as_paths
-from reelcap.base.text import canonical_lang, match_language
+from reelcap.base.text.tags import canonical_lang, match_language
 from reelcap.datasets.annotations import read_references
 from reelcap.datasets.clips import SPLITS, Clip
 from reelcap.datasets.shards.splits import assign_splits

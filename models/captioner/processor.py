@@ -9,11 +9,10 @@ from pydantic import BaseModel
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.storage import Location
-from reelcap.base.text import primary_language, same_language
 from reelcap.base.text.content_words import mask_content_words
 from reelcap.base.text.normalisation import Style
 from reelcap.base.text.scripts import is_scored_by_character, scored_language
-from reelcap.base.text.tags import as_in_format_1, is_format_1
+from reelcap.base.text.tags import as_in_format_1, is_format_1, primary_language, same_language
 from reelcap.base.text.tokenizer import END, PAD, START, UNKNOWN, Tokenizer, Unit
 from reelcap.models.batch import Batch, Completions, Sentences
 from reelcap.models.captioner.coverage import Coverage

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from reelcap.base.errors import ReelcapError
+from reelcap.base.errors import ReelcapError, explained
 from reelcap.base.settings import EncoderSpec
-from reelcap.models.encoders.sources import explained
 from reelcap.models.encoders.timm_models import TimmBackbone, load_timm
 from reelcap.models.encoders.tiny import TINY, TinyBackbone
 from reelcap.models.encoders.transformers_models import TransformersBackbone, load_transformers

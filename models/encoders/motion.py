@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from reelcap.base.errors import ReelcapError
+from reelcap.base.errors import ReelcapError, explained
 from reelcap.base.settings import MotionSpec
-from reelcap.models.encoders.sources import explained, load_state, read_state, suggest
+from reelcap.models.encoders.sources import load_state, read_state, suggest
 from reelcap.models.precision import autocast
 from reelcap.models.weights import tensor_bytes
 

@@ -1,8 +1,7 @@
 """Where pretrained weights come from: a download, or a user's file."""
 
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -15,18 +14,6 @@ from reelcap.base.errors import ReelcapError
 def suggest(name: str, known: Sequence[str], otherwise: str) -> str:
     nearest = difflib.get_close_matches(name.lower(), known, n=3)
     return f"did you mean {' or '.join(nearest)}?" if nearest else otherwise
-
-
-@contextmanager
-def explained(problem: str, remedy: str) -> Iterator[None]:
-    """Report a library's failure in one line. Hub clients and model builders raise many kinds."""
-    try:
-        yield
-    except ReelcapError:
-        raise
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-        raise ReelcapError(f"{problem}: {cause}; {remedy}") from None
 
 
 def read_state(path: Path) -> dict[str, Tensor]:

@@ -10,10 +10,9 @@ import torch
 from rich.console import Console
 from torch import Tensor
 
-from reelcap.base.errors import ReelcapError
+from reelcap.base.errors import ReelcapError, explained
 from reelcap.base.settings import EncoderSpec
 from reelcap.base.terminal import ProgressBar, quiet_transformers
-from reelcap.models.encoders.sources import explained
 from reelcap.models.precision import autocast
 
 _WORDS_AT_ONCE = 32

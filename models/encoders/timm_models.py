@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from reelcap.base.errors import ReelcapError
+from reelcap.base.errors import ReelcapError, explained
 from reelcap.models.encoders.regions import pool_regions
-from reelcap.models.encoders.sources import explained, load_state, read_state, suggest
+from reelcap.models.encoders.sources import load_state, read_state, suggest
 from reelcap.models.encoders.tiny import TINY
 
 

@@ -9,10 +9,9 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from reelcap.base.errors import ReelcapError
+from reelcap.base.errors import ReelcapError, explained
 from reelcap.base.terminal import quiet_transformers
 from reelcap.models.encoders.regions import NO_PATCHES, pool_regions
-from reelcap.models.encoders.sources import explained
 
 _NOT_ARCHITECTURE = ("transformers_version", "torch_dtype", "dtype", "label2id", "return_dict", "torchscript")
 _NAMES_CODE = ("_", "auto_map", "attn_implementation", "experts_implementation")  # a kernel may be a hub repository

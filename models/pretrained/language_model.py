@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from reelcap.base.errors import ReelcapError
+from reelcap.base.errors import ReelcapError, explained
 from reelcap.base.settings import Settings
 from reelcap.base.terminal import quiet_transformers
-from reelcap.models.encoders.sources import explained
 from reelcap.models.encoders.transformers_models import architecture_keys
 
 _OTHER_MODEL = "choose one such as openai-community/gpt2 or google/flan-t5-small"

@@ -2,16 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from itertools import groupby
 from typing import Any
 
 import torch
 
-from reelcap.base.errors import ReelcapError
+from reelcap.base.errors import ReelcapError, explained
 from reelcap.base.terminal import quiet_transformers
-from reelcap.base.text import language_tag, primary_language
+from reelcap.base.text.tags import language_tag, primary_language
 from reelcap.models.precision import best_device
 
 BATCH_SENTENCES = 32
@@ -165,14 +165,6 @@ def other_languages(name: object, has: Sequence[str], asked: Sequence[str]) -> R
     )
 
 
-@contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Turn any failure to load a translator into a one-line ReelcapError."""
-    try:
-        yield
-    except Exception as error:  # each file format, and the hub, has errors of its own
-        cause = str(error).strip().partition("\n")[0][:300] or type(error).__name__
-        raise ReelcapError(
-            f"cannot load translator {name} ({cause}): "
-            "name a sequence-to-sequence model's folder or hub name, or a file of translations"
-        ) from None
+def loading(name: str) -> AbstractContextManager[None]:
+    remedy = "name a sequence-to-sequence model's folder or hub name, or a file of translations"
+    return explained(f"cannot load translator {name}", remedy)

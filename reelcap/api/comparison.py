@@ -48,8 +48,7 @@ def compare(
     shards, out, console = ShardFolder(locate(data)), locate(out), make_console(quiet)
     # MLflow and Ray take seconds to import, which a mistake above should not wait for.
     from reelcap.cluster.preflight import checked_cluster
-    from reelcap.training.comparisons.parent_run import ParentRun
-    from reelcap.training.comparisons.planning import plan_runs
+    from reelcap.training.comparisons.runs import ParentRun, plan_runs
     from reelcap.training.comparisons.scoring import ComparisonScorer
 
     runs = plan_runs(variant_set, shards, out, seeds, overrides or {})

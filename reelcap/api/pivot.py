@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from reelcap.base.errors import ReelcapError
+from reelcap.base.errors import check_range
 from reelcap.base.storage import Address, locate
+from reelcap.datasets.shards.pipeline import ShardSummary, summarise
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.datasets.shards.summary import ShardSummary, summarise
 from reelcap.inference.pivot.shards import plan_translation, translate_folder
 
 
@@ -24,8 +24,7 @@ def translate_shards(
     Captions that those clips had in `lang` are replaced in the copy. Test clips are copied as they are. `lang` may be
     None for a reelcap model, which knows its language.
     """
-    if workers is not None and workers < 1:
-        raise ReelcapError(f"--workers is at least 1, not {workers}")
+    check_range("--workers", workers, 1)
 
     def on_actors(load: Any, chunks: Any, finished: Any) -> None:
         from reelcap.cluster.fanout import fan_out  # Ray is slow to import, and is not always needed

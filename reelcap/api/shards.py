@@ -18,10 +18,9 @@ from reelcap.datasets.annotations import media_root, parse_columns, read_annotat
 from reelcap.datasets.media.features import FeatureAxes
 from reelcap.datasets.shards.build_state import BuildConfig
 from reelcap.datasets.shards.inputs import ImportedFeatures, MediaFolder
-from reelcap.datasets.shards.pipeline import BuildWorker, FanOut, build_folder, check_inputs
+from reelcap.datasets.shards.pipeline import BuildWorker, FanOut, ShardSummary, build_folder, check_inputs, summarise
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.samples import Extractors
-from reelcap.datasets.shards.summary import ShardSummary, summarise
 from reelcap.eval.text.tokenize import is_mostly_cjk
 from reelcap.inference.media_reader import Encoders, as_extractors, load_extractors
 from reelcap.models.encoders import TINY, pretrained_encoder, pretrained_motion

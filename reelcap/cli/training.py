@@ -41,7 +41,7 @@ def train(
     ] = False,
 ) -> None:
     """Train a model. Ctrl-C saves a checkpoint and stops, and the same command resumes."""
-    from reelcap.eval.titles import METRIC_TITLES, main_metric
+    from reelcap.eval.scores import METRIC_TITLES, main_metric
     from reelcap.training.config.loading import parse_overrides
     from reelcap.training.config.recipe import STAGE_TITLES
 

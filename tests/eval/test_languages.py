@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 from pycocoevalcap.cider.cider import Cider
 
-from reelcap.base.text import canonical_lang
+from reelcap.base.text.tags import canonical_lang
 from reelcap.eval.bootstrap import paired_interval
 from reelcap.eval.rewards import CiderReward, MetricRewards
 from reelcap.eval.scores import score_captions, score_each
@@ -67,7 +67,7 @@ def test_every_spelling_of_a_language_gives_one_tag(tag, spellings):
     ],
 )
 def test_a_language_is_found_among_others_unless_that_would_be_a_guess(asked, held, found):
-    from reelcap.base.text import match_language
+    from reelcap.base.text.tags import match_language
 
     assert match_language(asked, held) == found
 

@@ -18,7 +18,7 @@ from reelcap import ReelcapError
 from reelcap.datasets.media.files import files_under
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.models.card import Validated
-from reelcap.training.comparisons.parent_run import ParentRun, shared_store
+from reelcap.training.comparisons.runs import ParentRun, shared_store
 from reelcap.training.run.record import RunRecord
 from reelcap.training.tracking.events import Checked, ShownCaption, Stepped
 from reelcap.training.tracking.mlflow_store import connect, tracking_uri

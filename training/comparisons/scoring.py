@@ -12,16 +12,16 @@ from reelcap.base.storage import Location
 from reelcap.base.storage.folders import OUTCOME
 from reelcap.base.task import Task
 from reelcap.base.terminal import ProgressBar
-from reelcap.base.text import same_language
+from reelcap.base.text.tags import same_language
 from reelcap.datasets.clips import canonical_split
 from reelcap.datasets.examples import references_of
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.metrics.meteor import can_score
-from reelcap.eval.titles import main_metric
+from reelcap.eval.scores import main_metric
 from reelcap.inference.evaluation import evaluate, scored_examples
 from reelcap.models.card import ModelCard
 from reelcap.models.policy import WEIGHTS
-from reelcap.training.comparisons.parent_run import ParentRun
+from reelcap.training.comparisons.runs import ParentRun
 from reelcap.training.comparisons.table import Comparison, Outcome, tabulate
 from reelcap.training.comparisons.variants import Trial, VariantSet
 from reelcap.training.run.record import RunRecord

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 
 from reelcap.eval.bootstrap import paired_interval
-from reelcap.eval.titles import METRIC_TITLES, main_metric
+from reelcap.eval.scores import METRIC_TITLES, main_metric
 from reelcap.training.comparisons.variants import VariantSet
 
 

@@ -11,7 +11,7 @@ from reelcap.base.storage.folders import MODEL, RUN
 from reelcap.base.terminal import make_console
 from reelcap.datasets.examples import stored_examples
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.eval.metrics.frequencies import Frequencies
+from reelcap.eval.metrics.minimum_risk import Frequencies
 from reelcap.models.card import Validated
 from reelcap.training.run.checkpoints import TrainState
 from reelcap.training.run.model import initial_model

@@ -7,8 +7,8 @@ import torch
 from reelcap.base.errors import ReelcapError
 from reelcap.base.settings import VisualSpec
 from reelcap.base.storage import Location, locate
-from reelcap.base.text import language_tag
 from reelcap.base.text.scripts import scored_language
+from reelcap.base.text.tags import language_tag
 from reelcap.datasets.examples import stored_examples
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.rewards import check_metrics

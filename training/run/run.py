@@ -13,7 +13,7 @@ from reelcap.models.card import ModelCard
 from reelcap.training.config.recipe import Recipe
 from reelcap.training.engine.consensus import Consensus
 from reelcap.training.run.checkpoints import Checkpointer, TrainState
-from reelcap.training.tracking.journal import Journal
+from reelcap.training.tracking.events import Journal
 
 JOURNAL, CONSENSUS, TRACES = "journal", "consensus", "traces"
 START = "start"  # stands for a stage, for the weights that the first one begins with

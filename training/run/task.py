@@ -3,7 +3,7 @@
 from reelcap.base.errors import ReelcapError
 from reelcap.base.storage import locate
 from reelcap.base.task import Task
-from reelcap.base.text import canonical_lang, language_tag, match_language
+from reelcap.base.text.tags import canonical_lang, language_tag, match_language
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.inference.model_folder import read_card
 from reelcap.training.config.recipe import Recipe

@@ -12,7 +12,7 @@ from torch import distributed
 
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.eval.titles import main_metric
+from reelcap.eval.scores import main_metric
 from reelcap.inference.model_folder import Model
 from reelcap.models.batch import Batch
 from reelcap.models.card import ModelCard, Validated

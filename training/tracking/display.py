@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from rich.console import Console
 
 from reelcap.base.terminal import ProgressBar
-from reelcap.eval.titles import METRIC_TITLES
+from reelcap.eval.scores import METRIC_TITLES
 from reelcap.training.run.run import Run
 from reelcap.training.tracking.events import Checked, Event, Notice, Stepped
 
@@ -38,10 +38,8 @@ class RunDisplay:
         value = event.metrics.get("reward/mean", event.metrics["loss/total"])
         if event.stage != self._stage:
             self._open.close()
-            steps = self.steps[event.stage]
-            bar = ProgressBar(
-                self.console, self.recipe.stage_title(event.stage), len(steps), event.step - 1 - steps.start
-            )
+            title, steps = self.recipe.stage_title(event.stage), self.steps[event.stage]
+            bar = ProgressBar(self.console, title, len(steps), done=event.step - 1 - steps.start)
             self._stage, self._bar, self._smoothed = event.stage, self._open.enter_context(bar), value
         self._smoothed += (1 - SMOOTHING) * (value - self._smoothed)
         self._bar.advance(1, f"{label} {self._smoothed:.3f}")

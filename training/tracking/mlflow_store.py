@@ -7,8 +7,7 @@ import shutil
 import sqlite3
 import stat
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -20,7 +19,7 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from reelcap.base.errors import ReelcapError
+from reelcap.base.errors import ReelcapError, explained
 from reelcap.base.files import refuse_disposable, size_of, write_file
 from reelcap.base.storage import Location, folders, locate
 from reelcap.base.storage.cache import cache_home
@@ -141,16 +140,8 @@ def _empty_database() -> bytes:
         return database.read_bytes()
 
 
-@contextmanager
-def reporting_failure(uri: str) -> Iterator[None]:
-    """Turn any failure of the store into a one-line ReelcapError."""
-    try:
-        yield
-    except ReelcapError:
-        raise
-    except Exception as error:  # each kind of store raises its own
-        cause = str(error).strip().partition("\n")[0][:300]
-        raise ReelcapError(f"cannot log to the MLflow store {uri}; start it, or change mlflow.uri: {cause}") from None
+def reporting_failure(uri: str) -> AbstractContextManager[None]:
+    return explained(f"cannot log to the MLflow store {uri}", "start it, or change mlflow.uri")
 
 
 def reopen(client: MlflowClient, uri: str, out: Location) -> str | None:

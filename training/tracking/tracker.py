@@ -19,21 +19,13 @@ from reelcap.base.storage import Location
 from reelcap.base.storage.s3 import S3Path
 from reelcap.datasets.shards.manifest import Manifest
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.eval.titles import METRIC_TITLES
+from reelcap.eval.scores import METRIC_TITLES
 from reelcap.training.run.record import RunRecord
 from reelcap.training.run.run import Run
+from reelcap.training.tracking import mlflow_store
+from reelcap.training.tracking.artifacts import SampleTables, example_pictures, log_model
 from reelcap.training.tracking.events import Checked, Event, Stepped
-from reelcap.training.tracking.logged_model import log_model
-from reelcap.training.tracking.mlflow_store import (
-    OUT_TAG,
-    connect,
-    experiment_id,
-    is_server,
-    reopen,
-    reporting_failure,
-    tracking_uri,
-)
-from reelcap.training.tracking.sample_tables import SampleTables, example_pictures
+from reelcap.training.tracking.mlflow_store import connect, reporting_failure, tracking_uri
 
 FLUSH_SECONDS, PATIENCE_SECONDS = 5, 300
 _STEP_METRIC, _VALIDATION_METRIC, _BEST_METRIC = "loss/total", "val/cider", "best/cider"
@@ -41,7 +33,7 @@ _STEP_METRIC, _VALIDATION_METRIC, _BEST_METRIC = "loss/total", "val/cider", "bes
 
 def check_server(run: Run) -> None:
     """Raise if the run's store is a server that does not answer. Any other store would be created by asking."""
-    if is_server(uri := tracking_uri(run.recipe, run.out)):
+    if mlflow_store.is_server(uri := tracking_uri(run.recipe, run.out)):
         with reporting_failure(uri):
             connect(uri).get_experiment_by_name(run.recipe.mlflow.experiment)
 
@@ -71,7 +63,7 @@ class Tracker:
         self.uri, self._out, self._warn = tracking_uri(run.recipe, run.out), run.out, warn
         with reporting_failure(self.uri):
             self._client = connect(self.uri)
-            self.run_id = reopen(self._client, self.uri, run.out) or self._create(run, manifest, name)
+            self.run_id = mlflow_store.reopen(self._client, self.uri, run.out) or self._create(run, manifest, name)
             self._log_dataset(_dataset(run.data, manifest))
             self._logged, self._tables = self._last_steps(), SampleTables(self._client, self.run_id, pictures)
             if parent:
@@ -170,8 +162,8 @@ class Tracker:
         return {metric.key: metric.step for metric in self._client.get_run(self.run_id).data.to_proto().metrics}
 
     def _create(self, run: Run, manifest: Manifest, name: str) -> str:
-        tags = {"reelcap.version": __version__, "reelcap.data": str(run.data), OUT_TAG: str(run.out)}
-        experiment = experiment_id(self._client, self.uri, run.recipe.mlflow.experiment)
+        tags = {"reelcap.version": __version__, "reelcap.data": str(run.data), mlflow_store.OUT_TAG: str(run.out)}
+        experiment = mlflow_store.experiment_id(self._client, self.uri, run.recipe.mlflow.experiment)
         created = self._client.create_run(experiment, tags=tags, run_name=run.recipe.mlflow.run_name or name)
         run_id = created.info.run_id
         # Parameters cannot change, so those that a resume may change are these of the first start.

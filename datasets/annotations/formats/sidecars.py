@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.text import known_language
+from reelcap.base.text.tags import known_language
 from reelcap.datasets.annotations.cells import as_list, join_lines, one_or_many
 from reelcap.datasets.annotations.columns import find_columns
 from reelcap.datasets.annotations.files import MAX_LINE_CHARS, parse_json_row, read_lines

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.text import language_tag
+from reelcap.base.text.tags import language_tag
 from reelcap.datasets.annotations.columns import Columns
 from reelcap.datasets.annotations.files import TextFile
 from reelcap.datasets.annotations.records import Record, record_entries

@@ -1,12 +1,1 @@
-"""Language tags, and word boundaries in every script."""
-
-from reelcap.base.text.tags import (
-    canonical_lang,
-    known_language,
-    language_tag,
-    match_language,
-    primary_language,
-    same_language,
-)
-
-__all__ = ["canonical_lang", "known_language", "language_tag", "match_language", "primary_language", "same_language"]
+"""Language tags, word boundaries in every script, and tokenizers."""

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from reelcap.base.text.normalisation import chinese_words, jieba_words, normalise, normalise_as_format_1
+from reelcap.base.text.scripts import PHRASE_GAP, join_words, space_words
 from reelcap.base.text.tags import is_format_1, primary_language
-from reelcap.base.text.words import PHRASE_GAP, join_words, space_words
 
 # In a language that is not listed, every word counts as content.
 _FUNCTION_WORDS = {

@@ -7,7 +7,7 @@ from typing import Literal
 
 import regex
 
-from reelcap.base.text.words import join_words, space_words
+from reelcap.base.text.scripts import join_words, space_words
 
 # The last three are format 1's. They drop signs, and only the models that were trained with them use them.
 Style = Literal["verbatim", "lower", "characters", "words", "jieba_words", "plain", "unspaced", "chinese_words"]

@@ -1,14 +1,15 @@
-"""Which script a text is written in, and so how it is split into tokens for scoring."""
+"""Which script a text is written in, and where its words end. ICU has dictionaries for the scripts without spaces."""
 
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import pairwise
 from typing import Literal
 
 import regex
+from icu4py.breakers import WordBreaker
 
 from reelcap.base.text.tags import is_format_1, language_of_script, primary_language, script_of
-from reelcap.base.text.words import find_words
 
 Tokenization = Literal["ptb", "char", "icu"]
 _BY_SCRIPT: dict[str | None, Tokenization] = {
@@ -24,6 +25,13 @@ _SCRIPT = regex.compile(
     + r"(?P<Zzzz>\p{Lo})"
 )
 _TEXTS_FOR_SCRIPT = 2000
+# Chinese and Japanese, and the scripts of South-East Asia: Thai, Lao, Khmer, Burmese and their relatives.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Line_Break=Complex_Context}]"
+_UNSPACED_RUN = regex.compile(rf"(?:{_UNSPACED}[\p{{M}}\u200b-\u200d]*)+")
+_SPACE_IN_RUN = regex.compile(rf"(?<={_UNSPACED}[\p{{M}}\u200c\u200d]*) (?={_UNSPACED})")
+_HAS_MEANING = regex.compile(r"[\p{L}\p{N}\p{S}%٪]")
+# Thai and its neighbours put spaces between phrases. Among words that are spaced out, this stands for such a space.
+PHRASE_GAP = "␣"
 
 
 @lru_cache(maxsize=1024)
@@ -51,3 +59,28 @@ def scored_language(lang: str, texts: Iterable[str]) -> str:
     if script == "Latn" or 2 * count <= words.total() or _BY_SCRIPT.get(script, "icu") == tokenization(lang):
         return lang
     return "und-zzzz" if script == "Zzzz" else language_of_script(script)
+
+
+def find_words(text: str) -> list[str]:
+    """The words, numbers, signs and symbols of `text`, without spaces and punctuation. A mark stays with its letter."""
+    segments = pairwise([*WordBreaker(text, "und"), ""])
+    kept = (own for own, following in segments if _HAS_MEANING.search(own) or (own == "-" and following[:1].isdigit()))
+    return " ".join(kept).split()
+
+
+def has_unspaced_script(text: str) -> bool:
+    return not text.isascii() and bool(_UNSPACED_RUN.search(text))
+
+
+def space_words(text: str) -> str:
+    """Put a space between the words of scripts that are written without. Other text keeps its own spaces."""
+    if text.isascii():
+        return text
+    marked = _SPACE_IN_RUN.sub(f" {PHRASE_GAP} ", text)
+    spaced = _UNSPACED_RUN.sub(lambda run: f" {' '.join(WordBreaker(run[0], 'und'))} ", marked)
+    return " ".join(spaced.replace("\u200b", " ").split())
+
+
+def join_words(text: str) -> str:
+    """Undo `space_words`. A space stays between such a script and a number or another script."""
+    return text if text.isascii() else " ".join(_SPACE_IN_RUN.sub("", text).replace(PHRASE_GAP, " ").split())

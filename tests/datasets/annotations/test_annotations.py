@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.text import canonical_lang
+from reelcap.base.text.tags import canonical_lang
 from reelcap.datasets.annotations import files, read_references
 from reelcap.datasets.clips import Clip, canonical_split
 

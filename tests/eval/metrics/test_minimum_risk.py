@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from pycocoevalcap.cider.cider_scorer import CiderScorer
 
-from reelcap.eval.metrics.frequencies import Frequencies
-from reelcap.eval.metrics.minimum_risk import choose, expected_ciders
+from reelcap.eval.metrics.minimum_risk import Frequencies, choose, expected_ciders
 
 
 def sentences(rng, count):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reelcap.eval.metrics.arrays import HashIndex, sort_hashes
-from reelcap.eval.metrics.frequencies import Frequencies
+from reelcap.eval.metrics.minimum_risk import Frequencies
 from reelcap.eval.metrics.ngrams import hash_words
 
 SPACES = [chr(code) for code in range(sys.maxunicode + 1) if chr(code).isspace()]
