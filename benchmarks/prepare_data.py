@@ -11,7 +11,7 @@ import typer
 
 from reelcap.datasets.annotations import read_references
 from reelcap.datasets.clips import SPLITS
-from reelcap.datasets.synthetic.events import write_event_set
+from synthetic_events import write_event_set
 
 SEED = 0
 TRAINING_SHARE = 0.8

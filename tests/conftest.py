@@ -109,7 +109,7 @@ def siglip_shards(clips, siglip, tmp_path_factory):
 @pytest.fixture(scope="session")
 def paired_clips(tmp_path_factory):
     """Clips of two events, with English sentences and their German translations."""
-    from reelcap.datasets.synthetic.events import write_event_set
+    from synthetic_events import write_event_set
 
     folder = tmp_path_factory.mktemp("events")
     write_event_set(folder, {"train": 23, "val": 5, "test": 6})

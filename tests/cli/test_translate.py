@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def events(process_group, tmp_path_factory):
     """Shards of synthetic clips whose translation needs the order of events, and CTA trained on them."""
-    from reelcap.datasets.synthetic.events import write_event_set
+    from synthetic_events import write_event_set
 
     folder = tmp_path_factory.mktemp("events")
     write_event_set(folder, {"train": 216, "val": 2, "test": 40})
