@@ -4,7 +4,7 @@ import pytest
 from reelcap import ReelcapError
 from reelcap.base.text.content_words import commonest_content_words, mask_content_words
 from reelcap.base.text.tokenizer import END, UNKNOWN, Tokenizer
-from reelcap.models.layers.word_vectors import read_word_vectors
+from reelcap.models.captioner.word_vectors import read_word_vectors
 
 SENTENCE = "A small dog is chasing the ball."
 
