@@ -3,9 +3,9 @@
 from .api.comparison import compare as compare
 from .api.inspection import Inspection as Inspection
 from .api.inspection import inspect_shards as inspect_shards
-from .api.pivot import translate_shards as translate_shards
 from .api.shards import ShardSummary as ShardSummary
 from .api.shards import build_shards as build_shards
+from .api.shards import translate_shards as translate_shards
 from .api.shards import verify_shards as verify_shards
 from .api.training import StageResult as StageResult
 from .api.training import TrainResult as TrainResult

@@ -1,4 +1,4 @@
-"""Building and checking shard folders."""
+"""Building, checking and translating shard folders."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -23,6 +23,7 @@ from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.samples import Extractors
 from reelcap.eval.text.tokenize import is_mostly_cjk
 from reelcap.inference.media_reader import Encoders, as_extractors, load_extractors
+from reelcap.inference.pivot.shards import plan_translation, translate_folder
 from reelcap.models.encoders import TINY, pretrained_encoder, pretrained_motion
 from reelcap.models.precision import best_device
 
@@ -147,3 +148,30 @@ def _ray_fan_out(workers: int | None) -> Iterator[FanOut | None]:
             fan_out(load, jobs, workers, finished)
 
         yield run if workers or os.environ.get("RAY_ADDRESS", "local") not in ("", "local") else None
+
+
+def translate_shards(
+    shards: Address,
+    *,
+    translator: Address,
+    lang: str | None,
+    out: Address,
+    source_lang: str = "en",
+    workers: int | None = None,
+    quiet: bool = False,
+) -> ShardSummary:
+    """Copy shards to `out`, giving the train and val clips translated captions in `lang`. Calling it again resumes.
+
+    Captions that those clips had in `lang` are replaced in the copy. Test clips are copied as they are. `lang` may be
+    None for a reelcap model, which knows its language.
+    """
+    check_range("--workers", workers, 1)
+
+    def on_actors(load: Any, chunks: Any, finished: Any) -> None:
+        from reelcap.cluster.fanout import fan_out  # Ray is slow to import, and is not always needed
+
+        fan_out(load, chunks, workers, finished)
+
+    source, out = ShardFolder(locate(shards)), locate(out)
+    plan = plan_translation(source, out, translator, source_lang, lang)
+    return summarise(translate_folder(source, out, plan, on_actors, quiet=quiet))

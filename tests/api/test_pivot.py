@@ -9,7 +9,7 @@ import transformers
 import webdataset
 
 from reelcap import ReelcapError, build_shards, verify_shards
-from reelcap.api.pivot import translate_shards
+from reelcap.api.shards import translate_shards
 from reelcap.base.files import exclusive, sha256_of
 from reelcap.cluster import fanout
 from reelcap.datasets.shards.reader import ShardFolder

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from reelcap import ReelcapError, build_shards, verify_shards
-from reelcap.api.pivot import translate_shards
+from reelcap.api.shards import translate_shards
 from reelcap.base.files import sha256_of
 from reelcap.cluster import fanout
 from reelcap.cluster.fanout import fan_out
