@@ -5,8 +5,9 @@ import numpy as np
 
 def concatenate_ranges(starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Join `range(starts[i], starts[i] + sizes[i])` for every i. Returns the i of each value, and the values."""
-    owners = np.arange(len(sizes)).repeat(sizes)
-    values = (starts + sizes - sizes.cumsum()).take(owners)
+    stops = sizes.cumsum()
+    owners = np.bincount(stops)[:-1].cumsum()  # `repeat` is slower, since most ranges are short or empty
+    values = (starts + sizes - stops).take(owners)
     values += np.arange(len(owners))
     return owners, values
 
