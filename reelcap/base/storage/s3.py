@@ -50,11 +50,14 @@ class S3Path(cloud.S3Path):
         return self.is_file() or self.is_dir()
 
     def iterdir(self) -> Iterator[Self]:
-        """Find the entries through the objects below, since some servers go on listing a folder that was emptied."""
+        """Find the entries through the objects below, since some servers go on listing a folder that was emptied.
+
+        A name with :: is left out: fsspec would take it for a chain of addresses, and reelcap writes none.
+        """
         prefix = self.path.rstrip("/") + "/"
         objects = (name for name in self.fs.find(self.path) if name.startswith(prefix) and not name.endswith("/"))
         names = dict.fromkeys(name.removeprefix(prefix).partition("/")[0] for name in objects)
-        return (self / name for name in names if name)
+        return (type(self)(f"s3://{prefix}{name}") for name in names if name and "::" not in name)
 
     def glob(self, pattern: Any, **_: Any) -> Iterator[Self]:
         """Match the entries' names. fsspec would read brackets in the folder's own name as a pattern too."""

@@ -23,6 +23,7 @@ from reelcap import ReelcapError
 from reelcap.base.files import exclusive, guarding_writes, sha256_of, size_of, staged_folder, write_file
 from reelcap.base.storage import S3Path, lease, locate, s3_client
 from reelcap.base.storage.cache import node_cache
+from reelcap.base.storage.folders import MODEL
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.models.weights import read_tensors
 from reelcap.training.tracking.events import Stepped
@@ -233,6 +234,17 @@ def test_a_path_works_in_other_processes_and_what_they_change_is_seen(folder):
     assert (file.parent / "b").is_file() and not (file.parent / "b").is_dir()
     (file.parent / "b").unlink()
     assert not folder.exists()
+
+
+def test_a_users_objects_whose_names_look_like_addresses_are_left_alone(folder):
+    names = ["data:a,b", "model.safetensors", "model.safetensors::old", "std::vector"]
+    for name in names:
+        folder.fs.request("put_object", Bucket=folder.bucket, Key=f"{folder.key}/{name}", Body=b"mine")
+    assert [entry.read_bytes() for entry in folder.glob("data*")] == [b"mine"]
+    assert MODEL.own_paths(folder) == [folder / "model.safetensors"]
+    (folder / "model.safetensors").unlink()
+    listed = folder.fs.request("list_objects_v2", Bucket=folder.bucket, Prefix=f"{folder.key}/")["Contents"]
+    assert [entry["Key"].rpartition("/")[2] for entry in listed] == [names[0], *names[2:]]
 
 
 @pytest.mark.parametrize(
