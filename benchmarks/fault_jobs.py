@@ -18,7 +18,7 @@ from reelcap.training.run.folder import prepare_folder
 from reelcap.training.run.planning import plan_run
 from reelcap.training.run.record import RunRecord
 from reelcap.training.run.trainer import Trainer
-from reelcap.training.tracking.events import Event, Stepped
+from reelcap.training.tracking.events import Event, StepEvent
 from reelcap.training.tracking.mlflow_store import tracking_uri
 
 RECIPE = "dcrl-tiny"
@@ -75,8 +75,8 @@ class Training:
 
         wait_for(reached, f"step {step}")
 
-    def steps(self) -> list[Stepped]:
-        return [event for event in self.run.journal.until(self.saved_step()) if isinstance(event, Stepped)]
+    def steps(self) -> list[StepEvent]:
+        return [event for event in self.run.journal.until(self.saved_step()) if isinstance(event, StepEvent)]
 
     def weights(self) -> dict[str, torch.Tensor]:
         return read_tensors(self.run.checkpoints.folder / f"step-{self.saved_step():09d}" / "weights.safetensors")
@@ -92,7 +92,7 @@ class Training:
         assert len(runs) == 1, f"{len(runs)} MLflow runs"
         assert logged == list(range(1, self.saved_step() + 1)), "MLflow lacks steps, or has them twice"
 
-    def in_one_process(self, out: Path) -> tuple[list[Stepped], dict[str, torch.Tensor]]:
+    def in_one_process(self, out: Path) -> tuple[list[StepEvent], dict[str, torch.Tensor]]:
         """The same steps without Ray and without a fault."""
         shards, last, events = ShardFolder(self.run.data), self.saved_step(), list[Event]()
         run = plan_run(load_recipe(RECIPE, self.overrides, {"checkpoint.every": last}), shards, out)
@@ -102,4 +102,4 @@ class Training:
             distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
         Trainer(run, torch.device("cpu"), None, events.append, lambda: len(events) + 1 == last).train()
         weights = read_tensors(out / f"checkpoints/step-{last:09d}/weights.safetensors")
-        return [event for event in events if isinstance(event, Stepped)], weights
+        return [event for event in events if isinstance(event, StepEvent)], weights

@@ -11,7 +11,7 @@ import psutil
 from bare_step import CLIPS, SENTENCES, WARM_STEPS, finished_run
 from reelcap.training.run.record import RunRecord
 from reelcap.training.run.run import Run
-from reelcap.training.tracking.events import Stepped
+from reelcap.training.tracking.events import StepEvent
 from reelcap.training.tracking.mlflow_store import connect, tracking_uri
 
 PARTS = ("data", "forward", "sampling", "reward_wait", "backward", "optimiser", "other")
@@ -25,7 +25,7 @@ class Trial:
     def seconds(self, stage, part="step"):
         """The mean over the stage's steps, once it is warm."""
         events = self.run.journal.until(self.run.total_steps)
-        steps = [event.metrics for event in events if isinstance(event, Stepped) and event.stage == stage]
+        steps = [event.metrics for event in events if isinstance(event, StepEvent) and event.stage == stage]
         return statistics.mean(metrics.get(f"time/{part}", 0) for metrics in steps[WARM_STEPS:])
 
 

@@ -25,7 +25,7 @@ from reelcap.training.run.model import trainable_model
 from reelcap.training.run.planning import plan_run
 from reelcap.training.run.run import Run
 from reelcap.training.run.trainer import Trainer
-from reelcap.training.tracking.events import Stepped
+from reelcap.training.tracking.events import StepEvent
 
 CPU = torch.device("cpu")
 SETTINGS = {
@@ -62,7 +62,7 @@ def work(rank: str, data: str, out: str, *overrides: str) -> None:
 
     Engine.step = measured
     Trainer(
-        run, CPU, None, lambda event: isinstance(event, Stepped) and losses.append(event.metrics["loss/total"])
+        run, CPU, None, lambda event: isinstance(event, StepEvent) and losses.append(event.metrics["loss/total"])
     ).train()
     print(json.dumps(seen | {"run": max(seen["run"], gigabytes("VmHWM") - idle), "losses": losses}))
 

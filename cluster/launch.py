@@ -39,7 +39,7 @@ def launch(run: Run, stopping: Callable[[], bool]) -> Generator[list[Event], Non
         stack.callback(_close_all, standby)
         nodes.preflight()
         pool = stack.enter_context(closing(_start_rewards(run, plan))) if run.recipe.scst.steps else None
-        step, attempts_without_progress, restarted = run.position().step, 0, False
+        step, attempts_without_progress, restarted = run.train_state().step, 0, False
         while step < run.total_steps:
             worker_nodes = yield from _wait_for_nodes(nodes, stopping, strict=not restarted)
             if not worker_nodes:
@@ -56,7 +56,7 @@ def launch(run: Run, stopping: Callable[[], bool]) -> Generator[list[Event], Non
             if attempt.failure:
                 nodes.probe_again()
                 yield _warnings([attempt.failure, *run.recover()])
-            step = run.position().step
+            step = run.train_state().step
             attempts_without_progress = attempts_without_progress + 1 if step <= before else 0
             if attempt.failure and step < run.total_steps and max(attempts_without_progress, 1) > config.restarts:
                 raise ReelcapError(

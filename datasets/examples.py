@@ -30,7 +30,7 @@ def examples_of(clip: Clip | Sample, task: Task) -> list[Example]:
 
 def stored_examples(shards: ShardFolder, split: str, task: Task) -> list[StoredExample]:
     """List a split's examples in stored order. The shards may spell the task's languages in another way."""
-    clips = list(zip(shards.clips(split), shards.places(split), strict=True))
+    clips = list(zip(shards.clips(split), shards.positions(split), strict=True))
     held = {name for clip, _ in clips for text in (clip.pairs if task.translates else [clip.captions]) for name in text}
     lang = match_language(task.lang, held) or task.lang
     task = Task(lang, task.source_lang and (match_language(task.source_lang, held - {lang}) or task.source_lang))

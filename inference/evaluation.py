@@ -101,7 +101,7 @@ def scored_examples(shards: ShardFolder, split: str, task: Task, references: Seq
             f"clips, such as {missing[0]}"
         )
     return [
-        StoredExample(Example(clip, "", found[clip]), at) for clip, at in zip(ids, shards.places(split), strict=True)
+        StoredExample(Example(clip, "", found[clip]), at) for clip, at in zip(ids, shards.positions(split), strict=True)
     ]
 
 

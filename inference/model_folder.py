@@ -13,7 +13,7 @@ from reelcap.base.storage import Location
 from reelcap.base.text.tags import language_tag
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.metrics.minimum_risk import Frequencies
-from reelcap.models.card import ModelCard, Validated
+from reelcap.models.card import ModelCard, ValidationResult
 from reelcap.models.policy import Policy
 from reelcap.models.processor import Processor
 from reelcap.models.registry import model_class, policy_class
@@ -67,7 +67,7 @@ class Model:
     def frequencies(self) -> Frequencies:
         return Frequencies.load(self.folder)
 
-    def save(self, folder: Location, validated: Validated, shards: ShardFolder) -> None:
+    def save(self, folder: Location, validated: ValidationResult, shards: ShardFolder) -> None:
         """Write a model folder. One trained on features takes along the encoders that made them, to work offline."""
         with staged_folder(folder) as scratch:
             self.policy.save(scratch)

@@ -13,7 +13,7 @@ from reelcap.models.decoding.beam import DecodeConfig
 from reelcap.models.registry import AnyModelConfig
 
 
-class Validated(BaseModel):
+class ValidationResult(BaseModel):
     """Where in a run some weights are from, and their validation scores: none if the data has no such split."""
 
     stage: str
@@ -36,7 +36,7 @@ class ModelCard(Document):
     max_tokens: int = MOST_TOKENS
     usual_tokens: int | None = None  # room for all but the outliers among the training sentences
     processor: dict[str, Any] = Field(default_factory=dict)  # whatever the model's processor keeps
-    validated: Validated | None = None
+    validated: ValidationResult | None = None
 
     @property
     def task(self) -> Task:

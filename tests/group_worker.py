@@ -10,7 +10,7 @@ from torch import distributed
 
 import support
 from reelcap.training.run.trainer import Trainer
-from reelcap.training.tracking.events import Stepped
+from reelcap.training.tracking.events import StepEvent
 
 # Workers on a CPU are forked from one process that has imported these, which takes seconds.
 multiprocessing.set_forkserver_preload([Trainer.__module__, "torch._inductor.compile_fx", "peft", "mlflow"])
@@ -38,10 +38,10 @@ def train_together(world, jobs, device="cpu"):
 
 def train(run, last_step=None, device=support.CPU):
     """Only the first worker is asked to stop, and the others must follow."""
-    seen = [run.position().step]
+    seen = [run.train_state().step]
 
     def report(event):
-        if isinstance(event, Stepped):
+        if isinstance(event, StepEvent):
             seen.append(event.step)
 
     def asked_to_stop():

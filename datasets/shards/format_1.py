@@ -49,7 +49,7 @@ def overlaps(folder: ShardFolder) -> list[Overlap]:
     """Find the clips in two splits by comparing the stored pictures or features."""
     clips, signatures, hashes = [], {}, {}
     for split in folder.manifest.splits:
-        for clip, position in zip(folder.clips(split), folder.places(split), strict=True):
+        for clip, position in zip(folder.clips(split), folder.positions(split), strict=True):
             clips.append(clip)
             if preview := folder.preview(*position):
                 signatures[clip.id] = sign_preview(preview)

@@ -103,7 +103,7 @@ def _write_contact_sheet(file: Location, shards: ShardFolder, clips: dict[str, l
     """Draw some clips of each split as the encoder saw them, each with a caption."""
     shown = []
     for split, own in clips.items():
-        positions = shards.places(split)
+        positions = shards.positions(split)
         shown += [(own[at], positions[at]) for at in span_centres(0, len(own), min(SHEET_CLIPS[split], len(own)))]
     width, height = FRAMES * (SIDE + 1) + GAP, SIDE + TEXT_HEIGHT + GAP
     sheet = Image.new("RGB", (COLUMNS * width + GAP, -(-len(shown) // COLUMNS) * height + GAP), "white")

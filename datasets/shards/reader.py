@@ -57,7 +57,7 @@ class ShardFolder:
             )
         return self.manifest.splits[split]
 
-    def places(self, split: str) -> list[tuple[Shard, int]]:
+    def positions(self, split: str) -> list[tuple[Shard, int]]:
         """List each sample of a split as its shard and its index there, in stored order."""
         return [(shard, sample) for shard in self.shards(split) for sample in range(shard.count)]
 

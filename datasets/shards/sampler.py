@@ -14,7 +14,7 @@ import numpy as np
 _SHARD_STREAM, _SAMPLE_STREAM = 1, 2  # parts of the seed, which keep the two shuffles independent
 
 
-class Place(NamedTuple):
+class SamplePosition(NamedTuple):
     epoch: int
     shard: int
     sample: int
@@ -37,11 +37,11 @@ class SampleOrder:
         self._shard_order = lru_cache(maxsize=2)(self._shuffle_shards)
         self._sample_order = lru_cache(maxsize=2 * (local_batch_size or batch_size))(self._shuffle_samples)
 
-    def batch(self, step: int, rank: int = 0, world: int = 1) -> list[Place]:
+    def batch(self, step: int, rank: int = 0, world: int = 1) -> list[SamplePosition]:
         """Return one worker's part of the batch after `step` finished steps."""
         return [self._locate(step * self.batch_size + slot) for slot in share(self.batch_size, rank, world)]
 
-    def _locate(self, position: int) -> Place:
+    def _locate(self, position: int) -> SamplePosition:
         epoch, within = divmod(position, self.total)
         depth, chunk = divmod(within, self.batch_size)
         length, longer_chunks = divmod(self.total, self.batch_size)
@@ -49,7 +49,7 @@ class SampleOrder:
         shards, starts = self._shard_order(epoch)
         at = int(np.searchsorted(starts, offset, side="right")) - 1
         shard = int(shards[at])
-        return Place(epoch, shard, int(self._sample_order(epoch, shard)[offset - starts[at]]))
+        return SamplePosition(epoch, shard, int(self._sample_order(epoch, shard)[offset - starts[at]]))
 
     def _shuffle_shards(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         shards = np.random.default_rng([*self.seed, _SHARD_STREAM, epoch]).permutation(len(self.counts))

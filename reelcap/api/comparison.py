@@ -19,7 +19,7 @@ from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.training.comparisons.table import Comparison
 from reelcap.training.comparisons.variants import Trial, load_set
 from reelcap.training.run.run import Run
-from reelcap.training.tracking.events import Event, Notice, Stepped
+from reelcap.training.tracking.events import Event, Notice, StepEvent
 
 MAX_SEEDS = 100
 
@@ -88,5 +88,5 @@ def _train_all(runs: Mapping[Trial, Run], shards: ShardFolder, parent_id: str, p
             running.rotate()
             for notice in (event for event in events if isinstance(event, Notice)):
                 console.print(notice.text)
-            if steps := sum(isinstance(event, Stepped) for event in events):
+            if steps := sum(isinstance(event, StepEvent) for event in events):
                 bar.advance(steps)

@@ -74,7 +74,7 @@ def train(
             _show_training(run, shards, Path(recipe).stem, console)
         stages = {
             stage: StageResult(run.model_folder(stage), best.step, best.scores)
-            for stage, best in run.position().best.items()
+            for stage, best in run.train_state().best.items()
         }
         uri, run_id = tracking_uri(run.recipe, run.out), str(RunRecord.load(run.out).mlflow_run)
         return TrainResult(run.model_folder(), stages, uri, run_id, ui_command(uri))
@@ -99,7 +99,7 @@ def _explaining_a_full_disk(run: Run) -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        resumes = f"resumes after step {position.step}" if (position := run.checkpoints.latest()) else "starts again"
+        resumes = f"resumes after step {state.step}" if (state := run.checkpoints.latest()) else "starts again"
         raise ReelcapError(
             f"the disk is full, so {run.out} cannot be written: make room, and the same command {resumes}"
         ) from None
@@ -107,8 +107,8 @@ def _explaining_a_full_disk(run: Run) -> Iterator[None]:
 
 def is_finished(run: Run) -> bool:
     """Whether it has taken all its steps, and MLflow has them."""
-    position = run.checkpoints.latest()
-    finished = position is not None and position.step == run.total_steps
+    state = run.checkpoints.latest()
+    finished = state is not None and state.step == run.total_steps
     if finished and not MODEL.recognises(run.model_folder()):
         raise ReelcapError(f"{run.out} has finished, but its model was moved away; stages/ holds each stage's best")
     return finished and not RunRecord.load(run.out).mlflow_behind
@@ -124,14 +124,14 @@ def advance(
     tracker = Tracker(run, shards, name, parent, lambda text: make_console().print(f"warning: {text}"))
     status, watchdog = "FAILED", Watchdog(run.stage_steps(), len(validation_examples(shards, run.card.task)))
     try:
-        tracker.log(run.journal.replay(run.position().step))
-        if run.position().step < run.total_steps:
+        tracker.log(run.journal.replay(run.train_state().step))
+        if run.train_state().step < run.total_steps:
             with closing(launch(run, stopping)) as arrivals:
                 for events in arrivals:
                     events += watchdog.watch(events)
                     tracker.log(events)
                     yield events
-        status = "FINISHED" if run.position().step == run.total_steps else "KILLED"
+        status = "FINISHED" if run.train_state().step == run.total_steps else "KILLED"
     except (KeyboardInterrupt, SystemExit, GeneratorExit):
         status = "KILLED"
         raise
@@ -140,7 +140,7 @@ def advance(
 
 
 def _show_training(run: Run, shards: ShardFolder, name: str, console: Console) -> None:
-    done = run.position().step
+    done = run.train_state().step
     doing = f"Resuming {name} after step {done} of" if done else f"Training {name} for"
     console.print(f"{doing} {run.total_steps} steps on {shards.manifest.counts()['train']} clips; starting the workers")
     try:
@@ -152,5 +152,5 @@ def _show_training(run: Run, shards: ShardFolder, name: str, console: Console) -
             for events in arrivals:
                 display.show(events)
     except (KeyboardInterrupt, SystemExit):
-        console.print(f"Stopped. The same command resumes after step {run.position().step}.")
+        console.print(f"Stopped. The same command resumes after step {run.train_state().step}.")
         raise

@@ -79,7 +79,7 @@ def test_only_the_text_of_train_and_val_changes(source, tmp_path):
     assert new.shards("test") == old.shards("test")
     assert all(captions == [HUMAN["de"]] for captions in new.captions("test", "de").values())
     for split in ("train", "val"):
-        for clip, was, place in zip(old.clips(split), old.places(split), new.places(split), strict=True):
+        for clip, was, place in zip(old.clips(split), old.positions(split), new.positions(split), strict=True):
             sample, (english,) = new.read(*place), clip.captions["en"]
             assert sample.id == clip.id and new.members(*place) == old.members(*was)
             assert sample.captions == clip.captions | {"de": [english.upper()]}

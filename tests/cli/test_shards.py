@@ -58,7 +58,7 @@ def test_it_reports_what_was_stored(cli, clips, timm_encoder, tmp_path, monkeypa
 def test_previews_show_their_own_clip_and_are_verified(clips, feature_shards, tmp_path):
     shards = ShardFolder(shutil.copytree(feature_shards, tmp_path / "shards"))
     encoder = shards.manifest.visual.encoder
-    for clip, place in zip(shards.clips("train"), shards.places("train"), strict=True):
+    for clip, place in zip(shards.clips("train"), shards.positions("train"), strict=True):
         frames = load_frames(clips / clip.media, count=3, size=SIDE, crop_fraction=encoder.crop_fraction)
         assert np.abs(np.stack(preview_frames(shards.preview(*place))) - 1.0 * frames).mean() < 4
     (shards.path / "previews/val-00000.zip").write_bytes(b"")

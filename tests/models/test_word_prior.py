@@ -33,7 +33,7 @@ def trained(siglip_shards, process_group, tmp_path_factory):
 @torch.no_grad()
 def test_a_words_likeness_to_each_clip_follows_the_librarys_model(trained, siglip, siglip_shards):
     model, shards = Model.load(trained, CPU), ShardFolder(siglip_shards)
-    frames = torch.tensor(np.stack([own.streams["appearance"] for own in shards.read_many(shards.places("train"))]))
+    frames = torch.tensor(np.stack([own.streams["appearance"] for own in shards.read_many(shards.positions("train"))]))
     memory = model.policy.encode(Visuals({"appearance": frames}, torch.ones(frames.shape[:2], dtype=torch.bool)))
 
     words = [model.processor.tokenizer.piece(token) for token in range(4, len(model.processor.tokenizer))]
@@ -77,7 +77,7 @@ def test_captioning_resuming_and_fine_tuning_need_no_tower(
 ):
     monkeypatch.setattr("reelcap.models.pooled.embed_words", None)
     assert reelcap.caption(trained, clips / "synthetic-test-0000.mp4")[0]
-    assert prepare(siglip_shards, trained.parent, BRIEF, "best-small").position().step == 6
+    assert prepare(siglip_shards, trained.parent, BRIEF, "best-small").train_state().step == 6
 
     text = (clips / "captions.jsonl").read_text().replace("circle", "disc")
     (tmp_path / "new.jsonl").write_text(text)
@@ -105,7 +105,7 @@ def test_a_folder_serves_only_if_it_holds_the_text_tower(siglip, clips, tmp_path
     with pytest.raises(ReelcapError, match=r"text tower.*weights lack.*model\.text_encoder=null"):
         prepare(*arguments)
     shutil.copytree(published, mine, dirs_exist_ok=True)
-    assert prepare(*arguments).position().step == 0
+    assert prepare(*arguments).train_state().step == 0
 
 
 def test_a_tower_that_does_not_go_with_the_features_is_refused(siglip, siglip_shards, tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from reelcap.training.config.loading import load_recipe
 from reelcap.training.run.folder import prepare_folder
 from reelcap.training.run.planning import plan_run
 from reelcap.training.run.trainer import Trainer
-from reelcap.training.tracking.events import Stepped
+from reelcap.training.tracking.events import StepEvent
 from support import CPU, InlineScorer
 
 STORED = Path(__file__).parent / "format-1"
@@ -35,9 +35,9 @@ def test_a_stopped_run_resumes_with_the_same_command_and_the_same_losses(name, p
     for _ in range(2):  # the second time, it reads the record that the first has written
         run = plan_run(load_recipe(case["recipe"], case["overrides"]), shards, out)
         prepare_folder(run, shards)
-    assert run.position().step == case["stop"]
+    assert run.train_state().step == case["stop"]
     Trainer(run, CPU, InlineScorer(run.rewards()), events.append).train()
-    losses = [event.metrics["loss/total"] for event in events if isinstance(event, Stepped)]
+    losses = [event.metrics["loss/total"] for event in events if isinstance(event, StepEvent)]
     assert losses == pytest.approx(case["losses"], rel=1e-3, abs=1e-5)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import reelcap
 from reelcap.models.registry import model_names
-from reelcap.training.tracking.events import Stepped
+from reelcap.training.tracking.events import StepEvent
 from support import train_here
 
 RECIPE = """
@@ -27,7 +27,7 @@ def test_a_policy_in_one_file_trains_in_every_stage_and_captions(
     (tmp_path / "recipe.yaml").write_text(RECIPE)
     overrides = {"xe.steps": 30, "xe.validate_every": 30}
     events = train_here(feature_shards, tmp_path / "run", overrides, recipe=str(tmp_path / "recipe.yaml"))
-    steps = [event for event in events if isinstance(event, Stepped)]
+    steps = [event for event in events if isinstance(event, StepEvent)]
     assert [step.stage for step in steps] == ["shrink"] * 2 + ["xe"] * 30 + ["scst"] * 4
     assert "loss/size" in steps[0].metrics and steps[31].metrics["loss/words"] < steps[2].metrics["loss/words"] / 2
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 import reelcap
 from group_worker import train_together
 from reelcap.models.registry import model_names
-from reelcap.training.tracking.events import Stepped
+from reelcap.training.tracking.events import StepEvent
 from support import prepare, train_here
 
 pytestmark = [
@@ -41,7 +41,7 @@ def on_gpu(data, out, overrides, recipe, stops=(None,)):
 
 
 def losses(events, *stages):
-    return [event.metrics["loss/total"] for event in events if isinstance(event, Stepped) and event.stage in stages]
+    return [event.metrics["loss/total"] for event in events if isinstance(event, StepEvent) and event.stage in stages]
 
 
 def saved(out, step, file):

@@ -11,7 +11,7 @@ import reelcap
 from group_worker import train, train_together
 from reelcap.datasets.synthetic.shapes import write_synthetic_set
 from reelcap.training.engine import engine
-from reelcap.training.tracking.events import Checked, Stepped
+from reelcap.training.tracking.events import StepEvent, ValidationEvent
 from support import prepare
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("process_group")]
@@ -80,7 +80,7 @@ def runs(paired_shards, one_shard, process_group, tmp_path_factory):
 
 
 def steps(run, *stages):
-    return [event for event in run.journal.until(99) if isinstance(event, Stepped) and event.stage in stages]
+    return [event for event in run.journal.until(99) if isinstance(event, StepEvent) and event.stage in stages]
 
 
 def saved(run, step, file):
@@ -96,7 +96,10 @@ def assert_same_training(run, alone):
     torch.testing.assert_close(saved(run, last, "optimizer"), saved(alone, last, "optimizer"), atol=1e-5, rtol=0.01)
     digests = [[step.digest for step in steps(each, "xe", "scst")] for each in (run, alone)]
     assert digests[0] == digests[1] and len(set(digests[0])) == 8
-    scores = [[e.validated.scores for e in each.journal.until(last) if isinstance(e, Checked)] for each in (run, alone)]
+    scores = [
+        [e.validated.scores for e in each.journal.until(last) if isinstance(e, ValidationEvent)]
+        for each in (run, alone)
+    ]
     losses = [[each.pop("loss") for each in own] for own in scores]
     assert scores[0] == scores[1] and len(scores[0]) == 2 and losses[0] == pytest.approx(losses[1], abs=1e-4)
     assert all(moment.any() for name, moment in saved(run, last + 2, "optimizer").items() if "embedding/" in name)
@@ -131,7 +134,7 @@ def test_three_workers_share_one_shard_and_two_validation_clips(runs):
     epoch = sum(zlib.crc32(f"synthetic-train-{number:04d}".encode()) for number in range(10))
     assert sum(step.digest for step in steps(few, "xe")[:5]) == 3 * epoch
     torch.testing.assert_close(saved(few, 6, "optimizer"), saved(alone, 6, "optimizer"), atol=1e-5, rtol=0.01)
-    kept, expected = few.position().best["xe"], alone.position().best["xe"]
+    kept, expected = few.train_state().best["xe"], alone.train_state().best["xe"]
     assert kept.step == expected.step and kept.scores == pytest.approx(expected.scores) and kept.scores["bleu1"] > 0
     assert len(steps(few, "scst")) == 2
 
@@ -155,8 +158,8 @@ def test_a_step_that_overflows_in_fp16_is_taken_again(runs, paired_shards, tmp_p
     monkeypatch.setattr(engine, "FIRST_LOSS_SCALE", 2.0**26)
     run = prepare(paired_shards, tmp_path, EXACT | SETTINGS[name] | {"precision": "fp16", "scst.steps": 0})
     train(run, 2)
-    scale = run.position().loss_scale
+    scale = run.train_state().loss_scale
     train(run)
-    assert 1 < run.position().loss_scale <= scale < 2.0**26
+    assert 1 < run.train_state().loss_scale <= scale < 2.0**26
     half, full = (saved(each, 6, "optimizer") for each in (run, runs["dcrl-alone"]))
     torch.testing.assert_close(half, full, atol=1e-3, rtol=0.05)

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 import reelcap
 from reelcap.datasets.media.augment import AugmentConfig, augment
 from reelcap.training.run.model import trainable_model
-from reelcap.training.tracking.events import Stepped
+from reelcap.training.tracking.events import StepEvent
 from support import prepare, train_here
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("process_group", "language_models")]
@@ -30,7 +30,7 @@ def saved(out, step, file="weights"):
 
 
 def metric(events, stage, name="loss/total"):
-    return [event.metrics[name] for event in events if isinstance(event, Stepped) and event.stage == stage]
+    return [event.metrics[name] for event in events if isinstance(event, StepEvent) and event.stage == stage]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_a_folder_is_fine_tuned_and_resumed_with_no_download(paired_shards, tmp_
     train_here(paired_shards, tmp_path / "en", {"scst.steps": 0}, recipe="vlm-tiny")
     monkeypatch.setattr("reelcap.models.pretrained.processor.cached_language_model", None)
     monkeypatch.setattr("reelcap.models.vlm.cached_language_model", None)
-    assert prepare(paired_shards, tmp_path / "en", {"scst.steps": 0}, "vlm-tiny").position().step == 6
+    assert prepare(paired_shards, tmp_path / "en", {"scst.steps": 0}, "vlm-tiny").train_state().step == 6
     overrides = {
         "start_from": str(tmp_path / "en/model"),
         "data.lang": "de",

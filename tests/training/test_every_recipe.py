@@ -12,7 +12,7 @@ import reelcap
 from group_worker import train_together
 from reelcap.models.card import ModelCard
 from reelcap.models.registry import model_names
-from reelcap.training.tracking.events import Stepped
+from reelcap.training.tracking.events import StepEvent
 from support import prepare, train_here
 
 pytestmark = [
@@ -33,7 +33,7 @@ def two_workers(paired_shards, language_models, tmp_path_factory):
 
 
 def steps(events, *stages):
-    return [event.metrics for event in events if isinstance(event, Stepped) and event.stage in stages]
+    return [event.metrics for event in events if isinstance(event, StepEvent) and event.stage in stages]
 
 
 def test_two_workers_equal_one(name, two_workers, paired_shards, tmp_path):
@@ -54,7 +54,7 @@ def test_two_workers_equal_one(name, two_workers, paired_shards, tmp_path):
 def test_the_bests_of_a_mixed_reward_are_over_both_workers(name, two_workers):
     logged = steps(two_workers[name].journal.until(99), "scst")
     bests = {metric: max(step[f"reward/{metric}"] for step in logged) for metric in ("cider", "rouge_l")}
-    assert two_workers[name].position().reward_bests == pytest.approx(bests) and bests["rouge_l"] > 0
+    assert two_workers[name].train_state().reward_bests == pytest.approx(bests) and bests["rouge_l"] > 0
     mixed = logged[-1]["reward/cider"] / bests["cider"] + 2 * logged[-1]["reward/rouge_l"] / bests["rouge_l"]
     assert logged[-1]["reward/mean"] == pytest.approx(mixed, rel=1e-4)
 

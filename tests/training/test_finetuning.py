@@ -54,7 +54,7 @@ def test_it_begins_where_the_model_ended(paired_shards, paired_clips, timm_encod
     reelcap.build_shards(tmp_path / "a.json", out=tmp_path / "frames", **options)
     run = prepare(tmp_path / "frames", tmp_path / "b", {"start_from": str(tmp_path / "a/model")}, "finetune")
     old, new = Model.load(tmp_path / "a/model", CPU), trainable_model(run)
-    run.checkpoints.load_weights(run.position(), new.policy)
+    run.checkpoints.load_weights(run.train_state(), new.policy)
     assert (new.card.model, new.card.lang) == (old.card.model, old.card.lang)
     assert new.card.processor.get("tags") == old.card.processor.get("tags")
     assert len(new.processor.tokenizer) > len(old.processor.tokenizer) and new.policy.encoder is not None

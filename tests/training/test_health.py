@@ -4,17 +4,17 @@ import pytest
 from reelcap.base.task import Example
 from reelcap.eval.scores import score_captions
 from reelcap.eval.warnings import caption_warnings
-from reelcap.models.card import Validated
+from reelcap.models.card import ValidationResult
 from reelcap.training.config.loading import load_recipe
 from reelcap.training.run.health import Watchdog, corpus_warnings
-from reelcap.training.tracking.events import Checked, Stepped
+from reelcap.training.tracking.events import StepEvent, ValidationEvent
 
 STAGES = {"xe": range(100), "scst": range(100, 2100)}
 
 
 def watched(rewards, mid_phrase=0.0):
     metrics = ({"reward/mean": float(reward), "samples/mid_phrase": mid_phrase} for reward in rewards)
-    events = [Stepped("scst", step, own) for step, own in enumerate(metrics, 101)]
+    events = [StepEvent("scst", step, own) for step, own in enumerate(metrics, 101)]
     return [notice.text for notice in Watchdog(STAGES, 50).watch(events)]
 
 
@@ -57,7 +57,9 @@ def test_bad_captions_are_pointed_out(captions, expected):
 
 def test_a_new_model_is_given_time():
     scores = {name: value for name, value in scores_of(["a man"] * 50).items() if isinstance(value, float)}
-    events = [Checked(Validated(stage="xe", step=step, scores=scores), False, []) for step in (25, 50, 75)]
+    events = [
+        ValidationEvent(ValidationResult(stage="xe", step=step, scores=scores), False, []) for step in (25, 50, 75)
+    ]
     (notice,) = Watchdog(STAGES, 50).watch(events)
     assert notice.text.startswith("warning: at step 50, 100% of the clips get one and the same caption")
 

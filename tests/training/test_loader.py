@@ -35,7 +35,7 @@ def test_each_sample_has_the_odds_of_its_own_consensus(frame_shards, power, tmp_
     shards, run = ShardFolder(frame_shards), prepare(frame_shards, tmp_path, {"xe.consensus": power})
     references = shards.captions("train", "en")
     reward, odds = CiderReward(references), run.consensus.weights(run.recipe.xe)
-    for shard, at in shards.places("train"):
+    for shard, at in shards.positions("train"):
         clip = shards.read(shard, at).id
         np.testing.assert_allclose(odds(shard.name)[at], (reward.consensus(clip, references[clip]) + 0.01) ** power)
     assert run.consensus.weights(run.recipe.scst) is None

@@ -23,7 +23,7 @@ def models(request, feature_shards, tmp_path):
     overrides |= {"model.semantics": "both"} if request.param == "xlsnet" else {}
     run = prepare(feature_shards, tmp_path, overrides, f"{request.param}-tiny")
     model = trainable_model(run, "xe")
-    run.checkpoints.load_weights(run.position(), model.policy)
+    run.checkpoints.load_weights(run.train_state(), model.policy)
     torch.manual_seed(0)
     for weight in model.policy.parameters():
         weight.data += 0.1 * torch.randn_like(weight)

@@ -18,14 +18,14 @@ def test_a_trained_run_refuses_changes_that_matter_and_names_them(
         prepare(frame_shards, tmp_path, {"seed": 7, "xe.lr": 0.5})
     with pytest.raises(ReelcapError, match="the shards differ"):
         prepare(feature_shards, tmp_path)
-    assert prepare(frame_shards, tmp_path, {"cluster.workers": 2, "checkpoint.every": 1}).position().step == 10
+    assert prepare(frame_shards, tmp_path, {"cluster.workers": 2, "checkpoint.every": 1}).train_state().step == 10
 
 
 def test_a_run_that_never_took_a_step_may_change(frame_shards, tmp_path):
     prepare(frame_shards, tmp_path)
     run = prepare(frame_shards, tmp_path, {"model.width": 24})
     policy = trainable_model(run).policy
-    run.checkpoints.load_weights(run.position(), policy)
+    run.checkpoints.load_weights(run.train_state(), policy)
     assert policy.captioner.words.embedding.shape[1] == 24
 
 

@@ -10,7 +10,7 @@ from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.training.config.recipe import CrossEntropyConfig
 from reelcap.training.engine.engine import learning_rate
 from reelcap.training.run.model import trainable_model
-from reelcap.training.tracking.events import Stepped
+from reelcap.training.tracking.events import StepEvent
 from support import CPU, loader, prepare, train_here
 
 pytestmark = pytest.mark.usefixtures("process_group")
@@ -85,7 +85,7 @@ def test_a_mixed_reward_resumes_with_its_bests(feature_shards, tmp_path):
     overrides |= {"checkpoint.every": 1, "xe.validate_every": 30}
 
     def stop(event):
-        if isinstance(event, Stepped) and event.step == 37:
+        if isinstance(event, StepEvent) and event.step == 37:
             raise InterruptedError
 
     train_here(feature_shards, tmp_path / "whole", overrides, recipe="nic-tiny")

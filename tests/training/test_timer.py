@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from reelcap.training.engine.timer import StepTimer
-from reelcap.training.tracking.events import Stepped
+from reelcap.training.tracking.events import StepEvent
 from support import CPU, train_here
 
 PARTS = {"data", "forward", "backward", "optimiser"}
@@ -33,7 +33,7 @@ def test_a_part_leaves_out_the_parts_within_it(monkeypatch):
 def test_each_step_reports_its_parts_and_a_trace_changes_nothing(feature_shards, tmp_path):
     overrides = {"plain": {}, "traced": {"profile.steps": 2, "profile.after": 1}}
     plain, traced = (
-        [event for event in train_here(feature_shards, tmp_path / name, own) if isinstance(event, Stepped)]
+        [event for event in train_here(feature_shards, tmp_path / name, own) if isinstance(event, StepEvent)]
         for name, own in overrides.items()
     )
     assert [step.metrics["loss/total"] for step in traced] == [step.metrics["loss/total"] for step in plain]

@@ -17,10 +17,10 @@ import reelcap
 from reelcap import ReelcapError
 from reelcap.datasets.media.files import files_under
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.models.card import Validated
+from reelcap.models.card import ValidationResult
 from reelcap.training.comparisons.runs import ParentRun, shared_store
 from reelcap.training.run.record import RunRecord
-from reelcap.training.tracking.events import Checked, ShownCaption, Stepped
+from reelcap.training.tracking.events import ShownCaption, StepEvent, ValidationEvent
 from reelcap.training.tracking.mlflow_store import connect, tracking_uri
 from reelcap.training.tracking.tracker import Tracker
 from support import plan
@@ -48,8 +48,8 @@ def log(template, shards):
             RunRecord(recipe=recipe, data_fingerprint=shards.manifest.fingerprint()).save(out)
         tracker = Tracker(replace(template, recipe=recipe, out=out), shards, out.name, None, pytest.fail)
         for step in steps:
-            validated = Validated(stage="xe", step=step, scores={"cider": step, "loss": 1 / step})
-            tracker.log([Stepped("xe", step, {"loss/total": 1.0}), Checked(validated, True, examples)])
+            validated = ValidationResult(stage="xe", step=step, scores={"cider": step, "loss": 1 / step})
+            tracker.log([StepEvent("xe", step, {"loss/total": 1.0}), ValidationEvent(validated, True, examples)])
         tracker.close("FINISHED")
         return tracker
 

@@ -16,7 +16,7 @@ from reelcap.training.config.recipe import CrossEntropyConfig
 from reelcap.training.engine.engine import learning_rate
 from reelcap.training.run.model import trainable_model
 from reelcap.training.run.validation import Validator
-from reelcap.training.tracking.events import Checked, Stepped
+from reelcap.training.tracking.events import StepEvent, ValidationEvent
 from support import CPU, loader, prepare, train_here
 
 pytestmark = pytest.mark.usefixtures("process_group")
@@ -28,7 +28,7 @@ class Crash(Exception):
 
 def crash_at(step):
     def watch(event):
-        if isinstance(event, Stepped) and event.step == step:
+        if isinstance(event, StepEvent) and event.step == step:
             raise Crash
 
     return watch
@@ -39,7 +39,7 @@ def last_weights(out):
 
 
 def losses(events):
-    return [event.metrics["loss/total"] for event in events if isinstance(event, Stepped)]
+    return [event.metrics["loss/total"] for event in events if isinstance(event, StepEvent)]
 
 
 def test_losses_equal_a_plain_pytorch_loop(frame_shards, tmp_path):
@@ -48,7 +48,7 @@ def test_losses_equal_a_plain_pytorch_loop(frame_shards, tmp_path):
     run = prepare(frame_shards, tmp_path, overrides)
     model, config = trainable_model(run), run.recipe.xe
     policy = model.policy
-    run.checkpoints.load_weights(run.position(), policy)
+    run.checkpoints.load_weights(run.train_state(), policy)
     groups = [
         {"params": [weight], "weight_decay": 0.3 * (weight.ndim > 1), "share": 0.5 if name[:8] == "encoder." else 1}
         for name, weight in policy.named_parameters()
@@ -82,7 +82,7 @@ def test_a_resumed_run_ends_on_the_same_bits(frame_shards, tmp_path):
     assert len(list((tmp_path / "cut" / "checkpoints").iterdir())) == 2
     journal = prepare(frame_shards, tmp_path / "cut", overrides).journal.until(8)
     assert losses(journal) == undisturbed[:8]
-    assert [event.validated.step for event in journal if isinstance(event, Checked)] == [3, 6, 8]
+    assert [event.validated.step for event in journal if isinstance(event, ValidationEvent)] == [3, 6, 8]
 
 
 def test_a_stage_can_turn_dropout_off(frame_shards, tmp_path):
@@ -149,7 +149,7 @@ def test_mixed_media_and_languages_without_a_validation_split(clips, tmp_path, t
     overrides = {"data.lang": "zh", "data.tokenizer": tokenizer, "data.min_count": 2, "xe.batch_clips": 2}
     events = train_here(tmp_path / "shards", tmp_path / "run", overrides | {"xe.steps": 60})
     assert all(map(math.isfinite, losses(events))) and max(losses(events)) < 100
-    assert not any(isinstance(event, Checked) for event in events)
+    assert not any(isinstance(event, ValidationEvent) for event in events)
     assert ModelCard.load(tmp_path / "run" / "model").validated.step == 64
     assert reelcap.caption(tmp_path / "run" / "model", tmp_path / "still.png")[0].replace(" ", "").startswith("红色的")
 

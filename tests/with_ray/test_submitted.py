@@ -16,7 +16,7 @@ import reelcap
 from namespace_cluster import SHARED_CORES
 from namespaces import OWN_ADDRESS, run_isolated
 from reelcap.cluster.plan import REWARD, TRAINER
-from reelcap.training.tracking.events import Stepped
+from reelcap.training.tracking.events import StepEvent
 from support import SHORT, as_arguments, history, train_here
 
 ROOT = Path(__file__).parents[2]
@@ -111,7 +111,7 @@ def test_two_workers_equal_one(submitted, frame_shards, process_group, tmp_path,
     monkeypatch.chdir(ROOT / "docs/example")
     monkeypatch.setattr(sys, "path", list(sys.path))
     events = train_here(frame_shards, tmp_path, EXACT | {"scst.steps": 0}, recipe="recipe.yaml")
-    alone = [event.metrics["loss/total"] for event in events if isinstance(event, Stepped)]
+    alone = [event.metrics["loss/total"] for event in events if isinstance(event, StepEvent)]
     out = submitted[0] / "run"
     assert len(alone) == 20 and alone[-1] < 0.8 * alone[0]
     assert [value for _, value in history(out, "loss/total")[:20]] == pytest.approx(alone, abs=1e-4)

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 
 import reelcap
 from processes import descendants
-from reelcap.training.tracking.events import Stepped
+from reelcap.training.tracking.events import StepEvent
 from support import SHORT, prepare, train_here
 
 pytestmark = pytest.mark.usefixtures("process_group", "language_models")
@@ -52,7 +52,7 @@ def journal(frames, out):
 
 
 def metric(events, stage, name="loss/total"):
-    return [event.metrics[name] for event in events if isinstance(event, Stepped) and event.stage == stage]
+    return [event.metrics[name] for event in events if isinstance(event, StepEvent) and event.stage == stage]
 
 
 @pytest.fixture(scope="module")

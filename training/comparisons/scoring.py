@@ -26,7 +26,7 @@ from reelcap.training.comparisons.table import Comparison, Outcome, tabulate
 from reelcap.training.comparisons.variants import Trial, VariantSet
 from reelcap.training.run.record import RunRecord
 from reelcap.training.run.run import Run
-from reelcap.training.tracking.events import Stepped
+from reelcap.training.tracking.events import StepEvent
 
 SCORING_RULES = 2  # raise it when the same captions get other scores, so that saved ones are not mixed with new
 
@@ -122,7 +122,7 @@ class ComparisonScorer:
         )
         scores, validation, minutes = evaluation.scores, None, None
         if run := self._runs.get(trial):
-            steps = [event for event in run.journal.until(run.total_steps) if isinstance(event, Stepped)]
+            steps = [event for event in run.journal.until(run.total_steps) if isinstance(event, StepEvent)]
             minutes = sum(step.metrics["time/step"] for step in steps) / 60
             if (validated := ModelCard.load(model).validated) and not (variant.shuffle or translator):
                 validation = validated.scores.get(main_metric(validated.scores))

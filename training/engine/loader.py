@@ -11,7 +11,7 @@ from reelcap.datasets.examples import examples_of
 from reelcap.datasets.media.augment import AugmentConfig, augment
 from reelcap.datasets.shards.prefetch import prefetch
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.datasets.shards.sampler import Place, SampleOrder
+from reelcap.datasets.shards.sampler import SampleOrder, SamplePosition
 from reelcap.datasets.shards.samples import FRAMES, Sample, Streams
 from reelcap.models.batch import Batch
 from reelcap.models.processor import ClipInput, Processor
@@ -38,27 +38,29 @@ class BatchLoader:
         """Yield `passes` batches for each step, which together are this worker's share."""
         counts = [shard.count for shard in self.shards.shards("train")]
         order = SampleOrder(counts, self.batch_clips, self.seed, self.batch_clips // world + 1)
-        places = (order.batch(step, rank * passes + part, world * passes) for step in steps for part in range(passes))
-        return prefetch(lambda own: self._load(own, device), places, ahead=2 * passes)
+        positions = (
+            order.batch(step, rank * passes + part, world * passes) for step in steps for part in range(passes)
+        )
+        return prefetch(lambda own: self._load(own, device), positions, ahead=2 * passes)
 
-    def _load(self, places: list[Place], device: torch.device) -> Batch:
+    def _load(self, positions: list[SamplePosition], device: torch.device) -> Batch:
         shards, card, clips = self.shards.shards("train"), self.processor.card, []
-        samples = self.shards.read_many([(shards[place.shard], place.sample) for place in places])
-        for place, sample in zip(places, samples, strict=True):
-            rng = np.random.default_rng([*self.seed, TEXT_SEED, *place])
-            weights = self.weights(shards[place.shard].name)[place.sample] if self.weights else 1.0
-            examples, key = self._draw_examples(sample, weights, rng), place.shard << 32 | place.sample
+        samples = self.shards.read_many([(shards[position.shard], position.sample) for position in positions])
+        for position, sample in zip(positions, samples, strict=True):
+            rng = np.random.default_rng([*self.seed, TEXT_SEED, *position])
+            weights = self.weights(shards[position.shard].name)[position.sample] if self.weights else 1.0
+            examples, key = self._draw_examples(sample, weights, rng), position.shard << 32 | position.sample
             clips.append(
-                ClipInput(self._streams(sample, place), examples, rng, key, sample.captions.get(card.lang, []))
+                ClipInput(self._streams(sample, position), examples, rng, key, sample.captions.get(card.lang, []))
             )
         return self.processor(clips, device, self.stage, card.mask_source)
 
-    def _streams(self, sample: Sample, place: Place) -> Streams:
+    def _streams(self, sample: Sample, position: SamplePosition) -> Streams:
         if not self.processor.card.model.uses_media:
             return {}
         if not self.augmentation.is_on:
             return sample.streams
-        rng = np.random.default_rng([*self.seed, AUGMENT_SEED, *place])
+        rng = np.random.default_rng([*self.seed, AUGMENT_SEED, *position])
         return {FRAMES: augment(sample.streams[FRAMES], self.augmentation, rng)}
 
     def _draw_examples(self, sample: Sample, weights: np.ndarray | float, rng: np.random.Generator) -> list[Example]:

@@ -14,7 +14,7 @@ from reelcap.base.errors import ReelcapError
 from reelcap.base.files import DamagedDocument, Document, has_sha256, remove_own_files, sha256_of, staged_folder
 from reelcap.base.storage import Location
 from reelcap.base.storage.folders import CHECKPOINT
-from reelcap.models.card import Validated
+from reelcap.models.card import ValidationResult
 from reelcap.models.policy import Policy
 from reelcap.models.weights import load_weights, read_tensors, save_weights, tensor_bytes
 from reelcap.training.engine.engine import Engine
@@ -28,7 +28,7 @@ class TrainState(Document):
     KIND: ClassVar[str] = "checkpoint"
 
     step: int  # finished steps, counted through all stages
-    best: dict[str, Validated] = Field(default_factory=dict)  # by stage
+    best: dict[str, ValidationResult] = Field(default_factory=dict)  # by stage
     reward_bests: dict[str, float] = Field(default_factory=dict)  # each metric's highest batch mean, for a mixed reward
     loss_scale: float | None = None
     sha256: dict[str, str] = Field(default_factory=dict)  # by file

@@ -12,7 +12,7 @@ from reelcap.base.terminal import make_console
 from reelcap.datasets.examples import stored_examples
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.metrics.minimum_risk import Frequencies
-from reelcap.models.card import Validated
+from reelcap.models.card import ValidationResult
 from reelcap.training.run.checkpoints import TrainState
 from reelcap.training.run.model import initial_model
 from reelcap.training.run.record import RunRecord
@@ -73,7 +73,7 @@ def prepare_folder(run: Run, shards: ShardFolder, console: Console | None = None
     _write_statistics(run, shards, replace=True)
     model = initial_model(run, shards, console or make_console(quiet=True))
     if run.recipe.scst.kl and list(run.recipe.stages()) == ["scst"]:
-        model.save(run.model_folder(START), Validated(stage=START, step=0, scores={}), shards)
+        model.save(run.model_folder(START), ValidationResult(stage=START, step=0, scores={}), shards)
     run.checkpoints.write(TrainState(step=0), model.policy, {})
     return warnings
 

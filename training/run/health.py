@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 from reelcap.base.task import Example
 from reelcap.eval.warnings import FEW_SCORED_CLIPS, broken_captions
 from reelcap.training.config.recipe import Recipe
-from reelcap.training.tracking.events import Checked, Event, Notice, Stepped
+from reelcap.training.tracking.events import Event, Notice, StepEvent, ValidationEvent
 
 FEW_REWARDED_CLIPS, MANY_PASSES, SAMPLED_MID_PHRASE_SHARE = 100, 200, 0.25
 REWARD_STEPS, REWARD_SHARE, REWARD_ERRORS = 25, 0.7, 4
@@ -51,15 +51,15 @@ class Watchdog:
         for event in events:
             if isinstance(event, Notice):
                 continue
-            at = event if isinstance(event, Stepped) else event.validated
-            found = self._of_step(event.metrics) if isinstance(event, Stepped) else self._of_validation(event)
+            at = event if isinstance(event, StepEvent) else event.validated
+            found = self._of_step(event.metrics) if isinstance(event, StepEvent) else self._of_validation(event)
             for kind, text in found.items():
                 if (at.stage, kind) not in self._given:
                     self._given.add((at.stage, kind))
                     notices.append(Notice(f"warning: at step {at.step}, {text}"))
         return notices
 
-    def _of_validation(self, event: Checked) -> dict[str, str]:
+    def _of_validation(self, event: ValidationEvent) -> dict[str, str]:
         """Every new model starts by writing one broken caption."""
         steps = self._stages[event.validated.stage]
         is_early = event.validated.stage == "xe" and event.validated.step < steps.start + len(steps) / 2

@@ -74,15 +74,15 @@ class Run:
     def trace_file(self, stage: str) -> Location:
         return self.out / TRACES / f"{stage}.json"
 
-    def position(self) -> TrainState:
-        if (position := self.checkpoints.latest()) is None:
+    def train_state(self) -> TrainState:
+        if (state := self.checkpoints.latest()) is None:
             raise ReelcapError(f"{self.out} holds no checkpoint here: every node must see the same output folder")
-        return position
+        return state
 
     def recover(self) -> list[str]:
         """Go back to the newest whole checkpoint, and return warnings about those after it."""
-        warnings, position = self.checkpoints.recover(), self.checkpoints.latest()
-        self.journal.forget_after(position.step if position else 0)
+        warnings, state = self.checkpoints.recover(), self.checkpoints.latest()
+        self.journal.forget_after(state.step if state else 0)
         for stage in (None, START, *self.recipe.stages()):
             settle_replacement(self.model_folder(stage))
         return warnings

@@ -15,7 +15,7 @@ from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.scores import main_metric
 from reelcap.inference.model_folder import Model
 from reelcap.models.batch import Batch
-from reelcap.models.card import ModelCard, Validated
+from reelcap.models.card import ModelCard, ValidationResult
 from reelcap.training.engine.engine import Engine
 from reelcap.training.engine.loader import STEP_SEED, BatchLoader
 from reelcap.training.engine.timer import StepTimer, tracing
@@ -26,7 +26,7 @@ from reelcap.training.run.checkpoints import TrainState
 from reelcap.training.run.model import trainable_model
 from reelcap.training.run.run import Run
 from reelcap.training.run.validation import Validator
-from reelcap.training.tracking.events import Checked, Event, Stepped
+from reelcap.training.tracking.events import Event, StepEvent, ValidationEvent
 
 
 class Trainer:
@@ -51,7 +51,7 @@ class Trainer:
         for stage, steps in self.run.stage_steps().items():
             if self._stopping:
                 return
-            shared: list[Any] = [None if self.rank else self.run.position()]
+            shared: list[Any] = [None if self.rank else self.run.train_state()]
             distributed.broadcast_object_list(shared)
             state: TrainState = shared[0]
             if state.step < steps.stop:
@@ -85,7 +85,7 @@ class Trainer:
                 metrics |= self.timer.lap() | {"cluster/workers": self.world}
                 metrics["throughput/clips_per_second"] = config.batch_clips / metrics["time/step"]
                 state.step += 1
-                self._emit(Stepped(stage, state.step, metrics, digest))
+                self._emit(StepEvent(stage, state.step, metrics, digest))
                 step_profiler()
                 validate = (step + 1) % config.validate_every == 0 or state.step == steps.stop
                 if validate or self._stopping or state.step % self.recipe.checkpoint.every == 0:
@@ -151,7 +151,7 @@ class Trainer:
         scores, shown = self.validator(model) if is_scored else ({}, [])
         if self.rank:
             return
-        result, folder = Validated(stage=stage, step=state.step, scores=scores), self.run.model_folder(stage)
+        result, folder = ValidationResult(stage=stage, step=state.step, scores=scores), self.run.model_folder(stage)
         if not is_scored:
             model.save(folder, result, self.shards)
             return
@@ -165,10 +165,10 @@ class Trainer:
         if is_best:
             model.save(self.run.model_folder(), result, self.shards)
         if scores:
-            self._emit(Checked(result, is_best, shown))
+            self._emit(ValidationEvent(result, is_best, shown))
 
 
-def _beats(result: Validated, earlier: Validated) -> bool:
+def _beats(result: ValidationResult, earlier: ValidationResult) -> bool:
     """Without a validation split, the later model wins."""
     metric = main_metric(result.scores)
     return not result.scores or result.scores[metric] > earlier.scores[metric]

@@ -18,7 +18,7 @@ from reelcap.datasets.shards.previews import SIDE, preview_frames
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.models.card import ModelCard
 from reelcap.training.run.validation import SHOWN_CAPTIONS
-from reelcap.training.tracking.events import Checked
+from reelcap.training.tracking.events import ValidationEvent
 
 LISTED_TABLES = 80  # MLflow draws as tables the files that the tag lists. Some servers cut it at 5,000 characters
 _TABLES, _PICTURES = "samples", "table_images/samples"
@@ -47,7 +47,7 @@ class SampleTables:
         self._client, self._run_id, self._pictures = client, run_id, pictures
         self._stored = {file.path for file in client.list_artifacts(run_id, _TABLES)}
 
-    def log(self, events: list[Checked]) -> None:
+    def log(self, events: list[ValidationEvent]) -> None:
         """Store the tables that are missing. After a failure it is safe to call again."""
         for event in events:
             if (path := f"{_TABLES}/step-{event.validated.step:09d}.json") not in self._stored:
@@ -55,7 +55,7 @@ class SampleTables:
                 self._stored.add(path)
         self._list_latest()
 
-    def _table(self, event: Checked) -> dict[str, object]:
+    def _table(self, event: ValidationEvent) -> dict[str, object]:
         """In the form of pandas' `to_json(orient="split")`, which MLflow reads."""
         rows = [
             {

@@ -8,7 +8,7 @@ from rich.console import Console
 from reelcap.base.terminal import ProgressBar
 from reelcap.eval.scores import METRIC_TITLES
 from reelcap.training.run.run import Run
-from reelcap.training.tracking.events import Checked, Event, Notice, Stepped
+from reelcap.training.tracking.events import Event, Notice, StepEvent, ValidationEvent
 
 SMOOTHING = 0.9
 
@@ -21,7 +21,7 @@ class RunDisplay:
 
     def show(self, events: Sequence[Event]) -> None:
         for event in events:
-            if isinstance(event, Stepped):
+            if isinstance(event, StepEvent):
                 self._show_step(event)
             elif isinstance(event, Notice):
                 self.close()
@@ -33,7 +33,7 @@ class RunDisplay:
     def close(self) -> None:
         self._open.close()
 
-    def _show_step(self, event: Stepped) -> None:
+    def _show_step(self, event: StepEvent) -> None:
         label = "reward" if "reward/mean" in event.metrics else "loss"
         value = event.metrics.get("reward/mean", event.metrics["loss/total"])
         if event.stage != self._stage:
@@ -44,7 +44,7 @@ class RunDisplay:
         self._smoothed += (1 - SMOOTHING) * (value - self._smoothed)
         self._bar.advance(1, f"{label} {self._smoothed:.3f}")
 
-    def _show_validation(self, event: Checked) -> None:
+    def _show_validation(self, event: ValidationEvent) -> None:
         scores = event.validated.scores
         shown = "  ".join(f"{title} {scores[name]:.1f}" for name, title in METRIC_TITLES.items() if name in scores)
         mark = "  (best so far)" if event.is_best else ""

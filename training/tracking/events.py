@@ -7,11 +7,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from reelcap.base.files import write_file
 from reelcap.base.storage import Location
-from reelcap.models.card import Validated
+from reelcap.models.card import ValidationResult
 
 
 @dataclass(frozen=True)
-class Stepped:
+class StepEvent:
     stage: str
     step: int  # counted through all stages, from 1
     metrics: dict[str, float]
@@ -26,8 +26,8 @@ class ShownCaption:
 
 
 @dataclass(frozen=True)
-class Checked:
-    validated: Validated
+class ValidationEvent:
+    validated: ValidationResult
     is_best: bool
     examples: list[ShownCaption]
 
@@ -39,7 +39,7 @@ class Notice:
     text: str
 
 
-Event = Stepped | Checked | Notice
+Event = StepEvent | ValidationEvent | Notice
 _EVENTS: TypeAdapter[list[Event]] = TypeAdapter(list[Event])
 
 

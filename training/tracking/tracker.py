@@ -24,7 +24,7 @@ from reelcap.training.run.record import RunRecord
 from reelcap.training.run.run import Run
 from reelcap.training.tracking import mlflow_store
 from reelcap.training.tracking.artifacts import SampleTables, example_pictures, log_model
-from reelcap.training.tracking.events import Checked, Event, Stepped
+from reelcap.training.tracking.events import Event, StepEvent, ValidationEvent
 from reelcap.training.tracking.mlflow_store import connect, reporting_failure, tracking_uri
 
 FLUSH_SECONDS, PATIENCE_SECONDS = 5, 300
@@ -70,16 +70,16 @@ class Tracker:
                 self._client.set_tag(self.run_id, "mlflow.parentRunId", parent)
         self._record(behind=True)
         self._metrics: deque[list[Metric]] = deque()  # by step
-        self._validations: deque[Checked] = deque()
+        self._validations: deque[ValidationEvent] = deque()
         self._closing = threading.Event()
         self._writer = threading.Thread(target=self._write_until_closed, daemon=True)
         self._writer.start()
 
     def log(self, events: Iterable[Event]) -> None:
         for event in events:
-            if isinstance(event, Stepped):
+            if isinstance(event, StepEvent):
                 self._queue(_STEP_METRIC, event.metrics, event.step)
-            elif isinstance(event, Checked):
+            elif isinstance(event, ValidationEvent):
                 scores = {f"val/{name}": value for name, value in event.validated.scores.items()}
                 self._queue(_VALIDATION_METRIC, scores, event.validated.step)
                 self._validations.append(event)

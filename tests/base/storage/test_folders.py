@@ -12,7 +12,7 @@ from reelcap.base.storage.cache import Cache
 from reelcap.datasets.media.files import files_under
 from reelcap.datasets.synthetic.shapes import write_synthetic_set
 from reelcap.demo import run_demo
-from reelcap.training.tracking.events import Stepped
+from reelcap.training.tracking.events import StepEvent
 from support import prepare, train_here
 
 SETTINGS = {"checkpoint.every": 2, "xe.steps": 4, "xe.validate_every": 2, "scst.steps": 2}
@@ -34,7 +34,7 @@ def stopped(feature_shards, process_group, tmp_path_factory):
     """A run with the checkpoints of steps 0 and 2."""
 
     def stop(event):
-        if isinstance(event, Stepped) and event.step == 3:
+        if isinstance(event, StepEvent) and event.step == 3:
             raise InterruptedError
 
     with pytest.raises(InterruptedError):

@@ -26,7 +26,7 @@ from reelcap.base.storage.cache import node_cache
 from reelcap.base.storage.folders import MODEL
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.models.weights import read_tensors
-from reelcap.training.tracking.events import Stepped
+from reelcap.training.tracking.events import StepEvent
 from support import prepare, train_here
 
 pytestmark = [
@@ -107,7 +107,7 @@ def test_a_run_on_s3_equals_one_on_disk(shards, folder, feature_shards, clips, p
     out, here, overrides = folder / "run", tmp_path / "run", {"checkpoint.every": 2, "model.dropout": 0.3}
 
     def crash(event):
-        if isinstance(event, Stepped) and event.step == 5:
+        if isinstance(event, StepEvent) and event.step == 5:
             raise InterruptedError
 
     with pytest.raises(InterruptedError):
@@ -115,7 +115,7 @@ def test_a_run_on_s3_equals_one_on_disk(shards, folder, feature_shards, clips, p
     # An upload that broke off has no document.
     write_file(out / "checkpoints/step-000000006/weights.safetensors", b"half")
     write_file(note := out / "checkpoints/step-000000004/notes.txt", b"mine")
-    assert prepare(shards, out, overrides).position().step == 4
+    assert prepare(shards, out, overrides).train_state().step == 4
     train_here(shards, out, overrides)
     assert note.read_bytes() == b"mine"
     note.unlink()
@@ -133,7 +133,7 @@ def test_a_run_on_s3_equals_one_on_disk(shards, folder, feature_shards, clips, p
 
 def test_samples_are_fetched_once_and_a_cut_shard_is_named(shards, cache):
     reader = ShardFolder(shards)
-    places = reader.places("train")[:10]
+    places = reader.positions("train")[:10]
     ids = [sample.id for sample in reader.read_many(places)]
     write_file(shards / "train-00000.tar", (shards / "train-00000.tar").read_bytes()[:2000])
     assert [sample.id for sample in ShardFolder(shards).read_many(places)] == ids

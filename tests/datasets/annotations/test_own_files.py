@@ -236,7 +236,7 @@ def test_a_row_with_times_stores_that_part(long_video, tmp_path):
     shards = ShardFolder(tmp_path / "shards")
     stored = {
         one.id.partition("@")[2]: seconds_shown(one.streams["frames"])
-        for one in shards.read_many(shards.places("train"))
+        for one in shards.read_many(shards.positions("train"))
     }
     assert stored == {"0-2": [0, 0, 1, 1], "3-7": [3, 4, 5, 6], "8-": [8, 8, 9, 9], "6-10.4": [6, 7, 8, 9]}
     assert media_seconds(long_video) == 10
@@ -276,7 +276,7 @@ def test_webdataset_shards_are_imported(clips, tars, tmp_path):
     assert list(summary.skipped) == ["train-00001.tar/../up.mp4"] and not (tmp_path / "up.mp4").exists()
     assert [row.id for row in read_annotations([tars]).left_out] == ["001.jpg", "100_0.jpg"]
     shards = ShardFolder(tmp_path / "shards")
-    stored = {one.captions["en"][0]: one.streams["frames"] for one in shards.read_many(shards.places("train"))}
+    stored = {one.captions["en"][0]: one.streams["frames"] for one in shards.read_many(shards.positions("train"))}
     assert stored["a red wall"].mean((0, 1, 2)) == pytest.approx([255, 0, 0], abs=3)
     assert (
         np.abs(stored["it moves"] - 1.0 * load_frames(clips / "synthetic-test-0000.mp4", count=2, size=48)).mean() < 2

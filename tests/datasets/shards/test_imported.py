@@ -36,7 +36,7 @@ def build(folder, *features, **options):
     (folder / "a.csv").write_text("media,caption\n" + "".join(f"{name}.mp4,clip {name}\n" for name in FEATURES))
     summary = reelcap.build_shards(folder / "a.csv", features=features, out=folder / "shards", quiet=True, **options)
     shards = ShardFolder(folder / "shards")
-    samples = [sample for split in summary.clips for sample in shards.read_many(shards.places(split))]
+    samples = [sample for split in summary.clips for sample in shards.read_many(shards.positions(split))]
     return summary, {sample.id.removesuffix(".mp4"): sample.streams["appearance"] for sample in samples}
 
 

@@ -39,7 +39,7 @@ def build(folder, options, names=NAMES, caption="a card", out="shards"):
 
 def stored(folder):
     shards = ShardFolder(folder)
-    places = [place for split in shards.manifest.splits for place in shards.places(split)]
+    places = [place for split in shards.manifest.splits for place in shards.positions(split)]
     return {shards.read(*place).id: shards.members(*place) for place in places}
 
 

@@ -22,7 +22,7 @@ def build(clips, out, annotations=None, **options):
 
 def read_all(folder, split):
     shards = ShardFolder(folder)
-    return [shards.read(*place) for place in shards.places(split)]
+    return [shards.read(*place) for place in shards.positions(split)]
 
 
 @pytest.fixture

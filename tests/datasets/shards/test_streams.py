@@ -20,7 +20,7 @@ from support import train_here
 
 def samples(folder, split="train"):
     shards = ShardFolder(folder)
-    return {sample.id: sample.streams for sample in (shards.read(*place) for place in shards.places(split))}
+    return {sample.id: sample.streams for sample in (shards.read(*place) for place in shards.positions(split))}
 
 
 @pytest.fixture(scope="module")
@@ -150,7 +150,7 @@ def test_a_folder_keeps_the_fields_and_so_the_fingerprint_that_it_was_built_with
 def test_a_shard_written_from_its_members_is_the_same_shard(feature_shards, tmp_path):
     shards = ShardFolder(feature_shards)
     (shard,) = shards.shards("val")
-    members = (shards.members(*place) for place in shards.places("val"))
+    members = (shards.members(*place) for place in shards.positions("val"))
     assert write_shard(tmp_path, shard.name, zip(shards.clips("val"), members, strict=True)) == shard.model_copy(
         update={"previews_sha256": None}
     )
