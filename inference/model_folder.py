@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import torch
+from pydantic import ValidationError
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.files import staged_folder
@@ -26,7 +27,10 @@ def read_card(folder: Location) -> ModelCard:
 
 
 def load_processor(card: ModelCard, folder: Location) -> Processor:
-    return model_class(card.model.name).Processor.load(card, folder)
+    try:
+        return model_class(card.model.name).Processor.load(card, folder)
+    except ValidationError as error:  # only the processor knows its part of the card
+        raise ReelcapError(f"{folder} has a damaged model card: check its {error.errors()[0]['loc'][0]}") from None
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,13 @@ def test_a_model_folder_captions_as_it_did(name):
     assert reelcap.caption(STORED / "models" / name, [STORED / file for file in captions]) == list(captions.values())
 
 
+def test_a_damaged_field_of_the_processor_is_named(tmp_path):
+    card = shutil.copytree(STORED / "models/frames", tmp_path / "model") / "config.json"
+    card.write_text(json.dumps(json.loads(card.read_bytes()) | {"style": "florid"}))
+    with pytest.raises(reelcap.ReelcapError, match="damaged model card: check its style"):
+        reelcap.CaptionModel(card.parent)
+
+
 @pytest.mark.slow
 def test_a_logged_mlflow_model_captions_as_its_folder_did():
     from mlflow import pyfunc

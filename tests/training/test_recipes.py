@@ -24,6 +24,23 @@ def test_a_model_brings_its_own_groups_of_keys():
             load_recipe("xlsnet-tiny", {key: 0})
 
 
+def test_an_empty_group_leaves_a_models_own_keys_as_they_were():
+    given = {"language.tune": "whole", "language.rank": 3}
+    assert load_recipe("vlm-tiny", given, {"language": None}).part("language") == PartConfig(tune="whole", rank=3)
+    assert load_recipe("xlsnet-tiny", {"detector.steps": 7}, {"detector": None}).stages()["detector"].steps == 7
+
+
+def test_another_models_part_may_be_given_some_of_its_defaults():
+    assert load_recipe("nic", {"resampler.tune": "whole", "language.rank": 16}) == load_recipe("nic")
+
+
+@pytest.mark.parametrize("mistake", [{"model.name": "xlsnt"}, {"model": "nic"}])
+def test_a_mistake_in_the_model_is_not_blamed_on_its_groups(mistake):
+    with pytest.raises(ReelcapError, match=r"model.*; xe.steps=many: it should be a valid integer[^;]*$") as raised:
+        load_recipe("xlsnet-tiny", mistake, {"detector.steps": 3, "xe.steps": "many"})
+    assert "detector" not in str(raised.value)
+
+
 def test_overrides_are_typed():
     arguments = ["cluster.workers=[1,2]", "xe.lr=1e-4", "model.dropout=0", "mlflow.uri=sqlite:///a b=c.db", "seed=3"]
     recipe = load_recipe("dcrl-small", parse_overrides(arguments))
@@ -69,6 +86,7 @@ def test_a_file_may_nest_or_dot_its_keys_and_come_from_windows(tmp_path):
         ("scst.reward=[cider]", "a number for each metric"),
         ("data.tokenizer=subword data.glove=a.txt", "needs data.tokenizer=word"),
         ("language.rank=2", "dcrl has no language part"),
+        ("own_parts.language.tune=whole", "unknown key own_parts"),
         ("version=2", "upgrade reelcap"),
         ("xe.steps", "is not KEY=VALUE"),
         ("xe.steps=[", "not valid YAML"),

@@ -111,7 +111,8 @@ def _dotted(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def _assign(fields: dict[str, Any], key: str, value: Any) -> None:
     field = Recipe.model_fields.get(key)
-    if value is None and field and isinstance(field.default, BaseModel):  # a group with nothing under it
+    is_group = isinstance(fields.get(key), Mapping) or (field and isinstance(field.default, BaseModel))
+    if value is None and is_group:  # a group with nothing under it changes nothing
         return
     *groups, last = key.split(".")
     for group in groups:

@@ -18,8 +18,10 @@ def gather_own_groups(fields: Any, shared: Set[str], part: type[Settings]) -> An
     try:
         name = str(fields["model"]["name"])
         config = model_class(name).Config
-    except (KeyError, TypeError, ValueError):  # the model's own field reports this
-        return fields
+    except (KeyError, TypeError, ValueError):  # the model's field reports this, and no other group can be judged
+        return {key: fields[key] for key in fields if key in shared} if isinstance(fields, dict) else fields
+    if internal := fields.keys() & OWN_GROUPS:
+        raise ValueError(f"unknown key {min(internal)}: write a model's own groups beside the others")
     fields = dict(fields)
     stages = {group: stage.defaults for group, stage in config.own_stages.items()}
     for kind, groups in zip(OWN_GROUPS, (stages, config.own_parts), strict=True):
@@ -27,8 +29,8 @@ def gather_own_groups(fields: Any, shared: Set[str], part: type[Settings]) -> An
     for group in fields.keys() - shared - set(OWN_GROUPS):
         for other in (model_class(model).Config for model in model_names()):
             if group in other.own_parts:
-                defaults = other.own_parts[group]
-                if _over(defaults, fields[group]) not in (defaults, part(**defaults).model_dump()):
+                unset = part(**other.own_parts[group]).model_dump()
+                if _over(unset, fields[group]) != unset:
                     raise ValueError(f"{name} has no {group} part: leave out the {group} keys")
             if group in (*other.own_parts, *other.own_stages):
                 del fields[group]
