@@ -12,7 +12,7 @@ from reelcap.models.weights import read_tensors
 from reelcap.training.run.checkpoints import TrainState
 from reelcap.training.run.folder import prepare_folder
 from reelcap.training.run.validation import Validator
-from support import plan, train_here
+from support import plan, prepare, train_here
 
 OVERRIDES = {"model.dropout": 0.3, "checkpoint.every": 2}
 NEWEST = "checkpoints/step-000000010"
@@ -54,6 +54,19 @@ def test_the_previous_checkpoint_is_used_with_a_warning(run, whole, damage):
     ends = (read_tensors(out / NEWEST / "weights.safetensors") for out in (run.out, whole))
     torch.testing.assert_close(*ends, atol=0, rtol=0)
     assert [event.step for event in run.journal.until(10) if hasattr(event, "step")] == list(range(1, 11))
+
+
+@pytest.mark.parametrize("damage", [*DAMAGE, "a kill before the tokenizer"])
+def test_a_run_without_its_first_checkpoint_starts_again_with_the_same_weights(feature_shards, tmp_path, damage):
+    first = prepare(feature_shards, tmp_path).out / "checkpoints/step-000000000"
+    whole = {file: file.read_bytes() for file in (first / "weights.safetensors", tmp_path / "tokenizer.model")}
+    if damage in DAMAGE:
+        DAMAGE[damage](first)
+    else:
+        shutil.rmtree(first.parent)
+        (tmp_path / "tokenizer.model").unlink()
+    assert prepare(feature_shards, tmp_path).position().step == 0
+    assert {file: file.read_bytes() for file in whole} == whole
 
 
 def test_if_every_checkpoint_is_damaged_nothing_is_removed(run):

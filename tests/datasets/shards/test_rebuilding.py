@@ -174,6 +174,25 @@ def test_other_features_leave_none_of_the_old_in_a_folder_of_format_1(tmp_path):
     assert stored(out) == stored(tmp_path / "fresh")
 
 
+def test_the_same_features_that_lack_one_clip_keep_it_in_a_folder_of_format_1(tmp_path):
+    features = shutil.copytree(RELEASED / "inputs/features", tmp_path / "features")
+    out = shutil.copytree(RELEASED / "feature-shards", tmp_path / "shards")
+    (features / "synthetic-00.npy").unlink()
+    assert not reelcap.build_shards(RELEASED / "inputs/features.jsonl", features=features, out=out).skipped
+    assert stored(out) == stored(RELEASED / "feature-shards")
+
+
+def test_other_media_that_lack_one_clip_are_refused_by_a_folder_of_format_1(tmp_path):
+    inputs = shutil.copytree(RELEASED / "inputs", tmp_path / "inputs")
+    out = shutil.copytree(RELEASED / "frame-shards", tmp_path / "shards")
+    (inputs / "synthetic-03.mp4").unlink()
+    for seed, file in enumerate(sorted(inputs.glob("*.png"))):  # six of the eleven that are left
+        Image.fromarray(np.random.default_rng(seed).integers(0, 256, (4, 12), np.uint8)).resize((48, 48)).save(file)
+    with pytest.raises(ReelcapError, match=r"holds other files .* such as synthetic-03"):
+        reelcap.build_shards(inputs / "media.jsonl", out=out, encoder="tiny", frames=2)
+    assert stored(out) == stored(RELEASED / "frame-shards")
+
+
 def test_repairing_a_folder_of_format_1_keeps_its_fingerprint(tmp_path):
     out = shutil.copytree(RELEASED / "feature-shards", tmp_path / "shards")
     for name in ("tokenizer.english.model", "val-00000.tar", "captions/train-00000.jsonl"):
