@@ -20,7 +20,7 @@ from reelcap.eval.scores import Scores, score_captions
 from reelcap.eval.warnings import caption_warnings
 from reelcap.inference.model_folder import Model
 from reelcap.inference.pivot.translators import open_serial_translator
-from reelcap.inference.prediction import predict, with_other_pictures
+from reelcap.inference.prediction import predict, with_shuffled_clips
 from reelcap.models.card import ModelCard
 from reelcap.models.precision import best_device
 
@@ -66,7 +66,7 @@ def evaluate(
     serial = open_serial_translator(translator, card.lang, lang)
     lang = serial.lang if serial else card.lang
     examples = scored_examples(shards, split, card.task._replace(lang=lang), as_paths(references or []))
-    shown, written = with_other_pictures(examples) if shuffle else examples, []
+    shown, written = with_shuffled_clips(examples) if shuffle else examples, []
     with ProgressBar(make_console(quiet), "sentences", len(examples)) as bar:
         for text in predict(loaded, shards, shown, decode, mask_source):
             written.append(text)

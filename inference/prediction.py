@@ -67,7 +67,7 @@ def predict(
         yield from generate_captions(model, batch, decode)
 
 
-def with_other_pictures(stored: Sequence[StoredExample]) -> list[StoredExample]:
+def with_shuffled_clips(stored: Sequence[StoredExample]) -> list[StoredExample]:
     """Give each clip's examples the pictures of one other clip, by a seeded cycle through all clips."""
     addresses = {(shard.name, sample): (shard, sample) for _, (shard, sample) in stored}
     keys = list(addresses)

@@ -53,8 +53,8 @@ class VLMConfig(ModelConfig):
 class VLM(Captioner):
     Config = VLMConfig
     Processor = LanguageModelProcessor
-    read_ids: Tensor
-    written_ids: Tensor
+    source_ids: Tensor
+    target_ids: Tensor
     ban: Tensor
 
     def __init__(self, config: VLMConfig, vocabulary: LanguageVocabulary, widths: Mapping[str, int]) -> None:
@@ -70,8 +70,8 @@ class VLM(Captioner):
         ban = torch.zeros(vocabulary.size)
         ban[list(vocabulary.banned)] = BANNED_LOGIT
         buffers = {
-            "read_ids": torch.tensor(spec.read_ids()),
-            "written_ids": torch.tensor(spec.written_ids()),
+            "source_ids": torch.tensor(spec.source_ids()),
+            "target_ids": torch.tensor(spec.target_ids()),
             "ban": ban,
         }
         for name, values in buffers.items():
@@ -84,7 +84,7 @@ class VLM(Captioner):
         load_merged_weights(self.language, cached_language_model(self.language_name).weights)
         cached_language_model.cache_clear()
         if self.resampler:
-            self.resampler.scale.copy_(self._embed(self.written_ids).square().mean().sqrt())
+            self.resampler.scale.copy_(self._embed(self.target_ids).square().mean().sqrt())
 
     def train(self, mode: bool = True) -> Self:
         """The language model's own dropout stays off: sampling and scoring would draw different masks."""
@@ -102,7 +102,7 @@ class VLM(Captioner):
                 memory["words"] = words * self.resampler.scale
             parts.append((tokens, tokens.new_ones(tokens.shape[:2], dtype=torch.bool)))
         if source:
-            parts.append((self._embed(self.read_ids[source.sentences.tokens]), source.sentences.mask()))
+            parts.append((self._embed(self.source_ids[source.sentences.tokens]), source.sentences.mask()))
         inputs, mask = (torch.cat(pieces, 1) for pieces in zip(*parts, strict=True))
         if self.has_encoder:
             inputs = self.language.get_encoder()(inputs_embeds=inputs, attention_mask=mask).last_hidden_state
@@ -174,7 +174,7 @@ class VLM(Captioner):
         return cache
 
     def _run(self, memory: Memory, clips: Tensor, tokens: Tensor, cache: Any, **options: Any) -> Any:
-        inputs, mask, words = memory["inputs"][clips], memory["mask"][clips], self._embed(self.written_ids[tokens])
+        inputs, mask, words = memory["inputs"][clips], memory["mask"][clips], self._embed(self.target_ids[tokens])
         words = words + memory["words"][clips, None] if "words" in memory else words
         options |= {"cache": cache, "use_cache": cache is not None}
         if self.has_encoder:

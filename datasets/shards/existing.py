@@ -185,7 +185,7 @@ class ExistingShards:
             return stored.file_hash != file.sha256
         with suppress(ReelcapError):
             pixels = self.inputs.load(clip, self.config.visual)
-            return format_1.looks_changed(self.folder, stored.shard, stored.index, pixels)
+            return format_1.appearance_changed(self.folder, stored.shard, stored.index, pixels)
         return False
 
     def _read_samples(self, record: ShardRecord) -> Iterator[tuple[Clip, StoredSample]]:

@@ -37,7 +37,7 @@ def respell(annotations: Annotations, stored: Sequence[Clip], skipped: Sequence[
     return replace(annotations, clips=clips, rows=rows)
 
 
-def looks_changed(folder: ShardFolder, shard: Shard, sample: int, pixels: Pixels) -> bool:
+def appearance_changed(folder: ShardFolder, shard: Shard, sample: int, pixels: Pixels) -> bool:
     """Compare a sample with what its file gives today, since version 1 has no hash of the file."""
     if APPEARANCE in pixels:
         return not np.array_equal(pixels[APPEARANCE], folder.read(shard, sample).streams[APPEARANCE])

@@ -25,20 +25,20 @@ class Coverage:
     @classmethod
     def measure(cls, tokenizer: Tokenizer, texts: Sequence[str]) -> Self:
         rows = [(len(tokens), UNKNOWN in tokens) for tokens in map(tokenizer.tokens, texts)]
-        unknown = tokenizer.unspelt_share(texts) if any(has_unknown for _, has_unknown in rows) else 0.0
+        unknown = tokenizer.unknown_share(texts) if any(has_unknown for _, has_unknown in rows) else 0.0
         return cls([length for length, _ in rows], unknown, tokenizer.is_pretrained)
 
     @property
-    def room(self) -> int:
+    def full_limit(self) -> int:
         """The limit that cuts no text, as far as MOST_TOKENS."""
         return min(max(FEWEST_TOKENS, max(self.lengths, default=0) + 1), MOST_TOKENS)
 
     @property
-    def usual_room(self) -> int:
+    def usual_limit(self) -> int:
         """Twice what the texts need without the longest hundredth, or the longest one of twenty or more."""
         outliers = max(len(self.lengths) // 100, len(self.lengths) >= FEWEST_FOR_OUTLIER)
         longest = nlargest(outliers + 1, self.lengths)
-        return min(self.room, max(FEWEST_TOKENS, 2 * min(longest, default=0) + 1))
+        return min(self.full_limit, max(FEWEST_TOKENS, 2 * min(longest, default=0) + 1))
 
     def check(self, max_tokens: int, side: str) -> list[str]:
         """Return warnings about any loss but that of the rarest words. Raises if most of the text would be lost."""
@@ -62,7 +62,7 @@ class Coverage:
         )
 
     def _cut_short(self, max_tokens: int) -> str:
-        remedy = f"leave out data.max_tokens, or set it to {self.room}"
+        remedy = f"leave out data.max_tokens, or set it to {self.full_limit}"
         if max_tokens >= MOST_TOKENS:
             remedy = "no limit can be higher, so shorten them, or choose a tokenizer with longer tokens"
         return f"cut short at {max_tokens} tokens: {remedy}"

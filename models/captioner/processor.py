@@ -50,13 +50,13 @@ class CaptionerProcessor(Processor):
     def fit(cls, card: "ModelCard", config: DataConfig, corpus: Corpus, start: Self | None) -> tuple[Self, list[str]]:
         fitted = cls.with_new_tokenizers(card, config, corpus, start)
         targets = Coverage.measure(fitted.tokenizer, corpus.targets)
-        card.max_tokens = config.max_tokens or max(targets.room, start.card.max_tokens if start else 0)
+        card.max_tokens = config.max_tokens or max(targets.full_limit, start.card.max_tokens if start else 0)
         if not config.max_tokens:
-            card.usual_tokens = max(targets.usual_room, start.card.decode_tokens if start else 0)
+            card.usual_tokens = max(targets.usual_limit, start.card.decode_tokens if start else 0)
         warnings = targets.check(card.max_tokens, "training")
         if fitted.source_tokenizer:
             sources = Coverage.measure(fitted.source_tokenizer, corpus.prompts)
-            fitted.spec.max_source_tokens = max(sources.room, (start or fitted).spec.max_source_tokens)
+            fitted.spec.max_source_tokens = max(sources.full_limit, (start or fitted).spec.max_source_tokens)
             warnings += sources.check(fitted.spec.max_source_tokens, "source")
         card.processor = fitted.spec.model_dump(mode="json")
         return fitted, warnings

@@ -25,21 +25,21 @@ class LanguageSpec(Settings):
     reserved: tuple[int, ...]  # the tokens that are not text
     tokens: tuple[int, ...] | None = None  # those that it may write; None for all
 
-    def read_ids(self) -> list[int]:
+    def source_ids(self) -> list[int]:
         """The id of each of reelcap's tokens, in a sentence to translate."""
         return [*self.special, *sorted(set(range(self.size)) - set(self.reserved))]
 
-    def written_ids(self) -> list[int]:
-        return self.read_ids() if self.tokens is None else [*self.special, *self.tokens]
+    def target_ids(self) -> list[int]:
+        return self.source_ids() if self.tokens is None else [*self.special, *self.tokens]
 
 
-class Published(NamedTuple):
+class PretrainedLanguageModel(NamedTuple):
     spec: LanguageSpec
     tokenizer: bytes  # a tokenizer.json
     weights: dict[str, Tensor]
 
 
-class SomeTokens(nn.Module):
+class RestrictedHead(nn.Module):
     """An output layer that gives logits for the tokens `ids` alone."""
 
     ids: Tensor
@@ -54,18 +54,18 @@ class SomeTokens(nn.Module):
 
 
 def build_language_model(spec: LanguageSpec) -> Any:
-    """With new weights, under their published names. Its logits are those of `spec.written_ids()`."""
+    """With new weights, under their published names. Its logits are those of `spec.target_ids()`."""
     with quiet_transformers():
         kind, settings = _architecture(spec.config)
         model = kind.from_config(settings, dtype=torch.float32, trust_remote_code=False)
     output = model.get_output_embeddings()
     if not spec.tied:  # transformers may find that out only from the weights
         output.weight = nn.Parameter(output.weight.detach().clone())
-    model.set_output_embeddings(SomeTokens(output, spec.written_ids()))
+    model.set_output_embeddings(RestrictedHead(output, spec.target_ids()))
     return model.eval()
 
 
-def load_language_model(name: str) -> Published:
+def load_language_model(name: str) -> PretrainedLanguageModel:
     """`name` is on the hub, or a folder. The spec allows every token."""
     import transformers
 
@@ -94,7 +94,7 @@ def load_language_model(name: str) -> Published:
         reserved=tuple(sorted({*tokenizer.all_special_ids, *_special_added(tokenizer)})),
     )
     _check_usable(model, name)
-    return Published(spec, serialised, model.state_dict())
+    return PretrainedLanguageModel(spec, serialised, model.state_dict())
 
 
 # Planning a run reads its tokenizer, and starting the run its weights.

@@ -65,5 +65,7 @@ class LanguageModelProcessor(CaptionerProcessor):
 
     @classmethod
     def _of(cls, card: "ModelCard", spec: LanguageTextSpec, stored: bytes) -> Self:
-        source = PretrainedTokenizer(stored, spec.source_style, spec.language.read_ids()) if card.source_lang else None
-        return cls(card, spec, PretrainedTokenizer(stored, spec.style, spec.language.written_ids()), source)
+        source = (
+            PretrainedTokenizer(stored, spec.source_style, spec.language.source_ids()) if card.source_lang else None
+        )
+        return cls(card, spec, PretrainedTokenizer(stored, spec.style, spec.language.target_ids()), source)

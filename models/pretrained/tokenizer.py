@@ -27,7 +27,7 @@ class PretrainedTokenizer(Tokenizer):
     def published_ids(self, captions: Iterable[str]) -> set[int]:
         return {token for caption in captions for token in self._split(prepared(caption, self.style))}
 
-    def unspelt_share(self, captions: Iterable[str]) -> float:
+    def unknown_share(self, captions: Iterable[str]) -> float:
         """Of their characters, as one unknown token can stand for a whole Chinese sentence."""
         texts = [prepared(caption, self.style) for caption in captions]
         spelt = sum(len(self.decode(self._numbered(text)).replace(" ", "")) for text in texts)

@@ -13,7 +13,7 @@ from reelcap.base.task import Task
 from reelcap.datasets.examples import stored_examples
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.inference.model_folder import Model
-from reelcap.inference.prediction import with_other_pictures
+from reelcap.inference.prediction import with_shuffled_clips
 from reelcap.models.card import ModelCard
 from support import CPU, train_here
 
@@ -99,7 +99,7 @@ def test_several_pairs_a_clip_in_any_direction_with_masks(paired_clips, process_
 
     items = stored_examples(ShardFolder(tmp_path / "shards"), "train", Task("vi", "zh"))
     moves = {
-        (own.address[1], other.address[1]) for own, other in zip(items[:9], with_other_pictures(items[:9]), strict=True)
+        (own.address[1], other.address[1]) for own, other in zip(items[:9], with_shuffled_clips(items[:9]), strict=True)
     }
     assert all(own != other for own, other in moves) and len(moves) == len(dict(moves)) == len({b for _, b in moves})
 

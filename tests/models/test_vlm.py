@@ -39,7 +39,7 @@ def scores(model, visuals=None):
 @torch.no_grad()
 def test_cached_decoding_writes_what_transformers_does_without_a_cache(language_models, family):
     spec = load_language_model(language_models[family]).spec
-    ids, is_t5 = torch.tensor(spec.written_ids()), family == "t5"
+    ids, is_t5 = torch.tensor(spec.target_ids()), family == "t5"
     config = VLMConfig(name="vlm", tokens=3, language=language_models[family])
     model = VLM(config, LanguageVocabulary(len(ids), 2, END, (0, 1, 2), language=spec), WIDTHS).eval()
     model.initialise_from(None)
@@ -126,7 +126,7 @@ def test_recomputing_keeps_the_gradients_and_saves_activations(timm_encoder, nam
 
 def test_the_tokenizer_is_the_models_own(language_models):
     spec, stored, _ = load_language_model(language_models["gpt2"])
-    ids = spec.written_ids()
+    ids = spec.target_ids()
     whole = PretrainedTokenizer(stored, "verbatim", ids)
     assert [ids[token] for token in whole.encode("a red square", 99)] == [*tokenizer().encode("a red square"), 1]
     for text in ("一只狗 runs.", "a </s> b <pad>"):
@@ -149,5 +149,5 @@ def test_what_a_tokenizer_cannot_spell_is_counted_in_characters():
     words = tokenizers.Tokenizer(tokenizers.models.Unigram([("<unk>", 0), ("▁", -1), ("▁dog", -1)], 0))
     words.pre_tokenizer, words.decoder = tokenizers.pre_tokenizers.Metaspace(), tokenizers.decoders.Metaspace()
     tokenizer = PretrainedTokenizer(words.to_str().encode(), "unspaced", [0, 0, 0, 0, 1, 2])
-    assert tokenizer.unspelt_share(["一只狗在草地上跑"]) == 1
-    assert tokenizer.unspelt_share(["dog", "一只狗"]) == 0.5
+    assert tokenizer.unknown_share(["一只狗在草地上跑"]) == 1
+    assert tokenizer.unknown_share(["dog", "一只狗"]) == 0.5

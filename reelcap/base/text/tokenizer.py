@@ -146,7 +146,7 @@ class Tokenizer:
     def decode(self, tokens: Sequence[int]) -> str:
         return restored(" ".join(self._pieces.decode(list(tokens)).split()), self.style)
 
-    def unspelt_share(self, captions: Iterable[str]) -> float:
+    def unknown_share(self, captions: Iterable[str]) -> float:
         """The share of their words that it cannot write. One unknown token stands for any number of them in a row."""
         words = _count_words(prepared(caption, self.style) for caption in captions)
         return sum(count for word, count in words.items() if UNKNOWN in self._numbered(word)) / max(1, words.total())
