@@ -49,6 +49,7 @@ def assert_same(found, expected):
 
 
 @pytest.mark.parametrize(("seed", "width", "penalty"), list(product(range(3), (1, 2, 5, 12), (0.0, 1.0))))
+@pytest.mark.slow
 def test_batched_beam_equals_a_slow_search_of_one_clip(seed, width, penalty):
     model, visuals = sharp_model(6, seed), random_visuals([4, 1, 3, 4, 2], seed)
     for best in {1, width}:

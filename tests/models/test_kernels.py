@@ -76,6 +76,7 @@ def test_bf16_follows_fp32(name, either_arithmetic):
 
 
 @pytest.mark.parametrize("name", WIDE)
+@pytest.mark.slow
 def test_a_nan_in_any_weight_reaches_the_loss(name):
     model = tiny_model(name)
     for (called, weight), gradient in zip(model.named_parameters(), outputs(model)[1], strict=True):

@@ -12,6 +12,7 @@ from support import CPU, loader, prepare
 
 
 @pytest.mark.parametrize(("first_odds", "drawn"), [(1, 1), (6, 1), (1e9, 2)])
+@pytest.mark.slow
 def test_references_are_drawn_by_their_odds_and_never_twice(frame_shards, first_odds, drawn, tmp_path):
     shards = ShardFolder(frame_shards)
     model = trainable_model(prepare(frame_shards, tmp_path, {"data.max_tokens": 64}))

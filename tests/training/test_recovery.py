@@ -46,6 +46,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.slow
 def test_the_previous_checkpoint_is_used_with_a_warning(run, whole, damage):
     DAMAGE[damage](run.out / NEWEST)
     (warning,) = prepare_folder(run, ShardFolder(run.data))
@@ -65,7 +66,7 @@ def test_a_run_without_its_first_checkpoint_starts_again_with_the_same_weights(f
     else:
         shutil.rmtree(first.parent)
         (tmp_path / "tokenizer.model").unlink()
-    assert prepare(feature_shards, tmp_path).position().step == 0
+    assert prepare(feature_shards, tmp_path).train_state().step == 0
     assert {file: file.read_bytes() for file in whole} == whole
 
 

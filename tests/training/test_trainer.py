@@ -70,6 +70,7 @@ def test_losses_equal_a_plain_pytorch_loop(frame_shards, tmp_path):
     assert losses(train_here(frame_shards, tmp_path, overrides)) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_ends_on_the_same_bits(frame_shards, tmp_path):
     """The crashes fall within each stage and on the first step of the second, with dropout and sampling on."""
     overrides = {"model.dropout": 0.3, "checkpoint.every": 2}
@@ -128,6 +129,7 @@ def test_a_pretrained_encoder_trains_only_when_asked(clips, timm_encoder, tmp_pa
     assert not any("running" in name for name in changed)
 
 
+@pytest.mark.slow
 def test_both_stages_run_in_bf16_close_to_fp32(frame_shards, tmp_path):
     full, half = (losses(train_here(frame_shards, tmp_path / kind, {"precision": kind})) for kind in ("fp32", "bf16"))
     assert half[:6] == pytest.approx(full[:6], rel=0.02) and half[:6] != full[:6]
@@ -135,6 +137,7 @@ def test_both_stages_run_in_bf16_close_to_fp32(frame_shards, tmp_path):
 
 
 @pytest.mark.parametrize("tokenizer", ["shards", "word", "character"])
+@pytest.mark.slow
 def test_mixed_media_and_languages_without_a_validation_split(clips, tmp_path, tokenizer):
     from PIL import Image
 

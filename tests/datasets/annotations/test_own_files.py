@@ -95,6 +95,7 @@ def clean(media, tmp_path_factory):
 
 @pytest.mark.parametrize("saved", SAVED)
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.slow
 def test_every_text_format_gives_the_same_shards(media, clean, tmp_path, layout, saved):
     files = {name: SAVED[saved](text) for name, text in LAYOUTS[layout].items()}
     folder = write(shutil.copytree(media, tmp_path / "own"), files | {"._junk.txt": b"\xff", ".cache/b.txt": "no"})

@@ -132,6 +132,7 @@ def test_a_short_clip_repeats_its_frames(tmp_path, name, length, expected):
         ("a.h264", "libx264", B_FRAMES),
     ],
 )
+@pytest.mark.slow
 def test_seeking_gives_the_same_pixels_as_decoding_everything(tmp_path, name, codec, options):
     path = write_video(tmp_path / name, 701, codec, options)
     everything = decode_all(path)

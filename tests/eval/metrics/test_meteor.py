@@ -33,6 +33,7 @@ def test_equals_pycocoevalcap_despite_separators_and_writes_nothing_beside_the_j
 
 
 @pytest.mark.skipif("REELCAP_DATA" in os.environ, reason="the published scores check the whole table")
+@pytest.mark.slow
 def test_the_whole_paraphrase_table_loads(java):
     assert corpus_meteor(["numerous"], [["a large number of"]]) > 0.1
 

@@ -67,6 +67,7 @@ def test_normalising_equals_the_jars(java):
 @pytest.mark.parametrize(
     ("moment", "sent"), [("between", signal.SIGKILL), ("during", signal.SIGKILL), ("during", signal.SIGSTOP)]
 )
+@pytest.mark.slow
 def test_a_killed_or_hung_jvm_is_replaced(quick_java, server, monkeypatch, moment, sent):
     monkeypatch.setattr(server, "_timeouts", (60.0, 2.0))
     expected = fresh_reward()(*SAMPLES)
