@@ -1,4 +1,4 @@
-"""A task's examples in a shard folder: one for each clip or, in translation, for each pair of sentences."""
+"""A task's examples in a shard folder: one for each clip, or for each pair of sentences or prompt."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -18,13 +18,18 @@ class StoredExample(NamedTuple):
 
 def examples_of(clip: Clip | Sample, task: Task) -> list[Example]:
     """A clip's only example has the clip's id; several are ID#0, ID#1 and so on."""
-    lang, source_lang = task
-    if source_lang is None:
-        return [Example(clip.id, "", clip.captions[lang])] if clip.captions.get(lang) else []
-    pairs = [pair for pair in clip.pairs if pair.get(source_lang) and pair.get(lang)]
+    lang, source_lang, by_prompt = task
+    answers: list[tuple[str, list[str]]] = []
+    if source_lang:
+        answers = [(pair[source_lang], [pair[lang]]) for pair in clip.pairs if pair.get(source_lang) and pair.get(lang)]
+    elif by_prompt and lang in clip.prompts:
+        rows = list(zip(clip.prompts[lang], clip.captions[lang], strict=True))
+        answers = [(prompt, [text for own, text in rows if own == prompt]) for prompt in dict(rows)]
+    elif clip.captions.get(lang):
+        answers = [("", clip.captions[lang])]
     return [
-        Example(clip.id if len(pairs) == 1 else f"{clip.id}#{number}", pair[source_lang], [pair[lang]])
-        for number, pair in enumerate(pairs)
+        Example(clip.id if len(answers) == 1 else f"{clip.id}#{number}", *answer)
+        for number, answer in enumerate(answers)
     ]
 
 
@@ -33,7 +38,8 @@ def stored_examples(shards: ShardFolder, split: str, task: Task) -> list[StoredE
     clips = list(zip(shards.clips(split), shards.positions(split), strict=True))
     held = {name for clip, _ in clips for text in (clip.pairs if task.translates else [clip.captions]) for name in text}
     lang = match_language(task.lang, held) or task.lang
-    task = Task(lang, task.source_lang and (match_language(task.source_lang, held - {lang}) or task.source_lang))
+    source_lang = task.source_lang and (match_language(task.source_lang, held - {lang}) or task.source_lang)
+    task = task._replace(lang=lang, source_lang=source_lang)
     return [StoredExample(example, address) for clip, address in clips for example in examples_of(clip, task)]
 
 

@@ -36,7 +36,10 @@ class Description:
 
 
 class CaptionModel:
-    """A model folder, loaded once to caption many files. A `translator` puts its captions into `lang`."""
+    """A model folder, a hub name or a transformers folder, loaded once to caption many files.
+
+    A `translator` puts its captions into `lang`. `prompt` and `frames` replace a hub model's own.
+    """
 
     def __init__(
         self,
@@ -47,9 +50,11 @@ class CaptionModel:
         precision: str | None = None,
         samples: int | None = None,
         ensemble: Addresses | None = None,
+        prompt: str | None = None,
+        frames: int | None = None,
     ) -> None:
         folder = locate(folder)
-        self._model = Model.load(folder, best_device(), precision, as_locations(ensemble))
+        self._model = Model.load(folder, best_device(), precision, as_locations(ensemble), prompt=prompt, frames=frames)
         card = self._model.card
         self._decode, self._asked_for_samples = card.decode.with_samples(samples), bool(samples)
         if card.task.translates:
@@ -151,8 +156,17 @@ def caption(
     precision: str | None = None,
     samples: int | None = None,
     ensemble: Addresses | None = None,
+    prompt: str | None = None,
+    frames: int | None = None,
 ) -> list[str]:
     """One caption for each video or image, from a model folder."""
     return CaptionModel(
-        model, translator=translator, lang=lang, precision=precision, samples=samples, ensemble=ensemble
+        model,
+        translator=translator,
+        lang=lang,
+        precision=precision,
+        samples=samples,
+        ensemble=ensemble,
+        prompt=prompt,
+        frames=frames,
     ).caption(media, beam=beam)

@@ -7,7 +7,7 @@ from pathlib import Path
 from reelcap.base.errors import ReelcapError
 from reelcap.base.files import output_file
 from reelcap.base.paths import Addresses, Paths, as_locations, as_paths
-from reelcap.base.storage import Address, locate
+from reelcap.base.storage import Address, Location, locate
 from reelcap.base.task import Example, Task
 from reelcap.base.terminal import ProgressBar, make_console
 from reelcap.base.text.tags import canonical_lang, match_language
@@ -21,8 +21,8 @@ from reelcap.eval.warnings import caption_warnings
 from reelcap.inference.model_folder import Model
 from reelcap.inference.pivot.translators import open_serial_translator
 from reelcap.inference.prediction import predict, with_shuffled_clips
-from reelcap.models.card import ModelCard
 from reelcap.models.precision import best_device
+from reelcap.models.published import is_published
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ def evaluate(
     references: Paths | None = None,
     translator: Address | None = None,
     lang: str | None = None,
+    prompt: str | None = None,
+    frames: int | None = None,
     meteor: bool = True,
     quiet: bool = False,
 ) -> Evaluation:
@@ -55,11 +57,14 @@ def evaluate(
     Two controls show whether a model looks at the pictures. With `shuffle`, each clip is given another clip's.
     `mask_source` hides that share of the content words to translate, and defaults to the share in training.
     A `translator` puts the captions into `lang`. `references` are annotation files to use in place of the shards' text.
+    `prompt` and `frames` replace a hub model's own.
     """
     split, shards = canonical_split(split), ShardFolder(locate(data))
-    loaded = Model.load(locate(model), best_device(), precision, as_locations(ensemble))
+    written_in = None if translator else lang
+    loaded = load_for(
+        shards, locate(model), precision, as_locations(ensemble), prompt=prompt, frames=frames, lang=written_in
+    )
     card, decode = loaded.card, loaded.card.decode.with_beam(beam).with_samples(samples)
-    check_fit(card, shards, model)
     file = None if predictions is None else output_file(locate(predictions), is_predictions)
     if mask_source is not None and not (card.task.translates and 0 <= mask_source <= 1):
         raise ReelcapError("--mask-source is a share from 0 to 1, for a model that translates")
@@ -105,8 +110,23 @@ def scored_examples(shards: ShardFolder, split: str, task: Task, references: Seq
     ]
 
 
-def check_fit(card: ModelCard, shards: ShardFolder, model: object) -> None:
-    stored = shards.manifest.visual
-    if card.model.uses_media and stored != card.visual:
-        other = stored.difference_from(card.visual)
-        raise ReelcapError(f"{model} needs shards built with {card.visual.describe()}; {shards.path} has {other}")
+def load_for(
+    shards: ShardFolder,
+    folder: Location,
+    precision: str | None = None,
+    ensemble: Sequence[Location] = (),
+    *,
+    prompt: str | None = None,
+    frames: int | None = None,
+    lang: str | None = None,
+) -> Model:
+    """Load a model to run on shards. A published one takes their frames and language. Raises if it cannot read them."""
+    stored, languages = shards.manifest.visual, list(shards.manifest.tokenizers)
+    if frames is None and is_published(folder):
+        frames = stored.frames
+    lang = canonical_lang(lang or (languages[0] if len(languages) == 1 else "en"))
+    model = Model.load(folder, best_device(), precision, ensemble, prompt=prompt, frames=frames, lang=lang)
+    if not model.card.model.can_read(visual := model.card.visual, stored):
+        other = stored.difference_from(visual)
+        raise ReelcapError(f"{folder} needs shards built with {visual.describe()}; {shards.path} has {other}")
+    return model

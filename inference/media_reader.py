@@ -13,9 +13,10 @@ from reelcap.datasets.media.features import FEATURE_EXTENSIONS, join_features, r
 from reelcap.datasets.media.files import MediaError
 from reelcap.datasets.media.frames import WHOLE, Span
 from reelcap.datasets.media.loading import MediaFile
-from reelcap.datasets.shards.prefetch import prefetch
+from reelcap.datasets.shards.prefetch import DECODE_THREADS, prefetch
 from reelcap.datasets.shards.samples import (
     APPEARANCE,
+    CLIP,
     FRAMES,
     WINDOWS,
     Extractors,
@@ -25,13 +26,14 @@ from reelcap.datasets.shards.samples import (
     sample_pixels,
     visual_members,
 )
-from reelcap.datasets.shards.writer import DECODE_THREADS, clips_ahead
+from reelcap.datasets.shards.writer import clips_ahead
 from reelcap.models.encoders import FrameEncoder, MotionEncoder
+from reelcap.models.hub.visual_tokens import VisualTokenEncoder
 from reelcap.models.weights import load_weights
 
-Encoders = dict[str, FrameEncoder | MotionEncoder]  # by the name of their file of weights
+Encoders = dict[str, FrameEncoder | MotionEncoder | VisualTokenEncoder]  # by their file of weights, or CLIP
 
-_READS = {ENCODER_WEIGHTS: FRAMES, MOTION_WEIGHTS: WINDOWS}
+_READS = {ENCODER_WEIGHTS: FRAMES, MOTION_WEIGHTS: WINDOWS, CLIP: CLIP}
 
 
 def as_extractors(encoders: Encoders, device: torch.device) -> Extractors:
@@ -40,6 +42,8 @@ def as_extractors(encoders: Encoders, device: torch.device) -> Extractors:
 
 def load_extractors(visual: VisualSpec, folder: Location, device: torch.device) -> Extractors:
     """The encoders that make the features of `visual`, with their weights from `folder`."""
+    if visual.encoder.revision and visual.store == "features":
+        return as_extractors({CLIP: VisualTokenEncoder.of(visual.encoder)}, device)
     encoders: Encoders = {}
     if visual.store == "features" and not visual.is_imported:
         encoders[ENCODER_WEIGHTS] = FrameEncoder(visual.encoder)
@@ -54,7 +58,10 @@ class MediaReader:
     """Gives a file's streams as shards built with `visual` store them. `folder` holds `visual.weight_files()`."""
 
     def __init__(self, visual: VisualSpec, folder: Location, device: torch.device) -> None:
-        self.visual, self._extractors = visual, load_extractors(visual, folder, device)
+        self.visual, self._extractors = (
+            visual,
+            {} if visual.encoder.revision else load_extractors(visual, folder, device),
+        )
 
     def read(self, paths: Iterable[Path]) -> Iterator[Streams]:
         for streams in self.read_parts((path, WHOLE) for path in paths):
@@ -75,7 +82,7 @@ class MediaReader:
         try:
             with closing(prefetch(decode, parts, threads=DECODE_THREADS, ahead=clips_ahead(self.visual))) as decoded:
                 for pixels in decoded:
-                    if isinstance(pixels, MediaError):
+                    if isinstance(pixels, MediaError) or self.visual.encoder.revision:  # a chat model has its own tower
                         yield pixels
                     else:
                         yield decode_streams(visual_members([pixels], self._extractors)[0])

@@ -17,6 +17,7 @@ from reelcap.eval.metrics.minimum_risk import Frequencies
 from reelcap.models.card import ModelCard, ValidationResult
 from reelcap.models.policy import Policy
 from reelcap.models.processor import Processor
+from reelcap.models.published import is_published, published_card
 from reelcap.models.registry import model_class, policy_class
 
 
@@ -47,14 +48,28 @@ class Model:
 
     @classmethod
     def load(
-        cls, folder: Location, device: torch.device, precision: str | None = None, ensemble: Sequence[Location] = ()
+        cls,
+        folder: Location,
+        device: torch.device,
+        precision: str | None = None,
+        ensemble: Sequence[Location] = (),
+        *,
+        prompt: str | None = None,
+        frames: int | None = None,
+        lang: str = "en",
     ) -> Self:
-        """Open a model folder for inference. `precision` replaces the one that it decodes in."""
-        card = read_card(folder)
+        """Open a model folder or a published model for inference. The latter is taken to write in `lang`.
+
+        `precision`, `prompt` and `frames` replace the model's own.
+        """
+        untuned = is_published(folder)
+        card = (published_card(folder, lang, device) if untuned else read_card(folder)).asked(prompt, frames)
         model = cls.create(card.model_copy(update={"decode": card.decode.with_precision(precision)}), folder)
-        model.policy.load(folder)
+        if not untuned:
+            model.policy.load(folder)
+        model.policy.set_precision(model.card.decode.precision, device)
         model.policy.to(device).eval()
-        others = tuple(cls.load(other, device) for other in ensemble)
+        others = tuple(cls.load(other, device, prompt=prompt, frames=frames) for other in ensemble)
         for other in others:
             if model._input() != other._input() or not model.processor.reads_like(other.processor):
                 raise ReelcapError(
@@ -83,4 +98,4 @@ class Model:
             self.card.model_copy(update={"validated": validated}).save(scratch)
 
     def _input(self) -> tuple[object, ...]:
-        return self.card.visual, self.card.model.uses_media, [language_tag(name or "") for name in self.card.task]
+        return self.card.visual, self.card.model.uses_media, [language_tag(name or "") for name in self.card.task[:2]]

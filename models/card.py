@@ -1,9 +1,10 @@
 """A model folder's config.json: all that is known about a model beside its weights and its processor's files."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from reelcap.base.errors import ReelcapError
 from reelcap.base.files import Document
 from reelcap.base.settings import VisualSpec
 from reelcap.base.task import Task
@@ -11,6 +12,8 @@ from reelcap.base.text.tags import as_in_format_1
 from reelcap.models.config import MOST_TOKENS
 from reelcap.models.decoding.beam import DecodeConfig
 from reelcap.models.registry import AnyModelConfig
+
+MOST_FRAMES = 1024
 
 
 class ValidationResult(BaseModel):
@@ -40,12 +43,24 @@ class ModelCard(Document):
 
     @property
     def task(self) -> Task:
-        return Task(self.lang, self.source_lang)
+        return Task(self.lang, self.source_lang, self.model.reads_prompts)
 
     @property
     def decode_tokens(self) -> int:
         """Where sampling and beam search stop. A sentence that loops runs this far, so one outlier must not set it."""
         return min(self.max_tokens, self.usual_tokens or self.max_tokens)
+
+    def asked(self, prompt: str | None, frames: int | None) -> Self:
+        """Return the card with another prompt or number of frames. Raises ReelcapError if the model takes none."""
+        if prompt is None and frames is None:
+            return self
+        if not self.model.reads_prompts:
+            raise ReelcapError(f"--prompt and --frames are for a hub model, and this is a {self.model.name} model")
+        if frames is not None and not 1 <= frames <= MOST_FRAMES:
+            raise ReelcapError(f"--frames is between 1 and {MOST_FRAMES}, not {frames}")
+        model = self.model if prompt is None else self.model.model_copy(update={"prompt": prompt})
+        visual = self.visual.model_copy(update={"frames": frames or self.visual.frames})
+        return self.model_copy(update={"model": model, "visual": visual})
 
     @model_validator(mode="before")
     @classmethod

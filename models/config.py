@@ -47,6 +47,7 @@ class ModelConfig(Settings):
 
     translates: ClassVar[bool] = False  # always
     can_translate: ClassVar[bool] = False  # if the recipe has a source language
+    reads_prompts: ClassVar[bool] = False  # if so, a clip's captions are grouped by their prompts
     fixed_keys: ClassVar[tuple[str, ...]] = ("name",)  # that fine-tuning cannot change, though the shapes may agree
     # Each of these is a group of recipe keys. If a model has parts, they and the encoder hold all its weights.
     own_stages: ClassVar[Mapping[str, OwnStage]] = {}
@@ -64,6 +65,10 @@ class ModelConfig(Settings):
     def uses_group(self, name: str) -> bool:
         """Whether these keys leave the model one of its own stages or parts."""
         return True
+
+    def can_read(self, trained_on: VisualSpec, stored: VisualSpec) -> bool:
+        """Whether it can be evaluated on shards that were built like this."""
+        return stored == trained_on or not self.uses_media
 
     def check_data_keys(self, data: DataConfig) -> None:
         """Raise ValueError if the recipe's `data` keys do not suit the model."""

@@ -15,7 +15,7 @@ def card_of_run(
     record: Mapping[str, Any], task: Task, visual: VisualSpec, captions: Iterable[str], start: ModelCard | None
 ) -> ModelCard:
     """`record` is the run's JSON, `captions` its training captions, and `start` the model that it fine-tunes."""
-    recipe, (lang, source_lang) = record["recipe"], task
+    recipe, lang, source_lang = record["recipe"], task.lang, task.source_lang
     data, model = recipe["data"], recipe["model"]
     unit = "subword" if record.get("language") else data["tokenizer"]
     source_unit = "subword" if data["tokenizer"] == "shards" else data["tokenizer"]

@@ -1,7 +1,7 @@
 """The Policy interface: all that training and inference know of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -15,6 +15,7 @@ from reelcap.models import processor as processing
 from reelcap.models.batch import Batch, Completions, Loss
 from reelcap.models.config import DataConfig, ModelConfig
 from reelcap.models.decoding import Decoder, beam, sampling
+from reelcap.models.precision import Precision
 from reelcap.models.tuning import load_merged_weights, merged_weights, repeated_blocks
 from reelcap.models.weights import read_tensors, tensor_bytes
 
@@ -44,6 +45,15 @@ class Policy(nn.Module, ABC):
         """Build the layers, with weights that `initialise` or `load` will replace."""
         super().__init__()
         self.processor = processor
+
+    @classmethod
+    def weight_shapes(cls, card: "ModelCard", processor: processing.Processor) -> dict[str, torch.Size]:
+        """The shapes that the `model` keys decide, which fine-tuning must keep."""
+        with torch.device("meta"):
+            policy = cls(
+                card.model_copy(update={"visual": card.visual.model_copy(update={"store": "features"})}), processor
+            )
+        return {name: weight.shape for name, weight in policy.state_dict().items()}
 
     @property
     def device(self) -> torch.device:
@@ -96,10 +106,31 @@ class Policy(nn.Module, ABC):
     def freeze_for(self, stage: str | None) -> None:
         """Freeze the weights that do not train in a stage, whatever the recipe says of the parts."""
 
+    def set_precision(self, precision: Precision, device: torch.device) -> None:
+        """Hear which arithmetic will be asked of it, once it is known which weights train."""
+
+    def reference(self, folder: Location) -> Self | None:
+        """Load a model folder for the KL penalty, if that can share weights with this policy."""
+        return None
+
+    def trained_weights(self) -> dict[str, Tensor]:
+        """What a checkpoint stores. A policy that loads its frozen weights by name leaves those out."""
+        return self.state_dict()
+
+    def restore(self, weights: Mapping[str, Tensor]) -> None:
+        """Load what `trained_weights` gave. Raises RuntimeError if it is another model's."""
+        self.load_state_dict(weights)
+
     def initialise(self, data: TrainingData, start: Self | None) -> None:
         """Set a run's first weights: those of `start` when fine-tuning, or else from the data or a download."""
         if start:
             load_merged_weights(self, start.state_dict())
+
+    def export(self, folder: Path, *, adapter: bool) -> None:
+        """Write the model in the form of the library that it came from. Raises ReelcapError if it has none."""
+        raise ReelcapError(
+            f"a {self.processor.card.model.name} model has no form in transformers: share its folder as it is"
+        )
 
     def save(self, folder: Path) -> None:
         """Write the weights into a model folder, with any adapters merged in."""

@@ -35,3 +35,12 @@ def fp32_if_narrow(width: int) -> AbstractContextManager[object]:
     return (
         torch.autocast("cpu", enabled=False) if width < NARROW and torch.is_autocast_enabled("cpu") else nullcontext()
     )
+
+
+def cast_frozen(module: torch.nn.Module, precision: Precision, device: torch.device) -> torch.dtype:
+    """Keep the frozen weights in the type that they compute in, and return it. Autocast would cast them at each use."""
+    dtype = torch.float16 if precision == "fp16" else torch.bfloat16 if uses_bf16(precision, device) else torch.float32
+    for weight in module.parameters():
+        if not weight.requires_grad:
+            weight.data = weight.data.to(dtype)
+    return dtype

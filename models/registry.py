@@ -14,6 +14,7 @@ from reelcap.models.policy import Policy
 _MODELS = {
     "cta": "papers.cta:CTA",
     "dcrl": "papers.dcrl:DCRL",
+    "hub": "hub.policy:HubPolicy",
     "nic": "papers.nic:NIC",
     "pooled": "pooled:Pooled",
     "vlm": "vlm:VLM",

@@ -46,6 +46,15 @@ def merged_weights(network: nn.Module) -> dict[str, Tensor]:
     return state
 
 
+def merge_adapters(network: nn.Module) -> None:
+    """Merge each adapter into its layer, and remove it."""
+    layers: list[tuple[str, Any]] = list(network.named_modules())
+    for name, layer in layers:
+        if hasattr(layer, "base_layer"):
+            layer.merge()
+            network.set_submodule(name, layer.base_layer)
+
+
 @torch.no_grad()
 def load_merged_weights(network: nn.Module, merged: Mapping[str, Tensor]) -> None:
     """Load such a state. Any adapters then add nothing. Raises RuntimeError if it is another network's."""

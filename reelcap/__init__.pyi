@@ -17,6 +17,7 @@ from .inference.captioning import Description as Description
 from .inference.captioning import caption as caption
 from .inference.evaluation import Evaluation as Evaluation
 from .inference.evaluation import evaluate as evaluate
+from .inference.export import export as export
 from .inference.generation import Candidate as Candidate
 from .inference.reports.page import report as report
 from .inference.scoring.pairing import score as score

@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -188,3 +189,11 @@ def either_arithmetic(request, monkeypatch):
     """Once with a CPU's compiled loops, and once with the PyTorch formulas that a GPU runs."""
     if request.param == "formulas":
         monkeypatch.setattr("reelcap.models.layers.kernels.DEVICES", ())
+
+
+@pytest.fixture(scope="session")
+def chat_model(tmp_path_factory):
+    """Returns the folder of a tiny hub model of a family, with random weights."""
+    from chat_models import save_chat_model
+
+    return cache(lambda family="smolvlm": save_chat_model(family, tmp_path_factory.mktemp(family)))

@@ -16,7 +16,7 @@ from reelcap.models.decoding import Vocabulary
 from reelcap.models.decoding.beam import beam_search
 from reelcap.models.decoding.sampling import greedy, unroll
 from reelcap.models.pretrained.processor import LanguageVocabulary
-from reelcap.models.registry import model_class
+from reelcap.models.registry import model_class, model_names
 from reelcap.training.config.loading import load_recipe
 from reelcap.training.engine.loader import BatchLoader
 from reelcap.training.run.folder import prepare_folder
@@ -49,6 +49,10 @@ TINY_MODELS = {
     "vlm": {"width": 8, "tokens": 2, "language": "t5"},
     "xlsnet": {"width": 16, "heads": 2, "embedding_width": 12, "factor_width": 8, "tags": 5, "detector_width": 8},
 }
+
+
+# tests/models/hub and test_hub.py cover the one model that is no Captioner.
+CAPTIONERS = [name for name in model_names() if name != "hub"]
 
 
 def tiny_model(name="dcrl", words=9, seed=0, **settings):

@@ -20,13 +20,13 @@ class AugmentConfig(Settings):
 
 
 def augment(frames: np.ndarray, config: AugmentConfig, rng: np.random.Generator) -> np.ndarray:
-    """uint8 [F, size, size, 3], to the same."""
-    size = frames.shape[1]
+    """uint8 [F, height, width, 3], to the same."""
+    size = frames.shape[2], frames.shape[1]
     if config.crop < 1:
-        side = size * rng.uniform(config.crop, 1) ** 0.5
-        left, top = rng.uniform(0, size - side, 2)
-        box = left, top, left + side, top + side
-        frames = np.array([Image.fromarray(one).resize((size, size), Image.Resampling.BICUBIC, box) for one in frames])
+        kept = np.array(size) * rng.uniform(config.crop, 1) ** 0.5
+        left, top = rng.uniform(0, size - kept)
+        box = left, top, left + kept[0], top + kept[1]
+        frames = np.array([Image.fromarray(one).resize(size, Image.Resampling.BICUBIC, box) for one in frames])
     if config.colour:
         brightness, contrast, saturation = rng.uniform(1 - config.colour, 1 + config.colour, 3).tolist()
         pixels = frames * np.float32(brightness)

@@ -57,6 +57,20 @@ def load_frames(
         return file.sample((size, side), sampling, count, span)[:, 0]
 
 
+def load_whole_frames(path: Path | MediaFile, *, count: int, longest: int, span: Span = WHOLE) -> np.ndarray:
+    """Return the same frames uncropped, `[F, height, width, 3]`, shrunk only as far as a side exceeds `longest`."""
+    sizes: list[tuple[int, int]] = []
+
+    def fit(picture: Image.Image, aspect: float) -> Image.Image:
+        picture = opaque(picture).resize((round(picture.width * aspect) or 1, picture.height))
+        picture.thumbnail((longest, longest), reducing_gap=None)
+        sizes.append(picture.size)
+        return picture.resize(sizes[0])  # a video's size may change midway
+
+    with _opened(path) as file:
+        return file.sample(longest, Sampling(1, _AMPLE_DETAIL * longest, fit), count, span)[:, 0]
+
+
 def load_windows(
     path: Path | MediaFile, *, count: int, length: int, size: int, resize: tuple[int, ...], span: Span = WHOLE
 ) -> np.ndarray:

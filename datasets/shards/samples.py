@@ -5,15 +5,16 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from reelcap.base.settings import VisualSpec
 from reelcap.datasets.media.frames import WHOLE, Span
-from reelcap.datasets.media.loading import MediaFile, load_frames, load_windows
+from reelcap.datasets.media.loading import MediaFile, load_frames, load_whole_frames, load_windows, media_seconds
 
-FRAMES, WINDOWS, APPEARANCE = "frames", "windows", "appearance"
+FRAMES, WINDOWS, APPEARANCE, MILLISECONDS, CLIP = "frames", "windows", "appearance", "milliseconds", "clip"
 JPEG_QUALITY = 92
 
 Streams = dict[str, np.ndarray]
@@ -21,7 +22,8 @@ Streams = dict[str, np.ndarray]
 # Imported features stand in for them as APPEARANCE [F, width].
 Pixels = dict[str, np.ndarray]
 # For each kind of pixels, the network from N of them to named features [N, ..., width]. Empty to store frames.
-Extractors = Mapping[str, Callable[[np.ndarray], Streams]]
+# A chat model gets whole FRAMES and how many MILLISECONDS they span, and its extractor, CLIP, takes one clip's.
+Extractors = Mapping[str, Callable[[Any], Streams]]
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class Sample:
 
 def sample_pixels(path: Path | MediaFile, visual: VisualSpec, span: Span = WHOLE) -> Pixels:
     count, encoder, motion = visual.frames, visual.encoder, visual.motion
+    if encoder.revision:
+        frames = load_whole_frames(path, count=count, longest=encoder.size, span=span)
+        seconds = media_seconds(path.path if isinstance(path, MediaFile) else path) or 0
+        length = min(seconds, span[1] or seconds) - (span[0] or 0)
+        return {FRAMES: frames, MILLISECONDS: np.array(max(1, round(1000 * length)))}
     pixels = {FRAMES: load_frames(path, count=count, size=encoder.size, crop_fraction=encoder.crop_fraction, span=span)}
     if motion:
         pixels[WINDOWS] = load_windows(
@@ -48,7 +55,13 @@ def visual_members(clips: Sequence[Pixels], extractors: Extractors) -> list[dict
     if APPEARANCE in clips[0]:
         return [{f"{APPEARANCE}.npy": _npy(clip[APPEARANCE])} for clip in clips]
     if not extractors:
-        return [{f"frame{at:04d}.jpg": _jpeg(frame) for at, frame in enumerate(clip[FRAMES])} for clip in clips]
+        return [
+            {f"frame{at:04d}.jpg": _jpeg(frame) for at, frame in enumerate(clip[FRAMES])}
+            | ({f"{MILLISECONDS}.npy": _npy(clip[MILLISECONDS], None)} if MILLISECONDS in clip else {})
+            for clip in clips
+        ]
+    if CLIP in extractors:
+        return [{f"{name}.npy": _npy(array, None) for name, array in extractors[CLIP](clip).items()} for clip in clips]
     ends = np.cumsum([len(clip[FRAMES]) for clip in clips])[:-1]
     streams = {
         name: np.split(rows, ends)
@@ -81,7 +94,7 @@ def _jpeg(frame: np.ndarray) -> bytes:
     return buffer.getvalue()
 
 
-def _npy(features: np.ndarray) -> bytes:
+def _npy(features: np.ndarray, dtype: type | None = np.float16) -> bytes:
     buffer = io.BytesIO()
-    np.save(buffer, features.astype(np.float16))
+    np.save(buffer, np.asarray(features, dtype))
     return buffer.getvalue()

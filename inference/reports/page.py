@@ -23,10 +23,9 @@ from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.bootstrap import Difference, paired_interval
 from reelcap.eval.scores import METRIC_TITLES, Scores, score_captions, score_each
 from reelcap.eval.warnings import caption_warnings
-from reelcap.inference.evaluation import check_fit, scored_examples
+from reelcap.inference.evaluation import load_for, scored_examples
 from reelcap.inference.model_folder import Model
 from reelcap.inference.prediction import predict, stored_batches, with_references
-from reelcap.models.precision import best_device
 
 WORST, REFERENCES_SHOWN = 5, 20
 _METRICS = ["cider", "bleu4", "rouge_l"]
@@ -81,8 +80,7 @@ def report(
     file = output_file(locate(out), is_report)
     loaded = []
     for folder, path in zip(folders, sets * len(folders), strict=False):
-        model, shards = Model.load(folder, best_device()), ShardFolder(path)
-        check_fit(model.card, shards, folder)
+        model = load_for(shards := ShardFolder(path), folder)
         loaded.append((str(folder), model, shards, scored_examples(shards, split, model.card.task, [])))
         if references_of(loaded[-1][3]) != references_of(loaded[0][3]):
             raise ReelcapError(

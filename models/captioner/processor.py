@@ -48,6 +48,11 @@ class CaptionerProcessor(Processor):
 
     @classmethod
     def fit(cls, card: "ModelCard", config: DataConfig, corpus: Corpus, start: Self | None) -> tuple[Self, list[str]]:
+        if card.visual.encoder.revision:
+            raise ReelcapError(
+                f"the shards were built for {card.visual.encoder.name} to read: train it with tune-small or tune, "
+                f"or build others for {card.model.name} with an --encoder such as resnet50"
+            )
         fitted = cls.with_new_tokenizers(card, config, corpus, start)
         targets = Coverage.measure(fitted.tokenizer, corpus.targets)
         card.max_tokens = config.max_tokens or max(targets.full_limit, start.card.max_tokens if start else 0)

@@ -21,6 +21,7 @@ def describe_run(recipe: str, data: str, out: str, overrides: Mapping[str, objec
     settings, shards = load_recipe(recipe, overrides), ShardFolder(locate(data))
     run = plan_run(settings, shards, locate(out))
     refuse_another_run(run, shards)
+    settings = run.recipe  # with any steps that follow from the data
     with checked_cluster([run]) as plans:
         plan = plans[0] if plans else plan_embedded(settings.cluster, torch.cuda.device_count())
     check_server(run)

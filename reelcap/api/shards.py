@@ -20,11 +20,14 @@ from reelcap.datasets.shards.build_state import BuildConfig
 from reelcap.datasets.shards.inputs import ImportedFeatures, MediaFolder
 from reelcap.datasets.shards.pipeline import BuildWorker, FanOut, ShardSummary, build_folder, check_inputs, summarise
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.datasets.shards.samples import Extractors
+from reelcap.datasets.shards.samples import CLIP, Extractors
 from reelcap.eval.text.tokenize import is_mostly_cjk
 from reelcap.inference.media_reader import Encoders, as_extractors, load_extractors
 from reelcap.inference.pivot.shards import plan_translation, translate_folder
 from reelcap.models.encoders import TINY, pretrained_encoder, pretrained_motion
+from reelcap.models.hub.chat import ChatFormat
+from reelcap.models.hub.source import Source, names_chat_model
+from reelcap.models.hub.visual_tokens import VisualTokenEncoder
 from reelcap.models.precision import best_device
 
 DEFAULT_ENCODER, DEFAULT_FRAMES = "resnet50", 8
@@ -104,6 +107,14 @@ def build_shards(
     weights: dict[str, bytes] = {}
     if isinstance(inputs, ImportedFeatures):
         visual = VisualSpec.imported(inputs.measure(read.clips, feature_axes), frames)
+    elif is_pretrained and names_chat_model(encoder):
+        if grid or encoder_file or motion is not None:
+            raise ReelcapError(f"{encoder} prepares its own pictures: leave out --grid, --motion and --encoder-weights")
+        source = Source.find(encoder)
+        visual = visual.model_copy(update={"encoder": source.encoder_spec()})
+        ChatFormat.of(source)  # raises if its processor cannot take a clip
+        if store == "features":
+            encoders[CLIP] = VisualTokenEncoder(source)
     elif is_pretrained:
         encoders[ENCODER_WEIGHTS], spec, weights[ENCODER_WEIGHTS] = pretrained_encoder(
             encoder, grid, encoder_file, previous.visual.encoder if previous else None

@@ -53,6 +53,8 @@ class EncoderSpec(Spec):
     # What stands for a transformers model's sequence of tokens when the model does not pool it. Folders that name
     # none take the first token, even where that is a patch.
     pooling: Literal["first", "mean"] = "first"
+    # Set for a chat model, which does its own preprocessing. It gets whole frames, with no side longer than `size`.
+    revision: str | None = None
 
 
 class MotionSpec(Spec):

@@ -8,6 +8,7 @@ class Task(NamedTuple):
 
     lang: str
     source_lang: str | None = None
+    by_prompt: bool = False  # whether a clip's captions are separate examples if their prompts differ
 
     @property
     def translates(self) -> bool:
@@ -18,5 +19,5 @@ class Example(NamedTuple):
     """One question about a clip, with its reference answers."""
 
     id: str
-    prompt: str  # the sentence to translate; empty for a caption
+    prompt: str  # the sentence to translate, or what a caption answers; empty for the model's usual prompt
     references: list[str]

@@ -30,6 +30,8 @@ def evaluate(
     references: options.References = None,
     translator: options.Translator = None,
     lang: options.TargetLang = None,
+    prompt: options.Prompt = None,
+    frames: options.Frames = None,
     meteor: options.Meteor = True,
     as_json: options.Json = False,
 ) -> None:

@@ -1,4 +1,4 @@
-"""`reelcap caption` and `translate`."""
+"""`reelcap caption`, `translate` and `export`."""
 
 import json
 import sys
@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 import reelcap
-from reelcap.cli.options import Beam, Ensemble, Json, Model, Precision, Samples, TargetLang, Translator
+from reelcap.cli.options import Beam, Ensemble, Frames, Json, Model, Precision, Prompt, Samples, TargetLang, Translator
 from reelcap.inference.outputs import FORMATS
 
 app = Typer()
@@ -18,6 +18,8 @@ app = Typer()
 def caption(
     model: Model,
     media: Annotated[list[str], Argument(help="Videos, images, or folders, which are searched at any depth.")],
+    prompt: Prompt = None,
+    frames: Frames = None,
     window: Annotated[
         float | None, Option(help="Caption a video in parts of this many seconds, at least 0.1. For subtitles: 5.")
     ] = None,
@@ -45,7 +47,14 @@ def caption(
 
     output = CaptionOutput.choose(media, "json" if as_json else output_format, out, window, best)
     captioner = reelcap.CaptionModel(
-        model, translator=translator, lang=lang, precision=precision, samples=samples, ensemble=ensemble
+        model,
+        translator=translator,
+        lang=lang,
+        precision=precision,
+        samples=samples,
+        ensemble=ensemble,
+        prompt=prompt,
+        frames=frames,
     )
     descriptions = captioner.describe(media, window=output.window, beam=beam, best=best)
     output.write(descriptions, warn=lambda text: print(text, file=sys.stderr))
@@ -68,3 +77,13 @@ def translate(
     )
     rows = [{"text": source, "translation": target} for source, target in zip(text, translations, strict=True)]
     print(json.dumps(rows) if as_json else "\n".join(translations))
+
+
+@app.command()
+def export(
+    model: Annotated[str, Argument(help="The model folder of a tuned hub model, such as OUT/model of a run.")],
+    out: Annotated[Path, Option(help="A new or empty folder.")],
+    adapter: Annotated[bool, Option("--adapter", help="Write a PEFT adapter in place of merged weights.")] = False,
+) -> None:
+    """Write a tuned hub model as a plain transformers folder, with its processor and a model card."""
+    print(reelcap.export(model, out=out, adapter=adapter))

@@ -8,7 +8,13 @@ from typer import Argument, Option
 SHARDS = "A folder made by `shards build`: a path, or s3://BUCKET/FOLDER."
 TRANSLATOR = "A text-only reelcap model, a Hugging Face sequence-to-sequence model, or a file of ready translations."
 
-Model = Annotated[str, Argument(help="A model folder, such as OUT/model of a run: a path, or s3://BUCKET/FOLDER.")]
+Model = Annotated[
+    str, Argument(help="A model folder such as OUT/model, on a path or S3; a hub name; or a transformers folder.")
+]
+Prompt = Annotated[str | None, Option(help="What to ask a hub model. Default: the prompt that it was tuned with.")]
+Frames = Annotated[
+    int | None, Option(help="How many frames a hub model sees. Default: as tuned, or the shards', or 4.")
+]
 Data = Annotated[str, Option(help=SHARDS)]
 Split = Annotated[str, Option(help="The split to score: train, val or test. Use val while you choose settings.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]

@@ -6,8 +6,7 @@ import torch
 from reelcap.models.batch import Sentences
 from reelcap.models.captioner.inputs import SourceSentences, Visuals
 from reelcap.models.decoding.beam import DecodeConfig
-from reelcap.models.registry import model_names
-from support import CPU, random_visuals, search, tiny_model
+from support import CAPTIONERS, CPU, random_visuals, search, tiny_model
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -21,7 +20,7 @@ def encoded(model, device):
     return model, model.encode(Visuals(streams, visuals.mask.to(device), SourceSentences(sentences, clips, clips)))
 
 
-@pytest.mark.parametrize("name", model_names())
+@pytest.mark.parametrize("name", CAPTIONERS)
 def test_losses_and_gradients(name):
     def computed(device):
         model, memory = encoded(tiny_model(name), device)
@@ -34,7 +33,7 @@ def test_losses_and_gradients(name):
     torch.testing.assert_close(computed(GPU), computed(CPU), atol=1e-3, rtol=1e-3, check_device=False)
 
 
-@pytest.mark.parametrize("name", model_names())
+@pytest.mark.parametrize("name", CAPTIONERS)
 @torch.no_grad()
 def test_beam_search(name):
     def written(device):

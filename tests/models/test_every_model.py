@@ -5,9 +5,8 @@ import torch
 
 from reelcap.models.batch import Sentences
 from reelcap.models.layers.words import pick
-from reelcap.models.registry import model_names
 from reelcap.models.weights import load_weights, save_weights
-from support import generate, one_clip, random_visuals, tiny_model
+from support import CAPTIONERS, generate, one_clip, random_visuals, tiny_model
 
 ABLATIONS = [
     ("dcrl", {"self_learning": False}),
@@ -22,7 +21,7 @@ ABLATIONS = [
     ("vlm", {"language": "llama", "shortcuts": True, "layers": 2}),
     ("vlm", {"language": "gpt2", "frames": "none"}),
 ]
-pytestmark = pytest.mark.parametrize(("name", "settings"), [(name, {}) for name in model_names()] + ABLATIONS, ids=str)
+pytestmark = pytest.mark.parametrize(("name", "settings"), [(name, {}) for name in CAPTIONERS] + ABLATIONS, ids=str)
 SENTENCES = [[4, 5, 3], [6, 7, 8, 9, 10, 3], [3], [11, 4, 4, 12], [5, 3]]
 CLIPS = torch.tensor([0, 0, 1, 2, 2])
 

@@ -39,8 +39,17 @@ def test_a_policy_in_one_file_trains_in_every_stage_and_captions(
 
 @pytest.mark.parametrize("package", ["training", "cluster", "inference"])
 def test_the_upper_layers_name_no_model_and_none_of_its_particulars(package):
-    particulars = ["detector", "resampler", "tag_count", "text_tower", "language_model", "Captioner", "word_prior"]
-    named = re.compile(rf"\b({'|'.join([*model_names(), *particulars])})\b", re.IGNORECASE)
+    particulars = [
+        "detector",
+        "resampler",
+        "tag_count",
+        "text_tower",
+        "language_model",
+        "Captioner",
+        "word_prior",
+        "HubPolicy",
+    ]
+    named = re.compile(rf"\b({'|'.join([*set(model_names()) - {'hub'}, *particulars])})\b", re.IGNORECASE)
     files = list((Path(reelcap.__file__).parent / package).rglob("*.py"))
     found = {file.name: match[0] for file in files if (match := named.search(ast.unparse(ast.parse(file.read_text()))))}
     assert not found and len(files) > 5

@@ -8,9 +8,8 @@ from safetensors.torch import load_file
 
 import reelcap
 from group_worker import train_together
-from reelcap.models.registry import model_names
 from reelcap.training.tracking.events import StepEvent
-from support import prepare, train_here
+from support import CAPTIONERS, prepare, train_here
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
@@ -62,7 +61,7 @@ def assert_follows_a_cpu(data, root, recipe, overrides, precision="fp32", stops=
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-@pytest.mark.parametrize("name", model_names())
+@pytest.mark.parametrize("name", CAPTIONERS)
 def test_every_model(name, precision, paired_shards, tmp_path):
     assert_follows_a_cpu(paired_shards, tmp_path, f"{name}-tiny", {}, precision)
 

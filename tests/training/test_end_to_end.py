@@ -113,7 +113,7 @@ def test_the_recommended_recipes_take_steps_in_both_stages(frames, siglip_shards
 
 
 def test_augmentation_treats_a_clips_frames_alike():
-    frame = np.random.default_rng(0).integers(256, size=(24, 24, 3), dtype=np.uint8)
+    frame = np.random.default_rng(0).integers(256, size=(24, 40, 3), dtype=np.uint8)
     clip = np.stack([frame, 255 - frame, frame])
     for config in (AugmentConfig(crop=0.3), AugmentConfig(colour=0.4), AugmentConfig(flip=True)):
         changed = [augment(clip, config, np.random.default_rng(seed)) for seed in range(8)]

@@ -11,13 +11,12 @@ from safetensors.torch import load_file
 import reelcap
 from group_worker import train_together
 from reelcap.models.card import ModelCard
-from reelcap.models.registry import model_names
 from reelcap.training.tracking.events import StepEvent
-from support import prepare, train_here
+from support import CAPTIONERS, prepare, train_here
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.parametrize("name", model_names()),
+    pytest.mark.parametrize("name", CAPTIONERS),
     pytest.mark.usefixtures("process_group", "language_models"),
 ]
 # Five clips cannot be divided evenly between two workers.
@@ -27,7 +26,7 @@ EXACT = {"model.dropout": 0, "checkpoint.keep": 9, "scst.steps": 2, "scst.reward
 @pytest.fixture(scope="module")
 def two_workers(paired_shards, language_models, tmp_path_factory):
     root = tmp_path_factory.mktemp("two")
-    runs = {name: prepare(paired_shards, root / name, EXACT, f"{name}-tiny") for name in model_names()}
+    runs = {name: prepare(paired_shards, root / name, EXACT, f"{name}-tiny") for name in CAPTIONERS}
     train_together(2, [(root / name, paired_shards, f"{name}-tiny", EXACT, None) for name in runs])
     return runs
 

@@ -70,6 +70,8 @@ class VariantSet(Settings):
             recipe = load_recipe(base, settings, overrides, variant.train)
         except ReelcapError as error:
             raise ReelcapError(f"variant {name}: {error}") from None
+        if self.equal_steps and (recipe.xe.is_unsized or recipe.scst.is_unsized):
+            raise ReelcapError(f"variant {name}: equal_steps needs xe.steps and scst.steps, in place of epochs")
         if self.equal_steps and not recipe.scst.steps:
             spare = load_recipe(base, settings, overrides).scst.steps
             recipe = load_recipe(base, settings, overrides, variant.train, {"xe.steps": recipe.xe.steps + spare})

@@ -55,6 +55,15 @@ class StageConfig(Settings):
     clip_norm: NonNegativeFloat = Field(5.0, description="The largest gradient norm. 0 turns clipping off")
     dropout: bool = Field(True, description="Whether `model.dropout` applies")
     validate_every: PositiveInt = Field(500, description="Steps between validations. The last step is validated too")
+    epochs: PositiveFloat | None = Field(
+        None, description="Without `steps`, passes over the clips. Unset batches, warm-up and validations then follow"
+    )
+    max_steps: PositiveInt = Field(100_000, description="The most steps that `epochs` may come to")
+    max_batch_clips: PositiveInt = Field(16, description="The largest batch that `epochs` may choose")
+
+    @property
+    def is_unsized(self) -> bool:
+        return self.epochs is not None and "steps" not in self.model_fields_set
 
 
 class CrossEntropyConfig(StageConfig):
@@ -158,6 +167,7 @@ class Recipe(Settings):
     seed: int = Field(0, ge=0, lt=2**63, description="Seeds the weights, sample order, dropout and sampling")
     precision: Precision = Field("auto", description="`auto` is bf16 if the hardware has it, or else fp32")
     start_from: str | None = Field(None, description="A model folder to fine-tune. `--from` sets it")
+    validate_first: bool = Field(False, description="Validate before the first step, and keep that model if it is best")
     data: DataConfig = DataConfig()
     encoder: EncoderConfig = EncoderConfig()
     augment: AugmentConfig = AugmentConfig()
@@ -183,7 +193,11 @@ class Recipe(Settings):
 
     def tuning(self, part: str, visual: VisualSpec) -> Tuning:
         """Unset, only an encoder that has no pretrained weights trains."""
-        is_new = part == "encoder" and visual.store == "frames" and visual.encoder.weights_sha256 is None
+        is_new = (
+            part == "encoder"
+            and visual.store == "frames"
+            and not (visual.encoder.weights_sha256 or visual.encoder.revision)
+        )
         return self.part(part).tune or ("whole" if is_new else "frozen")
 
     def stages(self) -> dict[str, StageConfig]:
@@ -218,7 +232,7 @@ class Recipe(Settings):
     @model_validator(mode="after")
     def _can_run(self) -> Self:
         model = self.model
-        if not self.xe.steps + self.scst.steps:
+        if not (self.xe.steps or self.scst.steps or self.scst.is_unsized):
             raise ValueError("xe.steps and scst.steps are both 0, which leaves nothing to train")
         for name, stage in self.own_stages.items():
             if model.uses_group(name) and not stage.steps and not self.start_from:
@@ -232,7 +246,9 @@ class Recipe(Settings):
             )
         workers, passes = self.cluster.worker_range[1], self.deepspeed.accumulate
         for name, stage in self.stages().items():
-            if stage.batch_clips < workers * passes:
+            if stage.batch_clips < workers * passes and (
+                not stage.is_unsized or "batch_clips" in stage.model_fields_set
+            ):
                 over = f" over {passes} passes (deepspeed.accumulate)" if passes > 1 else ""
                 raise ValueError(
                     f"{name}.batch_clips is {stage.batch_clips}, too few for {workers} workers to share{over}"

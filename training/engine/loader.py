@@ -61,7 +61,7 @@ class BatchLoader:
         if not self.augmentation.is_on:
             return sample.streams
         rng = np.random.default_rng([*self.seed, AUGMENT_SEED, *position])
-        return {FRAMES: augment(sample.streams[FRAMES], self.augmentation, rng)}
+        return sample.streams | {FRAMES: augment(sample.streams[FRAMES], self.augmentation, rng)}
 
     def _draw_examples(self, sample: Sample, weights: np.ndarray | float, rng: np.random.Generator) -> list[Example]:
         """Draw some of a clip's pairs of sentences, or some of its captions."""
@@ -70,6 +70,8 @@ class BatchLoader:
             return [Example(sample.id, "", [])]
         if task.translates:
             return [examples[at] for at in rng.permutation(len(examples))[: self.captions]]
+        if len(examples) > 1:  # one prompt at a time, as a clip and its prompt are read together
+            examples, weights = [examples[rng.integers(len(examples))]], 1.0
         # The first to finish an exponential race are a weighted draw without replacement.
         captions = examples[0].references
         times = rng.exponential(size=len(captions)) / weights

@@ -16,7 +16,7 @@ from reelcap.base.storage import Location
 from reelcap.base.storage.folders import CHECKPOINT
 from reelcap.models.card import ValidationResult
 from reelcap.models.policy import Policy
-from reelcap.models.weights import load_weights, read_tensors, save_weights, tensor_bytes
+from reelcap.models.weights import read_tensors, tensor_bytes
 from reelcap.training.engine.engine import Engine
 
 _WEIGHTS, _OPTIMIZER = "weights.safetensors", "optimizer.safetensors"
@@ -71,7 +71,7 @@ class Checkpointer:
     def write(self, state: TrainState, policy: Policy, optimizer: dict[str, Tensor]) -> None:
         """Write a checkpoint from one process that holds all of it, as the driver does before the first step."""
         with staged_folder(self._path(state)) as scratch:
-            save_weights(policy, scratch / _WEIGHTS)
+            (scratch / _WEIGHTS).write_bytes(tensor_bytes(policy.trained_weights()))
             (scratch / _OPTIMIZER).write_bytes(tensor_bytes(optimizer))
             state.sha256 = {name: sha256_of(scratch / name) for name in (_WEIGHTS, _OPTIMIZER)}
             state.save(scratch)
@@ -80,7 +80,10 @@ class Checkpointer:
 
     def load_weights(self, state: TrainState, policy: Policy) -> None:
         """Restore the weights. This comes before the engine divides them."""
-        load_weights(policy, self._path(state) / _WEIGHTS)
+        try:
+            policy.restore(read_tensors(path := self._path(state) / _WEIGHTS))
+        except RuntimeError:
+            raise ReelcapError(f"{path} holds the weights of another model") from None
 
     def load_optimizer(self, state: TrainState, engine: Engine) -> None:
         """Restore this worker's share of the optimiser's state. Every worker must call this."""

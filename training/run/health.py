@@ -7,9 +7,10 @@ from statistics import fmean, stdev
 from reelcap.base.task import Example
 from reelcap.eval.warnings import FEW_SCORED_CLIPS, broken_captions
 from reelcap.training.config.recipe import Recipe
+from reelcap.training.config.sizing import FEW_REWARDED_CLIPS
 from reelcap.training.tracking.events import Event, Notice, StepEvent, ValidationEvent
 
-FEW_REWARDED_CLIPS, MANY_PASSES, SAMPLED_MID_PHRASE_SHARE = 100, 200, 0.25
+MANY_PASSES, SAMPLED_MID_PHRASE_SHARE = 200, 0.25
 REWARD_STEPS, REWARD_SHARE, REWARD_ERRORS = 25, 0.7, 4
 
 

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import torch
-
 from reelcap.base.errors import ReelcapError
 from reelcap.base.settings import VisualSpec
 from reelcap.base.storage import Location, locate
@@ -18,6 +16,7 @@ from reelcap.models.processor import Corpus, Processor
 from reelcap.models.registry import model_class, policy_class
 from reelcap.training.config.loading import SAME_MODEL
 from reelcap.training.config.recipe import Recipe
+from reelcap.training.config.sizing import sized
 from reelcap.training.run.resuming import resumed_run
 from reelcap.training.run.run import Run
 from reelcap.training.run.task import check_spellings, choose_task
@@ -28,7 +27,7 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
 
     Nothing is written.
     """
-    shards.shards("train")
+    recipe = sized(recipe, sum(shard.count for shard in shards.shards("train")))
     for split in shards.manifest.splits.keys() - {"test"}:
         shards.check_sizes(split)
     _check_tuning(recipe, shards)
@@ -54,7 +53,7 @@ def _check_tuning(recipe: Recipe, shards: ShardFolder) -> None:
 def _new_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
     if recipe.data.glove and not Path(recipe.data.glove).is_file():
         raise ReelcapError(f"cannot read data.glove={recipe.data.glove}: there is no such file")
-    check_spellings(shards, task := choose_task(recipe, shards))
+    check_spellings(shards, task := choose_task(recipe, shards)._replace(by_prompt=recipe.model.reads_prompts))
     examples = [example for example, _ in stored_examples(shards, "train", task)]
     corpus = Corpus(
         targets=[text for example in examples for text in example.references],
@@ -67,7 +66,8 @@ def _new_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
         decode=recipe.decode,
         scored_as=scored_language(language_tag(task.lang), corpus.targets),
         mask_source=recipe.data.mask_source,
-        **task._asdict(),
+        lang=task.lang,
+        source_lang=task.source_lang,
     )
     start = _starting_processor(card, locate(recipe.start_from), shards.path) if recipe.start_from else None
     kind: type[Processor] = model_class(recipe.model.name).Processor
@@ -84,7 +84,8 @@ def _starting_processor(card: ModelCard, folder: Location, data: Location) -> Pr
             f"{card.visual.difference_from(start.visual)}"
         )
     processor = load_processor(start, folder)
-    wanted, trained = (_shapes(start.model_copy(update={"model": one.model}), processor) for one in (card, start))
+    shapes = policy_class(start.model.name).weight_shapes
+    wanted, trained = (shapes(start.model_copy(update={"model": one.model}), processor) for one in (card, start))
     if misfits := dict(wanted.items() ^ trained.items()):
         raise ReelcapError(
             f"the recipe's model keys do not fit {folder}'s weights, such as {min(misfits)}: {SAME_MODEL}"
@@ -96,11 +97,3 @@ def _can_continue(start: VisualSpec, data: VisualSpec) -> bool:
     """The number of frames may differ, and a model that was trained on features may go on with frames."""
     same = start.encoder == data.encoder and start.motion == data.motion
     return same and (start.store == data.store or start.store == "features")
-
-
-def _shapes(card: ModelCard, processor: Processor) -> dict[str, torch.Size]:
-    """Of the weights beside the frame encoder's."""
-    card = card.model_copy(update={"visual": card.visual.model_copy(update={"store": "features"})})
-    with torch.device("meta"):
-        policy = policy_class(card.model.name)(card, processor)
-    return {name: weight.shape for name, weight in policy.state_dict().items()}

@@ -50,7 +50,7 @@ def _language_pair(shards: ShardFolder, lang: str | None, source_lang: str | Non
 
 def check_spellings(shards: ShardFolder, task: Task) -> None:
     """Raise if the shards hold one of the languages under two names, as format 1 could: a run would read only one."""
-    for tag in map(language_tag, filter(None, task)):
+    for tag in map(language_tag, filter(None, (task.lang, task.source_lang))):
         if len(names := [name for name in shards.manifest.tokenizers if language_tag(name) == tag]) > 1:
             raise ReelcapError(
                 f"{shards.path} holds {' and '.join(names)} as separate languages: "

@@ -16,6 +16,7 @@ from reelcap.eval.scores import main_metric
 from reelcap.inference.model_folder import Model
 from reelcap.models.batch import Batch
 from reelcap.models.card import ModelCard, ValidationResult
+from reelcap.models.policy import Policy
 from reelcap.training.engine.engine import Engine
 from reelcap.training.engine.loader import STEP_SEED, BatchLoader
 from reelcap.training.engine.timer import StepTimer, tracing
@@ -76,6 +77,8 @@ class Trainer:
             closing(loader.batches(remaining, self.rank, self.world, self.device, passes)) as stream,
             tracing(self.recipe.profile, None if self.rank else self.run.trace_file(stage)) as step_profiler,
         ):
+            if self.recipe.validate_first and not state.step and not state.best:
+                self._checkpoint(model, engine, stage, state, validate=True)
             self.timer.restart()
             for step in remaining:
                 with self.timer.part("data"):
@@ -100,19 +103,22 @@ class Trainer:
         checkpoints.load_weights(state, model.policy)
         if state.step == steps.start > 0:
             model.policy.load(self.run.model_folder(self.run.stage_before(stage)))
+        model.policy.set_precision(self.recipe.precision, self.device)
         model.policy.to(self.device)
-        objective = self._objective(stage, state)
+        objective = self._objective(stage, state, model.policy)
         engine = Engine(model.policy, objective, self.recipe.stages()[stage], self.recipe, self.timer)
         if state.step > steps.start:
             checkpoints.load_optimizer(state, engine)
         return model, engine
 
-    def _objective(self, stage: str, state: TrainState) -> Objective:
+    def _objective(self, stage: str, state: TrainState, policy: Policy) -> Objective:
         if stage != "scst":
             return Supervised(stage)
         assert self.scorer is not None
-        config, bests = self.recipe.scst, state.reward_bests
-        reference = Model.load(self.run.reference_folder(), self.device).policy if config.kl else None
+        config, bests, reference = self.recipe.scst, state.reward_bests, None
+        if config.kl:
+            folder = self.run.reference_folder()
+            reference = policy.reference(folder) or Model.load(folder, self.device).policy
         return SelfCritical(config, self.run.card, self.scorer, bests=bests, timer=self.timer, reference=reference)
 
     def _pass_seeds(self, seed: Sequence[int], step: int) -> list[int]:

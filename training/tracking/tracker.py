@@ -122,7 +122,7 @@ class Tracker:
         record.model_copy(update={"mlflow_run": self.run_id, "mlflow_behind": behind}).save(self._out)
 
     def _queue(self, kind: str, metrics: dict[str, float], step: int) -> None:
-        if step > self._logged.get(kind, 0):
+        if step > self._logged.get(kind, -1):
             self._logged[kind], now = step, int(1000 * time.time())
             self._metrics.append([Metric(name, value, now, step) for name, value in metrics.items()])
 
@@ -168,7 +168,8 @@ class Tracker:
         run_id = created.info.run_id
         # Parameters cannot change, so those that a resume may change are these of the first start.
         values = {key: value for key, value in run.recipe.flat().items() if not key.startswith("mlflow.")} | {
-            **{f"data.{key}": name for key, name in run.card.task._asdict().items()},
+            "data.lang": run.card.lang,
+            "data.source_lang": run.card.source_lang,
             "data.max_tokens": run.card.max_tokens,
             "data.fingerprint": manifest.fingerprint(),
             "data.encoder": manifest.visual.encoder.name,

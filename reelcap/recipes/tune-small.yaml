@@ -1,0 +1,9 @@
+# Tunes the hub model that the shards were built with, through LoRA, on a CPU. Steps and batches follow the data.
+version: 1
+validate_first: true
+model: {name: hub}
+language: {tune: lora, rank: 16}
+xe: {epochs: 4, max_steps: 400, max_batch_clips: 8, captions: 8, lr: 4.0e-4, decay: cosine, beta2: 0.95, clip_norm: 1}
+scst: {epochs: 4, max_steps: 400, max_batch_clips: 8, samples: 5, lr: 1.0e-4, decay: cosine, beta2: 0.95, clip_norm: 1}
+decode: {beam: 3}
+checkpoint: {every: 25}

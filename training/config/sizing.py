@@ -1,0 +1,34 @@
+"""Turning a stage's `epochs` into steps, batches and a schedule that suit the amount of data."""
+
+from math import ceil
+
+from reelcap.training.config.recipe import Recipe, StageConfig
+
+FEW_REWARDED_CLIPS = 100  # CIDEr's word weights are noise on fewer
+BATCHES_IN_EPOCH, VALIDATIONS, WARMUP_SHARE = 5, 4, 0.1
+FEWEST_STEPS_TO_VALIDATE = 50  # a few validation clips would pick an earlier, undertrained model by chance
+
+
+def sized(recipe: Recipe, clips: int) -> Recipe:
+    """Size each stage that has `epochs` and no `steps` for so many training clips."""
+    fewest = recipe.cluster.worker_range[1] * recipe.deepspeed.accumulate
+    xe, scst = (_sized(stage, clips, fewest) for stage in (recipe.xe, recipe.scst))
+    if scst is not recipe.scst and xe.steps and clips < FEW_REWARDED_CLIPS:
+        scst = scst.model_copy(update={"steps": 0})
+    return recipe.model_copy(update={"xe": xe, "scst": scst})
+
+
+def _sized(stage: StageConfig, clips: int, fewest_clips: int) -> StageConfig:
+    if not stage.is_unsized:
+        return stage
+    assert stage.epochs
+    batch = stage.batch_clips if "batch_clips" in stage.model_fields_set else _batch(clips, stage, fewest_clips)
+    steps = min(ceil(stage.epochs * clips / batch), stage.max_steps)
+    interval = max(FEWEST_STEPS_TO_VALIDATE, ceil(steps / VALIDATIONS))
+    chosen = {"steps": steps, "warmup": int(WARMUP_SHARE * steps), "validate_every": interval}
+    unset = {key: value for key, value in chosen.items() if key not in stage.model_fields_set}
+    return stage.model_copy(update=unset | {"batch_clips": batch})
+
+
+def _batch(clips: int, stage: StageConfig, fewest_clips: int) -> int:
+    return max(fewest_clips, min(stage.max_batch_clips, clips // BATCHES_IN_EPOCH), 1)
