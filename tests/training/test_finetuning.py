@@ -91,6 +91,10 @@ def test_an_extended_tokenizer_keeps_its_numbers(unit):
 @pytest.mark.slow
 def test_every_recipe_takes_fifty_clips_or_says_why_not(fifty, language_models, tmp_path, capsys, name):
     recipe = load_recipe(name)
+    if recipe.model.reads_prompts:
+        with pytest.raises(reelcap.ReelcapError, match="as their --encoder"):
+            plan_run(recipe, ShardFolder(fifty), tmp_path)
+        return
     if recipe.translates or recipe.augment.is_on:
         with pytest.raises(reelcap.ReelcapError, match="no training pairs" if recipe.translates else "--store frames"):
             plan_run(recipe, ShardFolder(fifty), tmp_path)
