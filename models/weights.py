@@ -23,10 +23,6 @@ def read_tensors(path: Location) -> dict[str, Tensor]:
         raise ReelcapError(f"{path} is missing or damaged: {error}") from None
 
 
-def save_weights(module: nn.Module, path: Path) -> None:
-    path.write_bytes(tensor_bytes(module.state_dict()))
-
-
 def load_weights(module: nn.Module, path: Location) -> None:
     try:
         module.load_state_dict(read_tensors(path))

@@ -5,7 +5,7 @@ import torch
 
 from reelcap.models.batch import Sentences
 from reelcap.models.layers.words import pick
-from reelcap.models.weights import load_weights, save_weights
+from reelcap.models.weights import load_weights, tensor_bytes
 from support import CAPTIONERS, generate, one_clip, random_visuals, tiny_model
 
 ABLATIONS = [
@@ -80,6 +80,6 @@ def test_it_overfits_a_tiny_batch(name, settings):
 
 def test_it_saves_and_loads(name, settings, tmp_path):
     models, visuals = [tiny_model(name, seed=seed, **settings) for seed in (0, 1)], random_visuals([4, 2, 1])
-    save_weights(models[0], tmp_path / "weights")
+    (tmp_path / "weights").write_bytes(tensor_bytes(models[0].state_dict()))
     load_weights(models[1], tmp_path / "weights")
     assert torch.equal(*(model.score(*start(model, visuals), Sentences.pad(SENTENCES)) for model in models))

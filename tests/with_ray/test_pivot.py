@@ -1,14 +1,12 @@
 """Jobs on a pool of actors, and `shards translate` on them."""
 
-import json
 import os
 import time
 
 import pytest
-import torch
-import transformers
 
-from reelcap import ReelcapError, build_shards, verify_shards
+from pivot_data import build_source, save_t5
+from reelcap import ReelcapError, verify_shards
 from reelcap.api.shards import translate_shards
 from reelcap.base.files import sha256_of
 from reelcap.cluster import fanout
@@ -18,8 +16,6 @@ from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.text.translated import source_sentences
 from reelcap.inference.pivot import shards as pivot
 from reelcap.inference.pivot.translators import open_translator
-
-HUMAN = {"en": "Something moves.", "de": "Von Hand geschrieben.", "fr": "Quelque chose bouge."}
 
 
 @pytest.fixture(scope="module")
@@ -35,31 +31,12 @@ def small_chunks(monkeypatch):
 
 @pytest.fixture(scope="module")
 def source(clips, tmp_path_factory):
-    """Frames, and in every split some German and French that people wrote."""
-    folder = tmp_path_factory.mktemp("source")
-    records = [json.loads(line) for line in (clips / "captions.jsonl").read_text().splitlines()]
-    for record in records:
-        record["captions"] = {"en": record["captions"]["en"][:1], "de": [HUMAN["de"]], "fr": [HUMAN["fr"]]}
-        record["pairs"] = [HUMAN, {"en": HUMAN["en"], "de": HUMAN["de"]}]
-    (folder / "captions.jsonl").write_text("\n".join(map(json.dumps, records)))
-    options = {"encoder": "tiny", "frames": 2, "clips_per_shard": 10, "quiet": True}
-    build_shards(folder / "captions.jsonl", media=clips, out=folder / "shards", **options)
-    return folder / "shards"
+    return build_source(clips, tmp_path_factory.mktemp("source"))
 
 
 @pytest.fixture(scope="module")
 def t5(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("t5")
-    words = [f"▁{word}" for word in ("red", "green", "blue", "yellow", "circle", "square", "left", "right", "moves")]
-    tokenizer = transformers.T5Tokenizer([(t, -1.0) for t in ("<pad>", "</s>", "<unk>", "▁", *words)], extra_ids=0)
-    sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2, "initializer_factor": 5.0}
-    torch.manual_seed(0)
-    config = transformers.T5Config(**sizes, vocab_size=len(tokenizer), decoder_start_token_id=0)
-    model = transformers.T5ForConditionalGeneration(config)
-    model.generation_config.update(suppress_tokens=[0, 2, 3], min_length=3)
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return folder
+    return save_t5(tmp_path_factory.mktemp("t5"))
 
 
 def state(folder):

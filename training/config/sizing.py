@@ -31,4 +31,4 @@ def _sized(stage: StageConfig, clips: int, fewest_clips: int) -> StageConfig:
 
 
 def _batch(clips: int, stage: StageConfig, fewest_clips: int) -> int:
-    return max(fewest_clips, min(stage.max_batch_clips, clips // BATCHES_IN_EPOCH), 1)
+    return max(fewest_clips, min(stage.max_batch_clips, clips // BATCHES_IN_EPOCH))
