@@ -19,12 +19,12 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 
 def is_published(model: Location) -> bool:
-    """A name such as run/model is a path if the folder `run` exists."""
+    """A name a/b is a path if the folder `a` exists, or if it is a run's model, so a typo is not sent to the hub."""
     if not isinstance(model, Path):
         return False
     with suppress(OSError, ValueError, TypeError):
         return "model_type" in json.loads((model / "config.json").read_bytes())
-    return bool(_HUB_NAME.fullmatch(str(model))) and not model.parent.exists()
+    return bool(_HUB_NAME.fullmatch(str(model))) and model.name != "model" and not model.parent.exists()
 
 
 def published_card(model: Location, lang: str, device: torch.device) -> ModelCard:
