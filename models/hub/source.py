@@ -10,8 +10,10 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from reelcap.base.errors import ReelcapError, explained
+from reelcap.base.memory import keep_freed_memory
 from reelcap.base.settings import EncoderSpec
 from reelcap.base.terminal import quiet_transformers
+from reelcap.models.hub import tower_attention
 
 LONGEST_SIDE = 1024  # of the frames that a model's processor is given
 _EXAMPLE = "such as HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
@@ -80,6 +82,8 @@ class Source(NamedTuple):
             )
         if report["missing_keys"]:
             raise ReelcapError(f"the weights of {self.name} lack {min(report['missing_keys'])}: download them again")
+        tower_attention.install(network)
+        keep_freed_memory()
         return network.eval().requires_grad_(False)
 
     def _options(self) -> dict[str, Any]:
