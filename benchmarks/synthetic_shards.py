@@ -8,10 +8,12 @@ import numpy as np
 from reelcap.base.settings import VisualSpec
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.shards.build import divide, save_tokenizers
+from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.samples import FRAMES, visual_members
 from reelcap.datasets.shards.writer import write_shard
 from reelcap.datasets.text.vocabularies import train_tokenizers
 from reelcap.models.encoders import TINY
+from reelcap.training.run.statistics import store_statistics
 
 CAPTIONS, HELD_OUT = 20, 64
 
@@ -47,4 +49,5 @@ def write_synthetic_shards(out, train_clips, frames, streams, words):
     encoder = TINY.model_copy(update={"name": "synthetic", "streams": streams})
     visual = VisualSpec(encoder=encoder, frames=frames, store="features")
     save_tokenizers(out, visual, shards, train_tokenizers(clips[:HELD_OUT], None)).save(out)
+    store_statistics(ShardFolder(out))
     return out

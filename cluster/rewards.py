@@ -10,7 +10,7 @@ import ray
 
 from reelcap.cluster import NODE_ID
 
-Reward = Callable[[Sequence[str], Sequence[str], Sequence[bool]], np.ndarray]
+Reward = Callable[[Sequence[str], Sequence[str], Sequence[bool], Sequence[Sequence[str]]], np.ndarray]
 # Fewer sentences than this are scored sooner than a second call is made.
 MIN_SENTENCES_FOR_ACTOR = 32
 
@@ -23,12 +23,10 @@ class RewardActor:
 
     reward: Reward | None = None
 
-    def score(
-        self, shared: list[Any], ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool]
-    ) -> np.ndarray:
+    def score(self, shared: list[Any], *samples: Any) -> np.ndarray:
         if self.reward is None:
             self.reward = ray.get(shared[0])
-        return self.reward(ids, sentences, ended)
+        return self.reward(*samples)
 
 
 def _new_actor(**placement: Any) -> Any:
@@ -51,21 +49,26 @@ class RewardPool:
     def start(
         cls, reward: Reward, size: int, resources: Mapping[str, float] | None = None, timeout: float = 10
     ) -> Self:
-        """Start `size` actors, spread over the nodes with `resources`. Those on a node share the reward's arrays."""
+        """Start `size` actors, spread over the nodes with `resources`."""
         actors = [_new_actor(resources=dict(resources or {}), scheduling_strategy="SPREAD") for _ in range(size)]
         return cls(actors, ray.put(reward), timeout)
 
-    def submit(self, ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool]) -> Callable[[], np.ndarray]:
+    def submit(
+        self, ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool], references: Sequence[Sequence[str]]
+    ) -> Callable[[], np.ndarray]:
         """Divide the sentences among the actors, and return a function that waits for their rewards."""
         size = max(MIN_SENTENCES_FOR_ACTOR, math.ceil(len(ids) / len(self.actors)))
         parts = (slice(start, start + size) for start in range(0, len(ids), size))
-        results = [self._submit_part([self.shared_reward], ids[part], sentences[part], ended[part]) for part in parts]
+        results = [
+            self._submit_part([self.shared_reward], ids[part], sentences[part], ended[part], references[part])
+            for part in parts
+        ]
         return lambda: np.concatenate([result() for result in results])
 
     def warm_up(self) -> None:
-        """Have every actor fetch the reward and start any JVM now, so that the first step does not wait for that."""
+        """Have every actor fetch the reward, map its table and start any JVM now, before the first step needs it."""
         for actor in self.actors:
-            actor.score.remote([self.shared_reward], [], [], [])
+            actor.score.remote([self.shared_reward], [], [], [], [])
 
     def close(self) -> None:
         for actor in filter(None, [*self.actors, self._fallback]):

@@ -1,7 +1,11 @@
 """A task's examples in a shard folder: one for each clip, or for each pair of sentences or prompt."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from copy import copy
+from functools import lru_cache
+from itertools import accumulate, islice
+from typing import NamedTuple, Self, overload
 
 from reelcap.base.task import Example, Task
 from reelcap.base.text.tags import match_language
@@ -33,25 +37,68 @@ def examples_of(clip: Clip | Sample, task: Task) -> list[Example]:
     ]
 
 
-def stored_examples(shards: ShardFolder, split: str, task: Task) -> list[StoredExample]:
-    """List a split's examples in stored order. The shards may spell the task's languages in another way."""
-    clips = list(zip(shards.clips(split), shards.positions(split), strict=True))
-    held = {name for clip, _ in clips for text in (clip.pairs if task.translates else [clip.captions]) for name in text}
+class StoredExamples(Sequence[StoredExample]):
+    """A split's examples in stored order, read a shard at a time. The shards may spell the languages in another way."""
+
+    def __init__(self, folder: ShardFolder, shards: Sequence[Shard], task: Task) -> None:
+        self._folder, self._shards, self._task = folder, shards, _as_spelt(folder, shards, task)
+        self._in_shard = lru_cache(maxsize=2)(self._read)
+        self._starts = [0, *accumulate(len(self._in_shard(number)) for number in range(len(shards)))]
+        self._places = range(self._starts[-1])
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    @overload
+    def __getitem__(self, at: int) -> StoredExample: ...
+    @overload
+    def __getitem__(self, at: slice) -> Self: ...
+    def __getitem__(self, at: int | slice) -> StoredExample | Self:
+        if isinstance(at, slice):
+            part = copy(self)
+            part._places = self._places[at]
+            return part
+        number = bisect_right(self._starts, place := self._places[at]) - 1
+        return self._in_shard(number)[place - self._starts[number]]
+
+    def references(self) -> Iterator[list[str]]:
+        return (stored.example.references for stored in self)
+
+    def _read(self, number: int) -> list[StoredExample]:
+        return _examples_in(self._folder, self._shards[number], self._task)
+
+
+def _examples_in(folder: ShardFolder, shard: Shard, task: Task) -> list[StoredExample]:
+    clips = enumerate(folder.clips_in(shard))
+    return [StoredExample(example, (shard, at)) for at, clip in clips for example in examples_of(clip, task)]
+
+
+def _as_spelt(folder: ShardFolder, shards: Sequence[Shard], task: Task) -> Task:
+    """Return the task with the shards' names for its languages."""
+    held: set[str] = set()
+    for clips in map(folder.clips_in, shards):
+        held.update(*(text for clip in clips for text in (clip.pairs if task.translates else [clip.captions])))
+        if held >= {task.lang, task.source_lang or task.lang}:
+            return task
     lang = match_language(task.lang, held) or task.lang
     source_lang = task.source_lang and (match_language(task.source_lang, held - {lang}) or task.source_lang)
-    task = task._replace(lang=lang, source_lang=source_lang)
-    return [StoredExample(example, address) for clip, address in clips for example in examples_of(clip, task)]
+    return task._replace(lang=lang, source_lang=source_lang)
 
 
-def validation_examples(shards: ShardFolder, task: Task) -> list[StoredExample]:
-    return stored_examples(shards, "val", task) if "val" in shards.manifest.splits else []
+def stored_examples(shards: ShardFolder, split: str, task: Task) -> list[StoredExample]:
+    """List all of a split's examples, for a caller that holds a result for each anyway."""
+    return list(StoredExamples(shards, shards.shards(split), task))
+
+
+def validation_examples(shards: ShardFolder, task: Task) -> StoredExamples:
+    return StoredExamples(shards, shards.manifest.splits.get("val", []), task)
+
+
+def first_clips(shards: ShardFolder, task: Task, count: int) -> list[StoredExample]:
+    """One example of each of the first training clips. Clips were shuffled into shards, so they are a fair sample."""
+    by_sample = ({one.address[1]: one for one in _examples_in(shards, shard, task)} for shard in shards.shards("train"))
+    return list(islice((one for own in by_sample for one in own.values()), count))
 
 
 def references_of(stored: Sequence[StoredExample]) -> dict[str, list[str]]:
     return {example.id: example.references for example, _ in stored}
-
-
-def training_references(shards: ShardFolder, task: Task) -> Mapping[str, list[str]]:
-    """Map each id that a batch can hold to its references. A clip that has no example has none."""
-    clips = {clip.id: list[str]() for clip in shards.clips("train")}
-    return clips | references_of(stored_examples(shards, "train", task))

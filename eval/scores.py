@@ -1,21 +1,25 @@
 """Every caption metric for one set of predictions, how each is named to users, and which one ranks models."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from importlib import metadata
-from itertools import chain
+from itertools import chain, islice
+from tempfile import TemporaryFile
 
 import numpy as np
 
 from reelcap.base.text.scripts import has_unspaced_script, scored_language, tokenization
 from reelcap.base.text.tags import language_tag
+from reelcap.base.text.texts import Texts
 from reelcap.eval.cider import CiderD
+from reelcap.eval.frequencies import InverseDocumentFrequency, in_blocks, write_frequencies
 from reelcap.eval.metrics.bleu import bleu_from_statistics, corpus_sacrebleu, count_bleu_statistics
 from reelcap.eval.metrics.fluency import stops_mid_phrase
 from reelcap.eval.metrics.meteor import METEOR_VERSION, MeteorUnavailable, corpus_meteor
 from reelcap.eval.metrics.rouge import RougeL
 from reelcap.eval.references import References
+from reelcap.eval.text.tokenize import tokenize
 
 METRIC_TITLES = {
     "sacrebleu": "sacreBLEU",
@@ -64,27 +68,56 @@ def score_captions(
 
     Raises ReelcapError if there are no predictions, or one has no references.
     """
-    ids, given_lang = list(predictions), language_tag(lang)
-    prepared = References.of_clips(ids, references, given_lang)
+    given_lang = language_tag(lang)
+    prepared = References.of_clips(list(predictions), references, given_lang)
     lang, clip_references = prepared.lang, list(prepared.tokenized.values())
     sentences = prepared.tokenize(predictions.values())
     notes = _notes_on_input(sentences, clip_references, lang)
     if lang != given_lang:
         notes.append(f"The references are not in the script of {given_lang!r}, so they were scored as {lang!r}.")
 
-    cider, bleu_statistics, rouge_l = _score_sentences(sentences, prepared)
-    bleu1, bleu2, bleu3, bleu4 = (100 * bleu_from_statistics(bleu_statistics.sum(axis=0))).tolist()
-    meteor_score = None
+    scores = _summarise(sentences, *_score_sentences(sentences, prepared.tokenized), lang)
     if meteor:
         try:
             meteor_score = 100 * corpus_meteor(sentences, clip_references, lang)
+            scores = replace(scores, meteor=meteor_score, signature=_signature(lang, with_meteor=True))
         except MeteorUnavailable as reason:
             notes.append(f"METEOR is unavailable: {reason}")
-    sacrebleu_score = sacrebleu_signature = None
     if sacrebleu:
-        raw_references = list(prepared.captions.values())
-        sacrebleu_score, sacrebleu_signature = corpus_sacrebleu(list(predictions.values()), raw_references, lang)
+        scores = _with_sacrebleu(scores, list(predictions.values()), prepared.captions.values(), lang)
+    return replace(scores, notes=tuple(notes))
 
+
+def score_in_blocks(
+    captions: Sequence[str], references: Callable[[], Iterable[Sequence[str]]], lang: str, sacrebleu: bool = False
+) -> Scores:
+    """As `score_captions` without METEOR and notes, holding only a block of references at a time, except for sacreBLEU.
+
+    `references` starts a pass over each caption's raw references.
+    """
+    lang = scored_language(language_tag(lang), Texts(lambda: chain.from_iterable(references())).summary.spread)
+
+    def tokenized() -> Iterable[list[str]]:
+        return ([tokenize(text, lang) for text in own] for own in references())
+
+    with TemporaryFile() as table:
+        write_frequencies(tokenized(), table)
+        idf = InverseDocumentFrequency.of_file(table)
+    sentences = [tokenize(caption, lang) for caption in captions]
+    unscored = iter(sentences)
+    blocks = [
+        _score_sentences(list(islice(unscored, len(block))), {str(at): own for at, own in enumerate(block)}, idf)
+        for block in in_blocks(tokenized())
+    ]
+    cider, bleu_statistics, rouge_l = map(np.concatenate, zip(*blocks, strict=True))
+    scores = _summarise(sentences, cider, bleu_statistics, rouge_l, lang)
+    return _with_sacrebleu(scores, captions, references(), lang) if sacrebleu else scores
+
+
+def _summarise(
+    sentences: Sequence[str], cider: np.ndarray, bleu_statistics: np.ndarray, rouge_l: np.ndarray, lang: str
+) -> Scores:
+    bleu1, bleu2, bleu3, bleu4 = (100 * bleu_from_statistics(bleu_statistics.sum(axis=0))).tolist()
     return Scores(
         cider=100 * float(cider.mean()),
         bleu1=bleu1,
@@ -92,16 +125,18 @@ def score_captions(
         bleu3=bleu3,
         bleu4=bleu4,
         rouge_l=100 * float(rouge_l.mean()),
-        meteor=meteor_score,
-        signature=_signature(lang, with_meteor=meteor_score is not None),
-        notes=tuple(notes),
-        sacrebleu=sacrebleu_score,
-        sacrebleu_signature=sacrebleu_signature,
-        distinct=len(set(sentences)) / len(ids),
-        commonest=max(Counter(sentences).values()) / len(ids),
-        length=sum(len(sentence.split()) for sentence in sentences) / len(ids),
-        mid_phrase=sum(stops_mid_phrase(sentence, lang) for sentence in sentences) / len(ids),
+        meteor=None,
+        signature=_signature(lang, with_meteor=False),
+        distinct=len(set(sentences)) / len(sentences),
+        commonest=max(Counter(sentences).values()) / len(sentences),
+        length=sum(len(sentence.split()) for sentence in sentences) / len(sentences),
+        mid_phrase=sum(stops_mid_phrase(sentence, lang) for sentence in sentences) / len(sentences),
     )
+
+
+def _with_sacrebleu(scores: Scores, captions: Sequence[str], references: Iterable[Sequence[str]], lang: str) -> Scores:
+    score, signature = corpus_sacrebleu(captions, list(references), lang)
+    return replace(scores, sacrebleu=score, sacrebleu_signature=signature)
 
 
 def score_each(
@@ -109,7 +144,7 @@ def score_each(
 ) -> dict[str, dict[str, float]]:
     """Each clip's own CIDEr, BLEU-4 and ROUGE-L, times 100."""
     prepared = References.of_clips(list(predictions), references, lang)
-    cider, bleu_statistics, rouge_l = _score_sentences(prepared.tokenize(predictions.values()), prepared)
+    cider, bleu_statistics, rouge_l = _score_sentences(prepared.tokenize(predictions.values()), prepared.tokenized)
     columns = {"cider": cider, "bleu4": bleu_from_statistics(bleu_statistics)[:, -1], "rouge_l": rouge_l}
     return {
         clip_id: {name: 100 * float(values[row]) for name, values in columns.items()}
@@ -117,11 +152,13 @@ def score_each(
     }
 
 
-def _score_sentences(sentences: Sequence[str], references: References) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _score_sentences(
+    sentences: Sequence[str], references: Mapping[str, Sequence[str]], idf: InverseDocumentFrequency | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the CIDEr-D, BLEU statistics and ROUGE-L of one tokenized sentence for each clip."""
-    ids, cider = list(references.tokenized), CiderD(references.tokenized)
-    rouge_l = RougeL(references.tokenized).score(ids, sentences)
-    return cider.score(ids, sentences), count_bleu_statistics(cider.index, ids, sentences), rouge_l
+    ids, cider, rouge_l = list(references), CiderD(references, idf), RougeL(references)
+    bleu_statistics = count_bleu_statistics(cider.index, ids, sentences)
+    return cider.score(ids, sentences), bleu_statistics, rouge_l.score(ids, sentences)
 
 
 def _notes_on_input(sentences: list[str], references: list[list[str]], lang: str) -> list[str]:

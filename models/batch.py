@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from reelcap.models.transfer import to_device
+
 
 @dataclass(frozen=True)
 class Sentences:
@@ -20,7 +22,7 @@ class Sentences:
         lengths = [len(sentence) for sentence in sentences]
         width = max(lengths)
         tokens = [[*sentence, *[0] * (width - len(sentence))] for sentence in sentences]
-        return cls(torch.tensor(tokens, device=device), torch.tensor(lengths, device=device))
+        return cls(to_device(torch.tensor(tokens), device), to_device(torch.tensor(lengths), device))
 
     def mask(self) -> Tensor:
         return torch.arange(self.tokens.shape[1], device=self.tokens.device) < self.lengths[:, None]
@@ -46,6 +48,8 @@ class Batch:
     has_references: Tensor  # [examples]
     longest_answers: list[int] = field(default_factory=list)  # in tokens, for each example whose prompt suggests it
     labels: dict[str, Tensor] = field(default_factory=dict)  # for a stage of the model's own
+    # In training, all of each example's references as they were written. `references` holds a draw of them.
+    all_references: list[list[str]] = field(default_factory=list)
 
 
 class Loss(NamedTuple):

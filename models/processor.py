@@ -9,6 +9,7 @@ import torch
 
 from reelcap.base.storage import Location
 from reelcap.base.task import Example
+from reelcap.base.text.texts import Texts
 from reelcap.base.text.tokenizer import Tokenizer
 from reelcap.models.batch import Batch
 from reelcap.models.config import DataConfig
@@ -20,8 +21,8 @@ if TYPE_CHECKING:
 class Corpus(NamedTuple):
     """The text of the training split."""
 
-    targets: Sequence[str]  # captions, or translations
-    prompts: Sequence[str]
+    targets: Texts  # captions, or translations
+    prompts: Texts
     shard_tokenizer: Callable[[], Tokenizer]  # reads the one that the shards hold for the targets' language
 
 

@@ -132,8 +132,8 @@ class InlineScorer:
     def __init__(self, reward):
         self.reward = reward
 
-    def submit(self, ids, sentences, ended):
-        return lambda: self.reward(ids, sentences, ended)
+    def submit(self, *samples):
+        return lambda: self.reward(*samples)
 
 
 def by_length(captions, references, ids):

@@ -29,7 +29,7 @@ from reelcap.datasets.shards.manifest import (
     tar_file,
     tokenizer_file,
 )
-from reelcap.datasets.shards.prefetch import prefetch
+from reelcap.datasets.shards.prefetch import DECODE_THREADS, prefetch
 from reelcap.datasets.shards.previews import make_preview, unpack_previews
 from reelcap.datasets.shards.samples import FRAMES, Sample, decode_sample
 
@@ -65,10 +65,11 @@ class ShardFolder:
         return decode_sample(self._stored(shard, sample))
 
     def read_many(self, positions: Sequence[tuple[Shard, int]]) -> list[Sample]:
-        """Read several samples, from S3 in parallel."""
-        if isinstance(self.path, S3Path):
-            return list(prefetch(lambda at: self.read(*at), positions, threads=CONNECTIONS, ahead=len(positions)))
-        return [self.read(*position) for position in positions]
+        """Read several samples, in parallel if they come from S3 or hold frames, whose decoder frees Python's lock."""
+        if not isinstance(self.path, S3Path) and self.manifest.visual.store != "frames":
+            return [self.read(*position) for position in positions]
+        threads = CONNECTIONS if isinstance(self.path, S3Path) else DECODE_THREADS
+        return list(prefetch(lambda at: self.read(*at), positions, threads=threads, ahead=len(positions)))
 
     def members(self, shard: Shard, sample: int) -> dict[str, bytes]:
         """A sample's visual members, undecoded."""

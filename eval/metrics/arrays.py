@@ -48,12 +48,14 @@ def sort_hashes(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class HashIndex:
     """Finds 64-bit hashes in a sorted array of them, which may hold one several times."""
 
-    def __init__(self, hashes: np.ndarray) -> None:
-        # A hash's top bits are its bucket, and there are more buckets than hashes.
-        bits = max(1, len(hashes).bit_length())
+    def __init__(self, hashes: np.ndarray, bucket_starts: np.ndarray | None = None) -> None:
+        """A hash's top bits are its bucket, and there are more buckets than hashes. `bucket_starts` are stored ones."""
+        bits = max(1, len(hashes).bit_length()) if bucket_starts is None else len(bucket_starts).bit_length() - 1
         self._hashes, self._shift = hashes, 64 - bits
-        self._bucket_starts = np.zeros(2**bits + 1, np.int32)
-        np.bincount(self._buckets(hashes), minlength=2**bits).cumsum(out=self._bucket_starts[1:])
+        if bucket_starts is None:
+            bucket_starts = np.zeros(2**bits + 1, np.int32)
+            np.bincount(self._buckets(hashes), minlength=2**bits).cumsum(out=bucket_starts[1:])
+        self._bucket_starts = bucket_starts
 
     def find(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the position in `wanted` and the position in the index of every pair of equal hashes."""

@@ -1,7 +1,7 @@
 """Signs that a reward has been won with broken sentences."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from reelcap.base.text.tags import primary_language
 
@@ -20,13 +20,17 @@ def stops_mid_phrase(caption: str, lang: str = "en") -> bool:
     return not words or (words[-1] in _DANGLING and primary_language(lang) == "en")
 
 
-def dangling_words(references: Iterable[str], lang: str) -> frozenset[str]:
-    """The words that a sentence should not stop at, judging by tokenized references in any language."""
-    uses: Counter[str] = Counter()
-    endings: Counter[str] = Counter()
-    for reference in references:
-        words = reference.split()
-        uses.update(words)
-        endings.update(words[-1:])
-    learned = frozenset(word for word, count in uses.items() if count > _USES_PER_ENDING * max(1, endings[word]))
-    return learned | _DANGLING if primary_language(lang) == "en" else learned
+class Endings:
+    """Counts how often each word of some tokenized references is used, and how often it is the last."""
+
+    def __init__(self) -> None:
+        self._uses, self._last = Counter[str](), Counter[str]()
+
+    def add(self, references: Sequence[str]) -> None:
+        self._uses.update(" ".join(references).split())
+        self._last.update([word for reference in references for word in reference.rsplit(None, 1)[-1:]])
+
+    def dangling_words(self, lang: str) -> frozenset[str]:
+        """The words that a sentence should not stop at, in any language."""
+        learned = {word for word, count in self._uses.items() if count > _USES_PER_ENDING * max(1, self._last[word])}
+        return frozenset(learned | _DANGLING if primary_language(lang) == "en" else learned)

@@ -7,7 +7,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from reelcap.base.files import Document
-from reelcap.eval.cider import CiderD, InverseDocumentFrequency
+from reelcap.eval.cider import CiderD
+from reelcap.eval.frequencies import InverseDocumentFrequency
 from reelcap.eval.metrics.arrays import HashIndex
 from reelcap.eval.metrics.fluency import stops_mid_phrase
 from reelcap.eval.metrics.ngrams import count_ngrams, hash_ngrams, hash_words
@@ -52,7 +53,8 @@ class Frequencies(Document):
         words = hash_words(list(self.counts))
         hashes = hash_ngrams(words)[0][words.lengths - 1, words.starts]
         ranking = hashes.argsort()
-        return InverseDocumentFrequency(hashes[ranking], np.array(list(self.counts.values()))[ranking], self.clips)
+        frequencies = np.array(list(self.counts.values()))[ranking]
+        return InverseDocumentFrequency(HashIndex(hashes[ranking]), frequencies, self.clips)
 
 
 def expected_ciders(

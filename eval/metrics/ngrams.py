@@ -48,11 +48,11 @@ class NGrams(NamedTuple):
         """Number each row by its sentence and order, as a cell of a flat [sentences, MAX_ORDER] array."""
         return self.sentences * MAX_ORDER + self.orders()
 
-    def document_frequencies(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the sorted hashes of the n-grams that several clips have, and how many clips have each."""
+    def document_frequencies(self, least: int = 2) -> tuple[np.ndarray, np.ndarray]:
+        """Return the sorted hashes of the n-grams that `least` clips or more have, and how many clips have each."""
         hashes = np.sort(self.hashes().take(find_runs(self.keys)[0]))
         firsts, counts = find_runs(hashes)
-        return hashes[firsts[counts > 1]], counts[counts > 1]
+        return hashes[firsts[counts >= least]], counts[counts >= least]
 
 
 def hash_words(sentences: Sequence[str], *, keep_empty: bool = False) -> Words:

@@ -10,6 +10,7 @@ from reelcap.base.plugins import is_import_path
 from reelcap.eval.references import References
 from reelcap.eval.rewards.base import FunctionReward, Reward, Samples, check_function
 from reelcap.eval.rewards.overlap import CiderWithEnd
+from reelcap.eval.rewards.statistics import RewardStatistics
 from reelcap.eval.text.tokenize import tokenize
 
 # The names that `scst.reward` takes, and their classes in this package. Each is imported when a recipe asks for it.
@@ -22,40 +23,55 @@ METRICS = {
 OVERALL_METRICS = ("bleu4", "meteor", "rouge_l", "cider")  # what `scst.reward=overall` mixes, as the paper does
 
 
-class MetricRewards:
-    """Several rewards of raw sentences against raw training captions, one column for each of `metrics`.
+class Rewards:
+    """Several rewards of raw sentences against the raw references that come with them, a column for each of `metrics`.
 
-    A metric is a name in `METRICS`, or a user's `module:function`. A clip without captions gives zeros.
+    A metric is a name in `METRICS`, or a user's `module:function`. A sentence without references gives zeros.
     """
 
-    def __init__(self, references: Mapping[str, Sequence[str]], lang: str, metrics: Sequence[str]) -> None:
-        prepared = References(references, lang)
-        check_metrics(metrics, prepared.lang)
-        self.metrics, self._lang = tuple(metrics), prepared.lang
-        self._has_captions = {clip_id: bool(captions) for clip_id, captions in references.items()}
+    def __init__(self, statistics: RewardStatistics, metrics: Sequence[str]) -> None:
+        check_metrics(metrics, statistics.lang)
+        self.statistics = statistics
         self._rewards = [
-            FunctionReward(prepared, metric) if is_import_path(metric) else _reward_class(metric)(prepared)
+            FunctionReward(statistics, metric) if is_import_path(metric) else _reward_class(metric)(statistics)
             for metric in metrics
         ]
+
+    def __call__(
+        self, ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool], references: Sequence[Sequence[str]]
+    ) -> np.ndarray:
+        """Return float32 [sentences, metrics]. `ended` is false for a sentence cut off at the length limit."""
+        by_clip, distinct = dict(zip(ids, references, strict=True)), dict[tuple[str, str, bool], int]()
+        rows = [
+            distinct.setdefault(sample, len(distinct)) if by_clip[sample[0]] else -1
+            for sample in zip(ids, sentences, ended, strict=True)
+        ]
+        ids, sentences, ended = zip(*distinct, strict=True) if distinct else ((), (), ())
+        tokenized = [tokenize(sentence, self.statistics.lang) for sentence in sentences]
+        samples = Samples(ids, sentences, tokenized, ended, [by_clip[clip_id] for clip_id in ids])
+        scores = np.zeros((len(distinct) + 1, len(self._rewards)), np.float32)  # the last row stays zero
+        for column, reward in enumerate(self._rewards):
+            scores[:-1, column] = reward.score(samples)
+        return scores[rows]
+
+
+class MetricRewards:
+    """`Rewards` for captions that fit in memory. `references` maps each training clip's id to its raw captions."""
+
+    def __init__(self, references: Mapping[str, Sequence[str]], lang: str, metrics: Sequence[str]) -> None:
+        if not any(references.values()):
+            raise ReelcapError("Scoring needs at least one clip with a reference caption.")
+        statistics = RewardStatistics.in_memory(references.values(), References(references, lang).lang)
+        self.metrics, self._references, self._rewards = tuple(metrics), dict(references), Rewards(statistics, metrics)
 
     def __call__(self, ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool]) -> np.ndarray:
         """Return float32 [sentences, metrics]. `ended` is false for a sentence cut off at the length limit.
 
         Raises ReelcapError for a clip that is not among the references.
         """
-        if unknown := set(ids).difference(self._has_captions):
+        if unknown := set(ids).difference(self._references):
             raise ReelcapError(f"Clip {min(unknown)!r} has no reference captions to score against.")
-        distinct: dict[tuple[str, str, bool], int] = {}
-        rows = [
-            distinct.setdefault(sample, len(distinct)) if self._has_captions[sample[0]] else -1
-            for sample in zip(ids, sentences, ended, strict=True)
-        ]
-        ids, sentences, ended = zip(*distinct, strict=True) if distinct else ((), (), ())
-        samples = Samples(ids, sentences, [tokenize(sentence, self._lang) for sentence in sentences], ended)
-        scores = np.zeros((len(distinct) + 1, len(self.metrics)), np.float32)  # the last row stays zero
-        for column, reward in enumerate(self._rewards):
-            scores[:-1, column] = reward.score(samples)
-        return scores[rows]
+        return self._rewards(ids, sentences, ended, [self._references[clip_id] for clip_id in ids])
 
 
 class CiderReward(MetricRewards):
@@ -70,9 +86,7 @@ class CiderReward(MetricRewards):
 
     def consensus(self, clip_id: str, references: Sequence[str]) -> np.ndarray:
         """The reward of each of a clip's raw references against the others alone."""
-        (cider,) = self._rewards
-        assert isinstance(cider, CiderWithEnd)
-        return cider.consensus(clip_id, [tokenize(caption, self._lang) for caption in references])
+        return CiderWithEnd(self._rewards.statistics).consensus({clip_id: references})[clip_id]
 
 
 def check_metrics(metrics: Sequence[str], lang: str) -> None:

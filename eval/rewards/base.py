@@ -9,7 +9,7 @@ import numpy as np
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.plugins import import_named
-from reelcap.eval.references import References
+from reelcap.eval.rewards.statistics import RewardStatistics
 
 _FORM = "it takes captions, references and ids, and returns a finite number for each caption"
 
@@ -21,16 +21,14 @@ class Samples(NamedTuple):
     captions: Sequence[str]  # as the model wrote them
     tokenized: Sequence[str]  # as the references are
     ended: Sequence[bool]  # false for a caption that was cut off at the length limit
+    references: Sequence[Sequence[str]]  # each one's, as they were written
 
 
 class Reward(ABC):
-    """Built once from the training captions, then pickled to every reward actor.
+    """Built once, then pickled to every reward actor. Load a model or start a program at the first `score`."""
 
-    A node's actors share its NumPy arrays, read-only. Load a model or start a program at the first `score`.
-    """
-
-    def __init__(self, references: References) -> None:  # noqa: B027
-        """Keep what `score` needs of the references."""
+    def __init__(self, statistics: RewardStatistics) -> None:
+        self.statistics = statistics
 
     @classmethod  # noqa: B027
     def check(cls, lang: str) -> None:
@@ -52,14 +50,15 @@ def check_function(path: str) -> None:
 class FunctionReward(Reward):
     """Gives every raw caption to the function named `module:function`, imported where it runs. It may be negative."""
 
-    def __init__(self, references: References, path: str) -> None:
-        self._references, self._path = references.captions, path
+    def __init__(self, statistics: RewardStatistics, path: str) -> None:
+        super().__init__(statistics)
+        self._path = path
 
     def score(self, samples: Samples) -> np.ndarray:
         function, ids = import_named(self._path), list(samples.ids)
         if not ids:
             return np.zeros(0)
-        references = [list(self._references[clip_id]) for clip_id in ids]
+        references = list(map(list, samples.references))
         try:
             scores = np.asarray(function(list(samples.captions), references, ids), float)
         except Exception as error:

@@ -13,8 +13,8 @@ import numpy as np
 from reelcap.base.errors import ReelcapError
 from reelcap.base.text.tags import primary_language
 from reelcap.eval.metrics.meteor import STARTUP_TIMEOUT, Meteor, MeteorUnavailable, meteor_command
-from reelcap.eval.references import References
-from reelcap.eval.rewards.overlap import FinishedOnly
+from reelcap.eval.rewards.overlap import FinishedOnly, Tokenized
+from reelcap.eval.rewards.statistics import RewardStatistics
 
 ATTEMPTS = 3
 CACHE_SIZE = 100_000
@@ -44,13 +44,8 @@ _REWRITES = [
 
 
 class MeteorReward(FinishedOnly):
-    def __init__(self, references: References) -> None:
-        super().__init__(references)
-        # The best reference decides, so a repeated one adds nothing.
-        self._references = {
-            clip_id: tuple(dict.fromkeys(map(normalize_for_meteor, texts)))
-            for clip_id, texts in references.tokenized.items()
-        }
+    def __init__(self, statistics: RewardStatistics) -> None:
+        super().__init__(statistics)
         self._cache: OrderedDict[tuple[str, str], float] = OrderedDict()
 
     @classmethod
@@ -63,12 +58,12 @@ class MeteorReward(FinishedOnly):
                 remedy += ", or install Java and pycocoevalcap on every node"
             raise ReelcapError(f"METEOR cannot be a reward: {reason}. {remedy}.") from reason
 
-    def score_finished(self, ids: Sequence[str], sentences: Sequence[str]) -> np.ndarray:
+    def score_finished(self, ids: Sequence[str], sentences: Sequence[str], references: Tokenized) -> np.ndarray:
         pairs = list(zip(ids, map(normalize_for_meteor, sentences), strict=True))
         meteor, lock = process_meteor(os.getpid())
         with lock:
             new = [pair for pair in dict.fromkeys(pairs) if pair not in self._cache]
-            self._cache.update(zip(new, self._score_with_retries(meteor, new), strict=True))
+            self._cache.update(zip(new, self._score_with_retries(meteor, new, references), strict=True))
             scores = np.array([self._cache[pair] for pair in pairs])
             for pair in pairs:
                 self._cache.move_to_end(pair)
@@ -76,8 +71,10 @@ class MeteorReward(FinishedOnly):
                 self._cache.popitem(last=False)
         return scores
 
-    def _score_with_retries(self, meteor: Meteor, pairs: Sequence[tuple[str, str]]) -> list[float]:
-        sentences, references = [text for _, text in pairs], [self._references[clip_id] for clip_id, _ in pairs]
+    def _score_with_retries(self, meteor: Meteor, pairs: Sequence[tuple[str, str]], by_clip: Tokenized) -> list[float]:
+        # The best reference decides, so a repeated one adds nothing.
+        distinct = {clip_id: tuple(dict.fromkeys(map(normalize_for_meteor, own))) for clip_id, own in by_clip.items()}
+        sentences, references = [text for _, text in pairs], [distinct[clip_id] for clip_id, _ in pairs]
         for _ in range(ATTEMPTS):
             try:
                 return meteor.score(sentences, references)[:-1]

@@ -1,20 +1,21 @@
 """Rewards for the words that a sentence shares with its references: CIDEr-D, BLEU-4 and ROUGE-L."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
-from reelcap.eval.cider import MAX_SCORE, CiderD
+from reelcap.eval.cider import MAX_SCORE
 from reelcap.eval.metrics.bleu import bleu_from_statistics, count_bleu_statistics
-from reelcap.eval.metrics.fluency import dangling_words
 from reelcap.eval.metrics.ngrams import MAX_ORDER, NGramIndex
 from reelcap.eval.metrics.rouge import RougeL
-from reelcap.eval.references import References
 from reelcap.eval.rewards.base import Reward, Samples
+from reelcap.eval.rewards.cached_cider import CACHE_BYTES, CachedCiderD
+from reelcap.eval.rewards.statistics import END_MARKER, RewardStatistics
+from reelcap.eval.text.tokenize import tokenize
 
-END_MARKER = "END"  # tokens are lower case, so no caption can produce it
+Tokenized = Mapping[str, Sequence[str]]  # references, by their clip's id
 
 
 class CiderWithEnd(Reward):
@@ -23,64 +24,66 @@ class CiderWithEnd(Reward):
     Without that word, a caption that breaks off at "with a" earns the n-grams of many endings and pays for none.
     """
 
-    def __init__(self, references: References) -> None:
-        self._cider = CiderD({clip_id: _with_ends(texts) for clip_id, texts in references.tokenized.items()})
+    def __init__(self, statistics: RewardStatistics, cache_bytes: int = CACHE_BYTES) -> None:
+        super().__init__(statistics)
+        self._cache_bytes = cache_bytes
 
     def score(self, samples: Samples) -> np.ndarray:
         pairs = zip(samples.tokenized, samples.ended, strict=True)
-        return self._cider.score(samples.ids, [f"{text} {END_MARKER}" if ended else text for text, ended in pairs])
+        sentences = [f"{text} {END_MARKER}" if ended else text for text, ended in pairs]
+        return self._cider.score(samples.ids, sentences, samples.references)
 
-    def consensus(self, clip_id: str, tokenized: Sequence[str]) -> np.ndarray:
-        """The reward of each of a clip's references against the others alone."""
-        sentences = _with_ends(tokenized)
-        summed = self._cider.score([clip_id] * len(sentences), sentences) * len(sentences)
+    def consensus(self, references: Mapping[str, Sequence[str]]) -> dict[str, np.ndarray]:
+        """The reward of each of a clip's raw references against the others alone, by the clip's id."""
+        ids = [clip_id for clip_id, own in references.items() for _ in own]
+        sentences = [self._with_end(text) for own in references.values() for text in own]
+        sizes = np.array([len(references[clip_id]) for clip_id in ids])
+        summed = self._cider.score(ids, sentences, [references[clip_id] for clip_id in ids]) * sizes
         # A sentence earns full marks from itself for each order of n-gram that it has.
-        own = MAX_SCORE / MAX_ORDER * np.minimum(MAX_ORDER, [len(sentence.split()) for sentence in sentences])
-        return np.maximum(summed - own, 0) / max(1, len(sentences) - 1)
+        from_itself = MAX_SCORE / MAX_ORDER * np.minimum(MAX_ORDER, [len(sentence.split()) for sentence in sentences])
+        scores = np.maximum(summed - from_itself, 0) / np.maximum(1, sizes - 1)
+        stops = np.cumsum(list(map(len, references.values())), dtype=int)
+        return dict(zip(references, np.split(scores, stops), strict=False))
 
+    @cached_property
+    def _cider(self) -> CachedCiderD:
+        return CachedCiderD(self.statistics.load_idf(), self._with_end, self._cache_bytes)
 
-def _with_ends(sentences: Sequence[str]) -> list[str]:
-    return [f"{sentence} {END_MARKER}" for sentence in sentences]
+    def _with_end(self, caption: str) -> str:
+        return f"{tokenize(caption, self.statistics.lang)} {END_MARKER}"
 
 
 class FinishedOnly(Reward):
-    """A reward of 0 for a sentence that is empty, did not end, or stops at one of `dangling_words`.
+    """A reward of 0 for a sentence that is empty, did not end, or stops at one of the dangling words.
 
     CIDEr-D's end marker would not do here: it matches in ROUGE-L and METEOR wherever the sentence stops.
     """
 
-    def __init__(self, references: References) -> None:
-        self._dangling = dangling_words(chain.from_iterable(references.tokenized.values()), references.lang)
-
     def score(self, samples: Samples) -> np.ndarray:
-        ids, texts = samples.ids, samples.tokenized
+        ids, texts, lang = samples.ids, samples.tokenized, self.statistics.lang
         rows = [
             row
             for row, text in enumerate(texts)
-            if samples.ended[row] and text and text.rpartition(" ")[2] not in self._dangling
+            if samples.ended[row] and text and text.rpartition(" ")[2] not in self.statistics.dangling_words
         ]
+        raw = {ids[row]: samples.references[row] for row in rows}
+        references = {clip_id: [tokenize(text, lang) for text in own] for clip_id, own in raw.items()}
         scores = np.zeros(len(ids))
-        scores[rows] = self.score_finished([ids[row] for row in rows], [texts[row] for row in rows])
+        scores[rows] = self.score_finished([ids[row] for row in rows], [texts[row] for row in rows], references)
         return scores
 
     @abstractmethod
-    def score_finished(self, ids: Sequence[str], sentences: Sequence[str]) -> np.ndarray:
-        """Score tokenized sentences from 0 to 1."""
+    def score_finished(self, ids: Sequence[str], sentences: Sequence[str], references: Tokenized) -> np.ndarray:
+        """Score tokenized sentences from 0 to 1. There may be none."""
 
 
 class Bleu4Reward(FinishedOnly):
-    def __init__(self, references: References) -> None:
-        super().__init__(references)
-        self._index = NGramIndex(references.tokenized)
-
-    def score_finished(self, ids: Sequence[str], sentences: Sequence[str]) -> np.ndarray:
-        return bleu_from_statistics(count_bleu_statistics(self._index, ids, sentences))[:, -1]
+    def score_finished(self, ids: Sequence[str], sentences: Sequence[str], references: Tokenized) -> np.ndarray:
+        if not ids:
+            return np.zeros(0)
+        return bleu_from_statistics(count_bleu_statistics(NGramIndex(references), ids, sentences))[:, -1]
 
 
 class RougeLReward(FinishedOnly):
-    def __init__(self, references: References) -> None:
-        super().__init__(references)
-        self._rouge = RougeL(references.tokenized)
-
-    def score_finished(self, ids: Sequence[str], sentences: Sequence[str]) -> np.ndarray:
-        return self._rouge.score(ids, sentences)
+    def score_finished(self, ids: Sequence[str], sentences: Sequence[str], references: Tokenized) -> np.ndarray:
+        return RougeL(references).score(ids, sentences) if ids else np.zeros(0)

@@ -1,11 +1,13 @@
 """How much of the training text a run's tokenizers and length limit keep."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from heapq import nlargest
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Self
 
 from reelcap.base.errors import ReelcapError
+from reelcap.base.text.texts import Texts
 from reelcap.base.text.tokenizer import RARE_SHARE, UNKNOWN, Tokenizer
 from reelcap.models.config import MOST_TOKENS
 
@@ -16,17 +18,34 @@ MOST_LOST = 0.5  # of the training text; a run that would lose more is refused
 
 @dataclass(frozen=True)
 class Coverage:
-    """Some texts as one tokenizer sees them."""
+    """Some texts as one tokenizer sees them. Of very many, only a sample and the longest are tokenized."""
 
-    lengths: list[int]  # in tokens, without the end mark
-    unknown: float  # the share that the tokenizer cannot write
-    is_pretrained: bool
+    count: int
+    lengths: Counter[int]  # how many texts have so many tokens, without the end mark
+    is_estimate: bool
+    unknown: float = 0.0  # the share that the tokenizer cannot write
+    is_pretrained: bool = True
 
     @classmethod
-    def measure(cls, tokenizer: Tokenizer, texts: Sequence[str]) -> Self:
-        rows = [(len(tokens), UNKNOWN in tokens) for tokens in map(tokenizer.tokens, texts)]
-        unknown = tokenizer.unknown_share(texts) if any(has_unknown for _, has_unknown in rows) else 0.0
-        return cls([length for length, _ in rows], unknown, tokenizer.is_pretrained)
+    def of_lengths(cls, length_of: Callable[[str], int], texts: Texts) -> Self:
+        lengths, scale = Counter(map(length_of, texts.sample)), len(texts) / max(1, len(texts.sample))
+        if scale > 1:
+            lengths = Counter({length: round(scale * count) for length, count in lengths.items()})
+            lengths |= Counter(map(length_of, texts.summary.longest))
+        return cls(len(texts), lengths, is_estimate=scale > 1)
+
+    @classmethod
+    def measure(cls, tokenizer: Tokenizer, texts: Texts) -> Self:
+        has_unknown = False
+
+        def length_of(text: str) -> int:
+            nonlocal has_unknown
+            has_unknown |= UNKNOWN in (tokens := tokenizer.tokens(text))
+            return len(tokens)
+
+        measured = cls.of_lengths(length_of, texts)
+        unknown = tokenizer.unknown_share(texts) if has_unknown else 0.0
+        return replace(measured, unknown=unknown, is_pretrained=tokenizer.is_pretrained)
 
     @property
     def full_limit(self) -> int:
@@ -36,21 +55,24 @@ class Coverage:
     @property
     def usual_limit(self) -> int:
         """Twice what the texts need without the longest hundredth, or the longest one of twenty or more."""
-        outliers = max(len(self.lengths) // 100, len(self.lengths) >= FEWEST_FOR_OUTLIER)
-        longest = nlargest(outliers + 1, self.lengths)
-        return min(self.full_limit, max(FEWEST_TOKENS, 2 * min(longest, default=0) + 1))
+        outliers, lengths = max(self.count // 100, self.count >= FEWEST_FOR_OUTLIER), sorted(self.lengths, reverse=True)
+        as_long = zip(lengths, accumulate(self.lengths[length] for length in lengths), strict=True)
+        usual = next((length for length, count in as_long if count > outliers), 0)
+        return min(self.full_limit, max(FEWEST_TOKENS, 2 * usual + 1))
 
     def check(self, max_tokens: int, side: str) -> list[str]:
         """Return warnings about any loss but that of the rarest words. Raises if most of the text would be lost."""
-        cut = sum(max(0, length - max_tokens) for length in self.lengths) / max(1, sum(self.lengths))
+        tokens = sum(length * count for length, count in self.lengths.items())
+        cut = sum(max(0, length - max_tokens) * count for length, count in self.lengths.items()) / max(1, tokens)
         if (lost := 1 - (1 - cut) * (1 - self.unknown)) > MOST_LOST:
             cause = self._too_rare() if self.unknown > cut else f"it is {self._cut_short(max_tokens)}"
             raise ReelcapError(f"{lost:.0%} of the {side} text would be lost, as {cause}")
         warnings = []
         if self.unknown > (0 if self.is_pretrained else RARE_SHARE):
             warnings.append(f"{self.unknown:.1%} of the {side} text is left out, as {self._too_rare()}")
-        if count := sum(length >= max_tokens for length in self.lengths):
-            warnings.append(f"{count} of the {len(self.lengths)} {side} sentences are {self._cut_short(max_tokens)}")
+        if long := sum(count for length, count in self.lengths.items() if length >= max_tokens):
+            some = f"about {long}" if self.is_estimate else long
+            warnings.append(f"{some} of the {self.count} {side} sentences are {self._cut_short(max_tokens)}")
         return warnings
 
     def _too_rare(self) -> str:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from reelcap.models.batch import Sentences
+from reelcap.models.transfer import to_device
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class Visuals:
         cls, clips: Sequence[Mapping[str, np.ndarray]], device: torch.device, source: SourceSentences | None = None
     ) -> Self:
         streams = {
-            name: pad_sequence([torch.from_numpy(clip[name]) for clip in clips], batch_first=True).to(device)
+            name: to_device(pad_sequence([torch.from_numpy(clip[name]) for clip in clips], batch_first=True), device)
             for name in clips[0]
         }
         lengths = torch.tensor([max(map(len, clip.values()), default=1) for clip in clips])
-        return cls(streams, (torch.arange(int(lengths.max())) < lengths[:, None]).to(device), source)
+        return cls(streams, to_device(torch.arange(int(lengths.max())) < lengths[:, None], device), source)

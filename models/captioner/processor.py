@@ -10,9 +10,10 @@ from pydantic import BaseModel
 from reelcap.base.errors import ReelcapError
 from reelcap.base.storage import Location
 from reelcap.base.text.content_words import mask_content_words
-from reelcap.base.text.normalisation import Style
+from reelcap.base.text.normalisation import Style, word_style
 from reelcap.base.text.scripts import is_scored_by_character, scored_language
-from reelcap.base.text.tags import as_in_format_1, is_format_1, primary_language, same_language
+from reelcap.base.text.tags import as_in_format_1, is_format_1, same_language
+from reelcap.base.text.texts import Texts
 from reelcap.base.text.tokenizer import END, PAD, START, UNKNOWN, Tokenizer, Unit
 from reelcap.models.batch import Batch, Completions, Sentences
 from reelcap.models.captioner.coverage import Coverage
@@ -20,6 +21,7 @@ from reelcap.models.captioner.inputs import SourceSentences, Visuals
 from reelcap.models.config import MOST_TOKENS, DataConfig
 from reelcap.models.decoding import Vocabulary
 from reelcap.models.processor import ClipInput, Corpus, Processor
+from reelcap.models.transfer import to_device
 
 if TYPE_CHECKING:
     from reelcap.models.card import ModelCard
@@ -112,14 +114,14 @@ class CaptionerProcessor(Processor):
             [self.tokenizer.encode(text, most) for text in example.references] or [[UNKNOWN]] for example in examples
         ]
         references = Sentences.pad([sentence for own in encoded for sentence in own], device)
-        owners = torch.tensor([number for number, own in enumerate(encoded) for _ in own], device=device)
+        owners = to_device(torch.tensor([number for number, own in enumerate(encoded) for _ in own]), device)
         source = self._source_sentences(clips, device, mask_prompts) if self.source_tokenizer else None
         return Batch(
             ids=[example.id for example in examples],
             inputs=Visuals.pad([clip.streams for clip in clips], device, source),
             references=Completions(references, owners),
             loss_mask=references.mask() & (references.tokens != UNKNOWN),
-            has_references=torch.tensor([bool(example.references) for example in examples], device=device),
+            has_references=to_device(torch.tensor([bool(example.references) for example in examples]), device),
             longest_answers=[2 * length + 16 for length in source.sentences.lengths.tolist()] if source else [],
         )
 
@@ -159,8 +161,8 @@ class CaptionerProcessor(Processor):
         rows = [(number, clip, example) for number, clip in enumerate(clips) for example in clip.examples]
         return SourceSentences(
             Sentences.pad([self.encode_source(example.prompt, mask, clip.rng) for _, clip, example in rows], device),
-            torch.tensor([number for number, _, _ in rows], device=device),
-            torch.tensor([clip.key if example.references else -1 for _, clip, example in rows], device=device),
+            to_device(torch.tensor([number for number, _, _ in rows]), device),
+            to_device(torch.tensor([clip.key if example.references else -1 for _, clip, example in rows]), device),
         )
 
 
@@ -178,14 +180,14 @@ def _is_by_word(config: DataConfig, old: Tokenizer | None) -> bool:
     return old.is_by_word if old else config.tokenizer == "word"
 
 
-def _style(texts: Sequence[str], lang: str, *, by_word: bool, keeps_spaces: bool = False) -> Style:
-    lang = scored_language(lang, texts)
+def _style(texts: Texts, lang: str, *, by_word: bool, keeps_spaces: bool = False) -> Style:
+    lang = scored_language(lang, texts.summary.spread)
     if by_word:
-        return "jieba_words" if primary_language(lang) == "zh" else "words"
+        return word_style(lang)
     return "characters" if is_scored_by_character(lang) and not keeps_spaces else "lower"
 
 
-def _trained(config: DataConfig, texts: Sequence[str], style: Style, old: Tokenizer | None) -> Tokenizer:
+def _trained(config: DataConfig, texts: Texts, style: Style, old: Tokenizer | None) -> Tokenizer:
     if old:
         return Tokenizer(old.model, style).extended(texts, config.min_count, config.max_vocabulary)
     unit: Unit = "subword" if config.tokenizer == "shards" else config.tokenizer

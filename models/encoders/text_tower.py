@@ -35,7 +35,8 @@ def check_text_tower(name: str, encoder: EncoderSpec, regions: bool) -> None:
         raise ReelcapError(f"words cannot be compared with regions: set model.regions=false, or {_WITHOUT}")
 
 
-def embed_words(name: str, words: Sequence[str], width: int, console: Console) -> Tensor:
+def embed_words(name: str, words: Sequence[str], width: int, console: Console, device: torch.device) -> Tensor:
+    """Run the tower on `device`, and return the vectors there. Raises ReelcapError if it cannot be loaded."""
     known = _known_vectors(name, width)
     if new := [word for word in dict.fromkeys(words) if word not in known]:
         with (
@@ -43,12 +44,13 @@ def embed_words(name: str, words: Sequence[str], width: int, console: Console) -
             explained(f"cannot download or read the text tower and tokenizer of {name}", _WITHOUT),
         ):
             tower, tokens = _tower_and_tokens(str(_as_path(name)), new, width)
-        with ProgressBar(console, "word prior", len(new)) as progress, torch.no_grad(), autocast("auto", tokens.device):
+        tower, tokens = tower.to(device), tokens.to(device)
+        with ProgressBar(console, "word prior", len(new)) as progress, torch.no_grad(), autocast("auto", device):
             for at in range(0, len(new), _WORDS_AT_ONCE):
-                vectors = tower(tokens[at : at + _WORDS_AT_ONCE]).pooler_output.float()
+                vectors = tower(tokens[at : at + _WORDS_AT_ONCE]).pooler_output.float().cpu()
                 known.update(zip(new[at:], vectors, strict=False))
                 progress.advance(len(vectors))
-    return torch.stack([known[word] for word in words])
+    return torch.stack([known[word] for word in words]).to(device)
 
 
 def _as_path(name: str) -> Path:

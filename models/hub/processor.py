@@ -16,6 +16,7 @@ from reelcap.models.config import MOST_TOKENS, DataConfig, ModelConfig
 from reelcap.models.hub.chat import ChatFormat, Inputs
 from reelcap.models.hub.source import Source
 from reelcap.models.processor import ClipInput, Corpus, Processor
+from reelcap.models.transfer import staged, to_device
 
 if TYPE_CHECKING:
     from reelcap.models.card import ModelCard
@@ -79,9 +80,9 @@ class HubProcessor(Processor):
             )
         card.processor = source._asdict()
         fitted = cls(card)
-        for prompt in set(corpus.prompts):
+        for prompt in {*corpus.prompts.sample, *corpus.prompts.summary.longest}:
             fitted.check_prompt(prompt)
-        lengths = Coverage([len(fitted.chat.answer_ids(text)) - 1 for text in corpus.targets], 0.0, is_pretrained=True)
+        lengths = Coverage.of_lengths(lambda text: len(fitted.chat.answer_ids(text)) - 1, corpus.targets)
         card.max_tokens = config.max_tokens or max(FEWEST_TOKENS, lengths.full_limit)
         card.usual_tokens = None if config.max_tokens else max(FEWEST_TOKENS, lengths.usual_limit)
         return fitted, lengths.check(card.max_tokens, "training")
@@ -104,14 +105,15 @@ class HubProcessor(Processor):
         most = self.card.max_tokens if stage else MOST_TOKENS
         answers = [[self.chat.answer_ids(text)[:most] for text in example.references] for _, example in examples]
         references = Sentences.pad([tokens for own in answers for tokens in own or [[self.chat.end]]], device)
-        owners = torch.tensor([number for number, own in enumerate(answers) for _ in own or [[]]], device=device)
-        has_references = torch.tensor(list(map(bool, answers)), device=device)
+        owners = to_device(torch.tensor([number for number, own in enumerate(answers) for _ in own or [[]]]), device)
+        has_references = to_device(torch.tensor(list(map(bool, answers))), device)
+        prompted = (
+            self.chat.with_prompt(self._media_inputs(clip.streams), example.prompt or self.config.prompt)
+            for clip, example in examples
+        )
         return Batch(
             ids=[example.id for _, example in examples],
-            inputs=[
-                self.chat.with_prompt(self._media_inputs(clip.streams), example.prompt or self.config.prompt)
-                for clip, example in examples
-            ],
+            inputs=[{name: staged(tensor, device) for name, tensor in own.items()} for own in prompted],
             references=Completions(references, owners),
             loss_mask=references.mask() & has_references[owners, None],
             has_references=has_references,

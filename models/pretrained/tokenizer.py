@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import tokenizers
 
 from reelcap.base.text.normalisation import Style, prepared
+from reelcap.base.text.texts import Texts
 from reelcap.base.text.tokenizer import SPECIAL_COUNT, UNKNOWN, Tokenizer
 
 
@@ -24,12 +25,14 @@ class PretrainedTokenizer(Tokenizer):
     def __len__(self) -> int:
         return len(self._published)
 
-    def published_ids(self, captions: Iterable[str]) -> set[int]:
-        return {token for caption in captions for token in self._split(prepared(caption, self.style))}
+    def published_ids(self, captions: Texts) -> set[int]:
+        """The tokens that the captions use. Beyond their sample, each different word is tokenized by itself."""
+        words = captions.word_counts(self.style).words if len(captions) > len(captions.sample) else ()
+        return {token for caption in (*captions.sample, *words) for token in self._split(prepared(caption, self.style))}
 
     def unknown_share(self, captions: Iterable[str]) -> float:
         """Of their characters, as one unknown token can stand for a whole Chinese sentence."""
-        texts = [prepared(caption, self.style) for caption in captions]
+        texts = [prepared(caption, self.style) for caption in Texts.of(captions).sample]
         spelt = sum(len(self.decode(self._numbered(text)).replace(" ", "")) for text in texts)
         return max(0.0, 1 - spelt / max(1, sum(len(text.replace(" ", "")) for text in texts)))
 

@@ -29,6 +29,7 @@ from reelcap.models.hub.chat import ChatFormat
 from reelcap.models.hub.source import Source, names_chat_model
 from reelcap.models.hub.visual_tokens import VisualTokenEncoder
 from reelcap.models.precision import best_device
+from reelcap.training.run.statistics import store_statistics
 
 DEFAULT_ENCODER, DEFAULT_FRAMES = "resnet50", 8
 MAX_FRAMES, MAX_GRID, MAX_VOCABULARY = 512, 64, 1_000_000
@@ -128,9 +129,11 @@ def build_shards(
     with exclusive(out), _ray_fan_out(workers) as fan_out:
         loaded = encoders if store == "features" and not fan_out else {}  # actors load their own
         worker = BuildWorker(inputs, out, probe, partial(_node_extractors, loaded))
-        return build_folder(
+        summary = build_folder(
             worker, read, config, weights=weights, clips_per_shard=clips_per_shard, fan_out=fan_out, console=console
         )
+        store_statistics(ShardFolder(out))
+    return summary
 
 
 def verify_shards(folder: Address) -> ShardSummary:
@@ -185,4 +188,7 @@ def translate_shards(
 
     source, out = ShardFolder(locate(shards)), locate(out)
     plan = plan_translation(source, out, translator, source_lang, lang)
-    return summarise(translate_folder(source, out, plan, on_actors, quiet=quiet))
+    manifest = translate_folder(source, out, plan, on_actors, quiet=quiet)
+    with exclusive(out):
+        store_statistics(ShardFolder(out, manifest))
+    return summarise(manifest)

@@ -15,7 +15,7 @@ from reelcap.base.signals import deferred_signals
 from reelcap.base.storage import Address, Location, locate
 from reelcap.base.storage.folders import MODEL, RUN
 from reelcap.base.terminal import make_console
-from reelcap.datasets.examples import stored_examples, validation_examples
+from reelcap.datasets.examples import validation_examples
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.training.config.loading import load_recipe
 from reelcap.training.run.folder import prepare_folder, refuse_another_run
@@ -23,6 +23,7 @@ from reelcap.training.run.health import Watchdog, corpus_warnings
 from reelcap.training.run.planning import plan_run
 from reelcap.training.run.record import RunRecord
 from reelcap.training.run.run import Run
+from reelcap.training.run.statistics import TrainingText
 from reelcap.training.tracking.display import RunDisplay
 from reelcap.training.tracking.events import Event
 
@@ -86,7 +87,7 @@ def open_run(run: Run, shards: ShardFolder, console: Console) -> Iterator[None]:
     with exclusive(run.out), _explaining_a_full_disk(run):
         for warning in (*prepare_folder(run, shards, console), *run.text_warnings):
             console.print(f"warning: {warning}")
-        training = [example for example, _ in stored_examples(shards, "train", run.card.task)]
+        training = TrainingText(shards, run.card.task).counts
         for warning in corpus_warnings(run.recipe, training, len(validation_examples(shards, run.card.task))):
             console.print(f"warning: {warning}")
         yield

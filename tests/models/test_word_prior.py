@@ -115,7 +115,7 @@ def test_a_tower_that_does_not_go_with_the_features_is_refused(siglip, siglip_sh
     with pytest.raises(ReelcapError, match=r"model\.regions=false"):
         check_text_tower(siglip, encoder.model_copy(update={"grid": 2}), True)
     with pytest.raises(ReelcapError, match="16 wide, and the shards' features 8"):
-        embed_words(siglip, ["red"], 8, make_console(quiet=True))
+        embed_words(siglip, ["red"], 8, make_console(quiet=True), CPU)
 
     shutil.copytree(snapshot_download(siglip, local_files_only=True), tmp_path / last)
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -124,8 +124,10 @@ def test_a_tower_that_does_not_go_with_the_features_is_refused(siglip, siglip_sh
 
 def test_a_word_is_embedded_once_and_keeps_its_vector_among_others(siglip, monkeypatch):
     words, console = [f"red {letter} {other}" for letter in "abcdefg" for other in "abcdefg"], make_console(quiet=True)
-    vectors = embed_words(siglip, words, 16, console)
+    vectors = embed_words(siglip, words, 16, console, CPU)
     folder = snapshot_download(siglip, local_files_only=True)
-    torch.testing.assert_close(embed_words(folder, words[::-1], 16, console), vectors.flip(0), atol=0.02, rtol=0.02)
+    torch.testing.assert_close(
+        embed_words(folder, words[::-1], 16, console, CPU), vectors.flip(0), atol=0.02, rtol=0.02
+    )
     monkeypatch.setattr("reelcap.models.encoders.text_tower._tower_and_tokens", None)
-    assert embed_words(folder, words[:2], 16, console).shape == (2, 16)
+    assert embed_words(folder, words[:2], 16, console, CPU).shape == (2, 16)

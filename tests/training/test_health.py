@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from reelcap.base.task import Example
 from reelcap.eval.scores import score_captions
 from reelcap.eval.warnings import caption_warnings
 from reelcap.models.card import ValidationResult
 from reelcap.training.config.loading import load_recipe
 from reelcap.training.run.health import Watchdog, corpus_warnings
+from reelcap.training.run.statistics import ExampleCounts
 from reelcap.training.tracking.events import StepEvent, ValidationEvent
 
 STAGES = {"xe": range(100), "scst": range(100, 2100)}
@@ -65,9 +65,6 @@ def test_a_new_model_is_given_time():
 
 
 def test_a_usual_corpus_gets_no_warning_and_a_constant_one_does():
-    recipe, items = (
-        load_recipe("dcrl-small"),
-        [Example(str(number), "", [f"clip {number}"] * 20) for number in range(700)],
-    )
-    assert list(corpus_warnings(recipe, items, 100)) == []
-    assert "always 0" in next(corpus_warnings(recipe, items[:1] * 700, 100))
+    recipe = load_recipe("dcrl-small")
+    assert list(corpus_warnings(recipe, ExampleCounts(by_references={20: 700}, are_alike=False), 100)) == []
+    assert "always 0" in next(corpus_warnings(recipe, ExampleCounts(by_references={20: 700}, are_alike=True), 100))

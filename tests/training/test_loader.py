@@ -1,10 +1,8 @@
-import shutil
 from collections import Counter
 
 import numpy as np
 import pytest
 
-from reelcap.base.errors import ReelcapError
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.rewards import CiderReward
 from reelcap.training.run.model import trainable_model
@@ -18,10 +16,10 @@ def test_references_are_drawn_by_their_odds_and_never_twice(frame_shards, first_
     model = trainable_model(prepare(frame_shards, tmp_path, {"data.max_tokens": 64}))
     references, tokenizer = shards.captions("train", "en"), model.processor.tokenizer
     odds = {clip: np.array([first_odds] + [1] * (len(captions) - 1)) for clip, captions in references.items()}
-    by_shard = {s.name: [odds[shards.read(s, at).id] for at in range(s.count)] for s in shards.shards("train")}
     seen = Counter()
-    for batch in loader(shards, model, 23, drawn, weights=by_shard.get).batches(range(40), 0, 1, CPU):
+    for batch in loader(shards, model, 23, drawn, weights=lambda _: odds).batches(range(40), 0, 1, CPU):
         rows = batch.references.sentences.lists()
+        assert batch.all_references == [references[clip] for clip in batch.ids]
         for at, clip in enumerate(batch.ids):
             known = [tokenizer.encode(caption, 64) for caption in references[clip]]
             chosen = [known.index(row) for row in rows[at * drawn : (at + 1) * drawn]]
@@ -36,19 +34,7 @@ def test_each_sample_has_the_odds_of_its_own_consensus(frame_shards, power, tmp_
     shards, run = ShardFolder(frame_shards), prepare(frame_shards, tmp_path, {"xe.consensus": power})
     references = shards.captions("train", "en")
     reward, odds = CiderReward(references), run.consensus.weights(run.recipe.xe)
-    for shard, at in shards.positions("train"):
-        clip = shards.read(shard, at).id
-        np.testing.assert_allclose(odds(shard.name)[at], (reward.consensus(clip, references[clip]) + 0.01) ** power)
+    odds(dict(list(references.items())[3:9]))  # so that some are remembered
+    for clip, own in odds(references).items():
+        np.testing.assert_array_equal(own, (reward.consensus(clip, references[clip]) + 0.01) ** power)
     assert run.consensus.weights(run.recipe.scst) is None
-
-
-def test_damaged_consensus_is_named_and_written_again_once_deleted(frame_shards, tmp_path):
-    run = prepare(frame_shards, tmp_path, {"xe.consensus": 1})
-    file = tmp_path / "consensus" / "train-00001.json"
-    whole = file.read_bytes()
-    file.write_bytes(whole[:20])
-    with pytest.raises(ReelcapError, match="consensus is damaged: delete it"):
-        run.consensus.weights(run.recipe.xe)("train-00001")
-    shutil.rmtree(file.parent)
-    prepare(frame_shards, tmp_path, {"xe.consensus": 1})
-    assert file.read_bytes() == whole

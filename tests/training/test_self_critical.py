@@ -21,7 +21,8 @@ SENTENCES = all_sentences(2, MAX_TOKENS)
 REWARDS = np.random.default_rng(0).uniform(0, 3, len(SENTENCES)).astype(np.float32)
 
 
-def reward(ids, texts, ended):
+def reward(ids, texts, ended, references):
+    assert references == [["4"]] * len(ids)
     sentences = [[int(token) for token in text.split()] for text in texts]
     assert list(ended) == [sentence[-1] == 3 for sentence in sentences]
     return REWARDS[[SENTENCES.index(sentence) for sentence in sentences]]
@@ -29,7 +30,8 @@ def reward(ids, texts, ended):
 
 def make_batch(captioned=True):
     references = Completions(Sentences.pad([[4, 3]]), torch.tensor([0]))
-    return Batch(["a"], random_visuals([3]), references, references.sentences.mask(), torch.tensor([captioned]))
+    mask, has_references = references.sentences.mask(), torch.tensor([captioned])
+    return Batch(["a"], random_visuals([3]), references, mask, has_references, all_references=[["4"]])
 
 
 def objective(samples, baseline, reference=None, reward=reward, **settings):

@@ -156,7 +156,7 @@ def test_a_new_run_on_shards_of_format_1_gets_the_right_text(tmp_path, tokenizer
 def test_any_spelling_finds_a_language_in_shards_of_format_1(tmp_path):
     data = RELEASED / "feature-shards"
     run = plan(data, tmp_path, {"data.lang": "zh_CN"}, "nic-small")
-    assert run.rewards()(["synthetic-00"], ["电池是红色"], [True])[0, 0] > 0
+    assert run.rewards()(["synthetic-00"], ["电池是红色"], [True], [["电池是红色"]])[0, 0] == 10
     assert plan(data, tmp_path, {"data.lang": "cn"}, "cta-tiny").card.source_lang == "english"
     assert len(stored_examples(ShardFolder(data), "test", Task("zh", "en"))) == 2
     assert load_recipe("nic", parse_overrides(["data.lang=no"])).data.lang == "no"

@@ -1,52 +1,37 @@
 """How well each training caption agrees with its clip's others, which may weigh the draw of references."""
 
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import islice
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
 
-from reelcap.base.errors import ReelcapError
-from reelcap.base.files import write_file
-from reelcap.base.storage import Location
-from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.eval.rewards import CiderReward
+from reelcap.eval.rewards.overlap import CiderWithEnd
+from reelcap.eval.rewards.statistics import RewardStatistics
 from reelcap.training.config.recipe import StageConfig
 
 FLOOR = 0.01  # a caption that shares nothing with the others is still drawn now and then
-_SCORES = TypeAdapter(list[list[float]])
+CACHED_CLIPS = 50_000
 
-# From a shard's name to the weights of each sample's captions.
-CaptionWeights = Callable[[str], list[np.ndarray]]
+# From some clips' captions, by id, to the weight of each caption.
+CaptionWeights = Callable[[Mapping[str, Sequence[str]]], Mapping[str, np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Consensus:
-    """One file for each shard, so that a worker holds only the scores of the shards that it is reading."""
+    """A worker scores a clip's captions when it reads them, and remembers the latest clips."""
 
-    folder: Location
-
-    def write(self, shards: ShardFolder, lang: str) -> None:
-        references = shards.captions("train", lang)
-        reward, clips = CiderReward(references, lang), iter(references.items())
-        for shard in shards.shards("train"):
-            scores: list[list[float]] = [
-                reward.consensus(clip, own).tolist() if own else [] for clip, own in islice(clips, shard.count)
-            ]
-            write_file(self.folder / f"{shard.name}.json", _SCORES.dump_json(scores))
-
-    def is_whole(self, shards: ShardFolder) -> bool:
-        return {file.name for file in self.folder.glob("*.json")} >= {f"{s.name}.json" for s in shards.shards("train")}
+    statistics: RewardStatistics
 
     def weights(self, stage: StageConfig) -> CaptionWeights | None:
-        @lru_cache(2 * stage.batch_clips)
-        def of_shard(name: str) -> list[np.ndarray]:
-            try:
-                scores = _SCORES.validate_json((self.folder / f"{name}.json").read_bytes())
-            except (FileNotFoundError, ValidationError):
-                raise ReelcapError(f"{self.folder} is damaged: delete it, and the same command resumes") from None
-            return [(np.array(own) + FLOOR) ** stage.consensus for own in scores]
+        cider, known = CiderWithEnd(self.statistics, cache_bytes=0), OrderedDict[str, np.ndarray]()
 
-        return of_shard if stage.consensus else None
+        def weigh(captions: Mapping[str, Sequence[str]]) -> dict[str, np.ndarray]:
+            new = {clip_id: own for clip_id, own in captions.items() if clip_id not in known}
+            known.update((clip, (scores + FLOOR) ** stage.consensus) for clip, scores in cider.consensus(new).items())
+            weights = {clip_id: known[clip_id] for clip_id in captions}
+            while len(known) > CACHED_CLIPS:
+                known.popitem(last=False)
+            return weights
+
+        return weigh if stage.consensus else None

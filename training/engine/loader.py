@@ -1,7 +1,7 @@
 """Streaming a stage's batches from the shards. Which clips, captions and masks a step has depends on the seed alone."""
 
 from collections.abc import Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -9,10 +9,10 @@ import torch
 from reelcap.base.task import Example
 from reelcap.datasets.examples import examples_of
 from reelcap.datasets.media.augment import AugmentConfig, augment
-from reelcap.datasets.shards.prefetch import prefetch
+from reelcap.datasets.shards.prefetch import DECODE_THREADS, prefetch
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.sampler import SampleOrder, SamplePosition
-from reelcap.datasets.shards.samples import FRAMES, Sample, Streams
+from reelcap.datasets.shards.samples import FRAMES, Sample
 from reelcap.models.batch import Batch
 from reelcap.models.processor import ClipInput, Processor
 from reelcap.training.engine.consensus import CaptionWeights
@@ -44,31 +44,41 @@ class BatchLoader:
         return prefetch(lambda own: self._load(own, device), positions, ahead=2 * passes)
 
     def _load(self, positions: list[SamplePosition], device: torch.device) -> Batch:
-        shards, card, clips = self.shards.shards("train"), self.processor.card, []
-        samples = self.shards.read_many([(shards[position.shard], position.sample) for position in positions])
+        card, clips, references = self.processor.card, [], {}
+        samples = self._read(positions)
+        captions = {sample.id: sample.captions.get(card.lang, []) for sample in samples}
+        weights = self.weights(captions) if self.weights else {}
         for position, sample in zip(positions, samples, strict=True):
             rng = np.random.default_rng([*self.seed, TEXT_SEED, *position])
-            weights = self.weights(shards[position.shard].name)[position.sample] if self.weights else 1.0
-            examples, key = self._draw_examples(sample, weights, rng), position.shard << 32 | position.sample
-            clips.append(
-                ClipInput(self._streams(sample, position), examples, rng, key, sample.captions.get(card.lang, []))
-            )
-        return self.processor(clips, device, self.stage, card.mask_source)
+            examples = examples_of(sample, card.task) or [Example(sample.id, "", [])]
+            references |= {example.id: example.references for example in examples}
+            drawn = self._draw_examples(examples, weights.get(sample.id, 1.0), rng)
+            streams, key = sample.streams if card.model.uses_media else {}, position.shard << 32 | position.sample
+            clips.append(ClipInput(streams, drawn, rng, key, captions[sample.id]))
+        batch = self.processor(clips, device, self.stage, card.mask_source)
+        return replace(batch, all_references=[references[example] for example in batch.ids])
 
-    def _streams(self, sample: Sample, position: SamplePosition) -> Streams:
-        if not self.processor.card.model.uses_media:
-            return {}
-        if not self.augmentation.is_on:
-            return sample.streams
+    def _read(self, positions: list[SamplePosition]) -> list[Sample]:
+        """Read the samples, and decode and augment their frames, in parallel."""
+        shards = self.shards.shards("train")
+        samples = self.shards.read_many([(shards[position.shard], position.sample) for position in positions])
+        if not (self.augmentation.is_on and self.processor.card.model.uses_media):
+            return samples
+        placed = zip(samples, positions, strict=True)
+        return list(prefetch(lambda one: self._augmented(*one), placed, threads=DECODE_THREADS, ahead=len(samples)))
+
+    def _augmented(self, sample: Sample, position: SamplePosition) -> Sample:
         rng = np.random.default_rng([*self.seed, AUGMENT_SEED, *position])
-        return sample.streams | {FRAMES: augment(sample.streams[FRAMES], self.augmentation, rng)}
+        frames = augment(sample.streams[FRAMES], self.augmentation, rng)
+        return replace(sample, streams=sample.streams | {FRAMES: frames})
 
-    def _draw_examples(self, sample: Sample, weights: np.ndarray | float, rng: np.random.Generator) -> list[Example]:
+    def _draw_examples(
+        self, examples: list[Example], weights: np.ndarray | float, rng: np.random.Generator
+    ) -> list[Example]:
         """Draw some of a clip's pairs of sentences, or some of its captions."""
-        task = self.processor.card.task
-        if not (examples := examples_of(sample, task)):
-            return [Example(sample.id, "", [])]
-        if task.translates:
+        if not examples[0].references:
+            return examples
+        if self.processor.card.task.translates:
             return [examples[at] for at in rng.permutation(len(examples))[: self.captions]]
         if len(examples) > 1:  # one prompt at a time, as a clip and its prompt are read together
             examples, weights = [examples[rng.integers(len(examples))]], 1.0

@@ -14,8 +14,10 @@ PendingScores = Callable[[], np.ndarray]  # calling it waits for the scores [sen
 
 
 class RewardScorer(Protocol):
-    def submit(self, ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool]) -> PendingScores:
-        """Start scoring, and return at once."""
+    def submit(
+        self, ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool], references: Sequence[Sequence[str]]
+    ) -> PendingScores:
+        """Start scoring each sentence against the references at its place, and return at once."""
 
 
 class RewardMix:

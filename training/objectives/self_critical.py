@@ -104,9 +104,10 @@ class SelfCritical(Objective):
         return self._submit(policy, batch, written)[1]
 
     def _submit(self, policy: Policy, batch: Batch, completions: Completions) -> tuple[list[str], PendingScores]:
-        rows, ids = completions.sentences.lists(), [batch.ids[number] for number in completions.examples.tolist()]
+        rows, examples = completions.sentences.lists(), completions.examples.tolist()
+        ids, references = [batch.ids[at] for at in examples], [batch.all_references[at] for at in examples]
         texts = list(map(policy.processor.decode, rows))
-        return texts, self.scorer.submit(ids, texts, list(map(policy.processor.has_ended, rows)))
+        return texts, self.scorer.submit(ids, texts, list(map(policy.processor.has_ended, rows)), references)
 
 
 def _mean_of_others(values: Tensor) -> Tensor:

@@ -9,9 +9,7 @@ from reelcap.base.files import write_file
 from reelcap.base.storage import Location
 from reelcap.base.storage.folders import MODEL, RUN
 from reelcap.base.terminal import make_console
-from reelcap.datasets.examples import stored_examples
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.eval.metrics.minimum_risk import Frequencies
 from reelcap.models.card import ValidationResult
 from reelcap.training.run.checkpoints import TrainState
 from reelcap.training.run.model import initial_model
@@ -62,7 +60,7 @@ def prepare_folder(run: Run, shards: ShardFolder, console: Console | None = None
     record = RunRecord.load(run.out) if run.checkpoints.latest() else None
     if record and not record.changes(run.recipe, shards):
         record.model_copy(update={"recipe": run.recipe, "card": run.card}).save(run.out)
-        _write_statistics(run, shards, replace=False)
+        run.write_statistics(shards, replace=False)
         return warnings
     run.checkpoints.clear()
     fingerprint = shards.manifest.fingerprint()
@@ -70,18 +68,9 @@ def prepare_folder(run: Run, shards: ShardFolder, console: Console | None = None
     record.save(run.out)
     for name, content in run.processor_files.items():
         write_file(run.out / name, content)
-    _write_statistics(run, shards, replace=True)
+    run.write_statistics(shards, replace=True)
     model = initial_model(run, shards, console or make_console(quiet=True))
     if run.recipe.scst.kl and list(run.recipe.stages()) == ["scst"]:
         model.save(run.model_folder(START), ValidationResult(stage=START, step=0, scores={}), shards)
     run.checkpoints.write(TrainState(step=0), model.policy, {})
     return warnings
-
-
-def _write_statistics(run: Run, shards: ShardFolder, *, replace: bool) -> None:
-    """Write the captions' consensus scores and document frequencies, where they are missing or to be replaced."""
-    if run.draws_by_consensus and (replace or not run.consensus.is_whole(shards)):
-        run.consensus.write(shards, run.card.lang)
-    if replace or not (run.out / Frequencies.FILE).exists():
-        stored = stored_examples(shards, "train", run.card.task)
-        Frequencies.count((example.references for example, _ in stored), run.card.scored_as).save(run.out)

@@ -4,17 +4,17 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, stdev
 
-from reelcap.base.task import Example
 from reelcap.eval.warnings import FEW_SCORED_CLIPS, broken_captions
 from reelcap.training.config.recipe import Recipe
 from reelcap.training.config.sizing import FEW_REWARDED_CLIPS
+from reelcap.training.run.statistics import ExampleCounts
 from reelcap.training.tracking.events import Event, Notice, StepEvent, ValidationEvent
 
 MANY_PASSES, SAMPLED_MID_PHRASE_SHARE = 200, 0.25
 REWARD_STEPS, REWARD_SHARE, REWARD_ERRORS = 25, 0.7, 4
 
 
-def corpus_warnings(recipe: Recipe, training: Sequence[Example], validation_clips: int) -> Iterator[str]:
+def corpus_warnings(recipe: Recipe, training: ExampleCounts, validation_clips: int) -> Iterator[str]:
     """Yield the warnings that can be given before the first step."""
     if validation_clips < 2:
         yield "the shards have fewer than two validation clips, so the last weights are kept, not the best"
@@ -24,12 +24,13 @@ def corpus_warnings(recipe: Recipe, training: Sequence[Example], validation_clip
             f"hold out {FEW_SCORED_CLIPS} or more"
         )
     if recipe.scst.steps and "cider" in recipe.scst.reward_weights:
-        if len({tuple(example.references) for example in training}) < 2:
+        if training.are_alike:
             yield "every training clip has the same captions, so the CIDEr reward is always 0: set scst.steps=0"
-        elif len(training) < FEW_REWARDED_CLIPS:
-            yield f"{len(training)} training clips are too few for CIDEr as a reward: set scst.steps=0"
-    captions, xe = sum(len(example.references) for example in training), recipe.xe
-    drawn = xe.steps * xe.batch_clips * fmean(min(xe.captions, len(example.references)) for example in training)
+        elif training.examples < FEW_REWARDED_CLIPS:
+            yield f"{training.examples} training clips are too few for CIDEr as a reward: set scst.steps=0"
+    sizes, xe = training.by_references, recipe.xe
+    captions = sum(size * count for size, count in sizes.items())
+    drawn = xe.steps * xe.batch_clips * fmean([min(xe.captions, size) for size in sizes], list(sizes.values()))
     if drawn > MANY_PASSES * captions:
         remedy = "lower xe.steps"
         if not recipe.start_from:

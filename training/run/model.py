@@ -7,7 +7,7 @@ from rich.console import Console
 
 from reelcap.base.plugins import import_named, is_import_path
 from reelcap.base.storage import locate
-from reelcap.datasets.examples import stored_examples
+from reelcap.datasets.examples import first_clips
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.inference.model_folder import Model
 from reelcap.inference.prediction import stored_batches, with_references
@@ -38,11 +38,8 @@ def initial_model(run: Run, shards: ShardFolder, console: Console) -> Model:
         model = trainable_model(run)
 
     def batches(clips: int) -> Iterator[Batch]:
-        """Clips were shuffled into shards, so the first ones are a fair sample."""
-        by_clip = {
-            (one.address[0].name, one.address[1]): one for one in stored_examples(shards, "train", run.card.task)
-        }
-        return stored_batches(model, shards, [with_references(one, []) for one in list(by_clip.values())[:clips]])
+        stored = first_clips(shards, run.card.task, clips)
+        return stored_batches(model, shards, [with_references(one, []) for one in stored])
 
     start = Model.load(locate(run.recipe.start_from), torch.device("cpu")).policy if run.recipe.start_from else None
     model.policy.initialise(TrainingData(run.recipe.data, batches, shards.encoder_weights(), console), start)

@@ -7,18 +7,18 @@ from reelcap.base.settings import VisualSpec
 from reelcap.base.storage import Location, locate
 from reelcap.base.text.scripts import scored_language
 from reelcap.base.text.tags import language_tag
-from reelcap.datasets.examples import stored_examples
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.rewards import check_metrics
 from reelcap.inference.model_folder import load_processor, read_card
 from reelcap.models.card import ModelCard
-from reelcap.models.processor import Corpus, Processor
+from reelcap.models.processor import Processor
 from reelcap.models.registry import model_class, policy_class
 from reelcap.training.config.loading import SAME_MODEL
 from reelcap.training.config.recipe import Recipe
 from reelcap.training.config.sizing import sized
 from reelcap.training.run.resuming import resumed_run
 from reelcap.training.run.run import Run
+from reelcap.training.run.statistics import TrainingText
 from reelcap.training.run.task import check_spellings, choose_task
 
 
@@ -54,17 +54,12 @@ def _new_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
     if recipe.data.glove and not Path(recipe.data.glove).is_file():
         raise ReelcapError(f"cannot read data.glove={recipe.data.glove}: there is no such file")
     check_spellings(shards, task := choose_task(recipe, shards)._replace(by_prompt=recipe.model.reads_prompts))
-    examples = [example for example, _ in stored_examples(shards, "train", task)]
-    corpus = Corpus(
-        targets=[text for example in examples for text in example.references],
-        prompts=[example.prompt for example in examples if example.prompt],
-        shard_tokenizer=lambda: shards.tokenizer(task.lang),
-    )
+    corpus = TrainingText(shards, task).corpus
     card = ModelCard(
         model=recipe.model,
         visual=shards.manifest.visual,
         decode=recipe.decode,
-        scored_as=scored_language(language_tag(task.lang), corpus.targets),
+        scored_as=scored_language(language_tag(task.lang), corpus.targets.summary.spread),
         mask_source=recipe.data.mask_source,
         lang=task.lang,
         source_lang=task.source_lang,

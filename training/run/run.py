@@ -6,16 +6,18 @@ from dataclasses import dataclass, field
 from reelcap.base.errors import ReelcapError
 from reelcap.base.files import settle_replacement
 from reelcap.base.storage import Location
-from reelcap.datasets.examples import training_references
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.eval.rewards import MetricRewards
+from reelcap.eval.metrics.minimum_risk import Frequencies
+from reelcap.eval.rewards import Rewards
+from reelcap.eval.rewards.statistics import RewardStatistics
 from reelcap.models.card import ModelCard
 from reelcap.training.config.recipe import Recipe
 from reelcap.training.engine.consensus import Consensus
 from reelcap.training.run.checkpoints import Checkpointer, TrainState
+from reelcap.training.run.statistics import TrainingText
 from reelcap.training.tracking.events import Journal
 
-JOURNAL, CONSENSUS, TRACES = "journal", "consensus", "traces"
+JOURNAL, STATISTICS, TRACES = "journal", "statistics", "traces"
 START = "start"  # stands for a stage, for the weights that the first one begins with
 
 
@@ -41,7 +43,7 @@ class Run:
 
     @property
     def consensus(self) -> Consensus:
-        return Consensus(self.out / CONSENSUS)
+        return Consensus(self._reward_statistics())
 
     @property
     def draws_by_consensus(self) -> bool:
@@ -87,6 +89,18 @@ class Run:
             settle_replacement(self.model_folder(stage))
         return warnings
 
-    def rewards(self) -> MetricRewards:
-        references = training_references(ShardFolder(self.data), self.card.task)
-        return MetricRewards(references, self.card.scored_as, list(self.recipe.scst.reward_weights))
+    def write_statistics(self, shards: ShardFolder, *, replace: bool) -> None:
+        """Count what decoding and the rewards need to know of the captions, where it is missing or to be replaced."""
+        text = TrainingText(shards, self.card.task)
+        if self.draws_by_consensus or self.recipe.scst.steps:
+            text.ensure_reward_statistics(self.card.scored_as, self.out / STATISTICS)
+        if replace or not (self.out / Frequencies.FILE).exists():
+            Frequencies.count(text.references(), self.card.scored_as).save(self.out)
+
+    def rewards(self) -> Rewards:
+        """Return the self-critical stage's rewards, which hold no captions."""
+        return Rewards(self._reward_statistics(), list(self.recipe.scst.reward_weights))
+
+    def _reward_statistics(self) -> RewardStatistics:
+        text = TrainingText(ShardFolder(self.data), self.card.task)
+        return text.reward_statistics(self.card.scored_as, self.out / STATISTICS)

@@ -1,7 +1,7 @@
 """Scoring the validation split across workers."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from math import fsum
 from typing import NamedTuple
 
@@ -9,10 +9,10 @@ import torch
 from torch import distributed
 
 from reelcap.base.task import Task
-from reelcap.datasets.examples import StoredExample, references_of, validation_examples
+from reelcap.datasets.examples import StoredExample, validation_examples
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.sampler import share
-from reelcap.eval.scores import score_captions
+from reelcap.eval.scores import score_in_blocks
 from reelcap.inference.generation import generate_captions
 from reelcap.inference.model_folder import Model
 from reelcap.inference.prediction import stored_batches
@@ -35,27 +35,24 @@ class _Loss(NamedTuple):
 class Validator:
     def __init__(self, shards: ShardFolder, task: Task) -> None:
         self.shards, self.task, self.examples = shards, task, validation_examples(shards, task)
-        self.references = references_of(self.examples)
 
     def __call__(self, model: Model) -> tuple[dict[str, float], list[ShownCaption]]:
         """Every worker must call this. The first scores all the predictions at once; the others get nothing."""
         if len(self.examples) < 2:  # CIDEr is zero on one clip, whatever the caption
             return {}, []
         rank, world = distributed.get_rank(), distributed.get_world_size()
-        own = [self.examples[at] for at in share(len(self.examples), rank, world)]
+        places = share(len(self.examples), rank, world)
+        own = self.examples[places.start : places.stop]
         parts: list[list[tuple[str, _Loss]]] = [[] for _ in range(world)]
         distributed.all_gather_object(parts, list(self._captions_and_losses(model, own)))
         if rank:
             return {}, []
         captions, losses = zip(*chain.from_iterable(parts), strict=True)
-        predictions = dict(zip(self.references, captions, strict=True))
-        scores = score_captions(
-            predictions, self.references, lang=self.task.lang, meteor=False, sacrebleu=self.task.translates
-        ).as_dict()
+        scores = score_in_blocks(captions, self.examples.references, self.task.lang, self.task.translates).as_dict()
         numbers = {name: value for name, value in scores.items() if isinstance(value, float)}
         numbers["loss"] = fsum(loss.total for loss in losses) / max(1, sum(loss.tokens for loss in losses))
-        shown = islice(predictions.items(), SHOWN_CAPTIONS)
-        return numbers, [ShownCaption(key, text, self.references[key][:SHOWN_REFERENCES]) for key, text in shown]
+        shown = zip((stored.example for stored in self.examples[:SHOWN_CAPTIONS]), captions, strict=False)
+        return numbers, [ShownCaption(one.id, text, one.references[:SHOWN_REFERENCES]) for one, text in shown]
 
     @torch.no_grad()
     def _captions_and_losses(self, model: Model, examples: Sequence[StoredExample]) -> Iterator[tuple[str, _Loss]]:

@@ -9,6 +9,7 @@ import numpy as np
 from reelcap.base.text.normalisation import chinese_words, jieba_words, normalise, normalise_as_format_1
 from reelcap.base.text.scripts import PHRASE_GAP, join_words, space_words
 from reelcap.base.text.tags import is_format_1, primary_language
+from reelcap.base.text.texts import Texts
 
 # In a language that is not listed, every word counts as content.
 _FUNCTION_WORDS = {
@@ -57,7 +58,14 @@ def content_words(sentences: Iterable[str], lang: str) -> list[str]:
 
 
 def commonest_content_words(sentences: Iterable[str], lang: str, count: int) -> list[str]:
-    uses = Counter(content_words(sentences, lang))
+    if is_format_1(lang):
+        uses = Counter(word for sentence in sentences for word in content_words([sentence], lang))
+    else:  # from the counts of whatever lies between spaces, which a summary may hold
+        is_chinese, uses = primary_language(lang) == "zh", Counter()
+        for run, times in Texts.of(sentences).word_counts("jieba_words" if is_chinese else "lower").words.items():
+            for word in [run] if is_chinese else _split(run, lang):
+                if word != PHRASE_GAP and _is_content(word, lang):
+                    uses[word] += times
     return sorted(uses, key=lambda word: (-uses[word], word))[:count]
 
 

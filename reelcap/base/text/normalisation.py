@@ -8,6 +8,7 @@ from typing import Literal
 import regex
 
 from reelcap.base.text.scripts import join_words, space_words
+from reelcap.base.text.tags import primary_language
 
 # The last three are format 1's. They drop signs, and only the models that were trained with them use them.
 Style = Literal["verbatim", "lower", "characters", "words", "jieba_words", "plain", "unspaced", "chinese_words"]
@@ -92,6 +93,11 @@ _PREPARE: dict[Style, Callable[[str], str]] = {
     "chinese_words": lambda text: chinese_words(normalise_as_format_1(text)),
 }
 _RESTORE: dict[Style, Callable[[str], str]] = {"words": join_words, "jieba_words": unspaced, "chinese_words": unspaced}
+
+
+def word_style(lang: str) -> Style:
+    """The style that puts spaces between a language's words."""
+    return "jieba_words" if primary_language(lang) == "zh" else "words"
 
 
 def prepared(text: str, style: Style) -> str:

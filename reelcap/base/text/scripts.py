@@ -24,7 +24,7 @@ _SCRIPT = regex.compile(
     + "".join(rf"(?P<{code}>\p{{Script={code}}})|" for code in _SCRIPTS.split())
     + r"(?P<Zzzz>\p{Lo})"
 )
-_TEXTS_FOR_SCRIPT = 2000
+TEXTS_FOR_SCRIPT = 2000
 # Chinese and Japanese, and the scripts of South-East Asia: Thai, Lao, Khmer, Burmese and their relatives.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Line_Break=Complex_Context}]"
 _UNSPACED_RUN = regex.compile(rf"(?:{_UNSPACED}[\p{{M}}\u200b-\u200d]*)+")
@@ -49,7 +49,7 @@ def scored_language(lang: str, texts: Iterable[str]) -> str:
     Captions that name no language count as English, and a Thai sentence would be one English word.
     """
     texts = list(texts)
-    sample = " ".join(texts[:: len(texts) // _TEXTS_FOR_SCRIPT + 1])
+    sample = " ".join(texts[:: len(texts) // TEXTS_FOR_SCRIPT + 1])
     if sample.isascii() or is_format_1(lang):
         return lang
     words = Counter(str(letter.lastgroup) for word in find_words(sample) if (letter := _SCRIPT.search(word)))

@@ -4,7 +4,7 @@ import io
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate
 from typing import Any, Literal, Self
 
 import regex
@@ -14,6 +14,7 @@ from reelcap.base.errors import ReelcapError
 from reelcap.base.files import write_file
 from reelcap.base.storage import Location
 from reelcap.base.text.normalisation import Style, prepared, restored
+from reelcap.base.text.texts import Texts, WordCounts
 
 Unit = Literal["subword", "word", "character"]
 PAD, UNKNOWN, START, END = range(4)
@@ -24,7 +25,7 @@ RARE_SHARE = 0.06  # the most text that a vocabulary of words leaves out by defa
 MIN_MERGES = 500
 # The unigram model would spell out even a common word that is part of no other.
 _MODEL_TYPES = {"subword": "bpe", "word": "word", "character": "char"}
-_DIGIT, _FIGURE = regex.compile(r"\p{N}"), regex.compile(r"[\p{N}\p{S}%‰％#§]")
+_FIGURE = regex.compile(r"[\p{N}\p{S}%‰％#§]")
 
 
 def words_to_keep(uses: Iterable[int], min_count: int | None, most: int | None) -> int:
@@ -39,16 +40,10 @@ def words_to_keep(uses: Iterable[int], min_count: int | None, most: int | None) 
     return min(most or max(MAX_VOCABULARY, enough), sum(count >= min_count for count in counts))
 
 
-def _count_words(sentences: Iterable[str]) -> Counter[str]:
-    return Counter(chain.from_iterable(map(str.split, sentences)))
-
-
-def figures(sentences: Sequence[str], words: Counter[str]) -> list[str]:
+def figures(counts: WordCounts) -> list[str]:
     """The commonest MAX_VOCABULARY words that hold a digit or a symbol, or that follow a number as a unit does."""
-    found = {word for word in words if _FIGURE.search(word)}
-    for sentence in filter(_DIGIT.search, sentences):
-        found.update(unit for number, unit in pairwise(sentence.split()) if _DIGIT.match(number[-1]))
-    return sorted(found, key=lambda word: (-words[word], word))[:MAX_VOCABULARY]
+    found = {*filter(_FIGURE.search, counts.words), *counts.units}
+    return sorted(found, key=lambda word: (-counts.words[word], word))[:MAX_VOCABULARY]
 
 
 class Tokenizer:
@@ -73,10 +68,9 @@ class Tokenizer:
 
         Without those limits, a vocabulary of whole words also has the rare `figures`.
         """
-        sentences = [sentence for caption in captions if (sentence := prepared(caption, style))]
-        if not sentences:
+        counts = Texts.of(captions).word_counts(style)
+        if not (words := counts.words):
             raise ReelcapError("the training captions hold no words")
-        words = _count_words(sentences)
         if unit != "word":  # rare words are spelt out, so the usual limits lose nothing
             min_count, most = min_count or MIN_COUNT, most or MAX_VOCABULARY
         frequent = words_to_keep(words.values(), min_count, most)
@@ -88,7 +82,9 @@ class Tokenizer:
             raise ReelcapError(f"a vocabulary of {size} is too small: the captions' characters alone need {needed}")
         model = io.BytesIO()
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(sentences),
+            # No piece spans a space, so the words and their counts give the model that the sentences would.
+            sentence_iterator=(f"{word}\t{count}" for word, count in words.items()),
+            input_format="tsv",
             model_writer=model,
             model_type=_MODEL_TYPES[unit],
             vocab_size=size or needed + (max(frequent, MIN_MERGES) if unit == "subword" else frequent),
@@ -104,9 +100,11 @@ class Tokenizer:
             num_threads=1,  # the result depends on the number of threads
             minloglevel=2,
         )
-        tokenizer = cls(model.getvalue(), style)
+        proto = cls(model.getvalue())._proto()
+        proto.trainer_spec.ClearField("input_format")  # and the same bytes, which a shard folder's fingerprint covers
+        tokenizer = cls(proto.SerializeToString(), style)
         if unit == "word" and frequent < len(words) and not (size or min_count or most):
-            return tokenizer._with_pieces(f"\u2581{word}" for word in figures(sentences, words))
+            return tokenizer._with_pieces(f"\u2581{word}" for word in figures(counts))
         return tokenizer
 
     @classmethod
@@ -148,7 +146,7 @@ class Tokenizer:
 
     def unknown_share(self, captions: Iterable[str]) -> float:
         """The share of their words that it cannot write. One unknown token stands for any number of them in a row."""
-        words = _count_words(prepared(caption, self.style) for caption in captions)
+        words = Counter(Texts.of(captions).word_counts(self.style).words)
         return sum(count for word, count in words.items() if UNKNOWN in self._numbered(word)) / max(1, words.total())
 
     def pieces(self) -> list[str]:
@@ -156,13 +154,13 @@ class Tokenizer:
 
     def extended(self, captions: Iterable[str], min_count: int | None = None, most: int | None = None) -> Self:
         """With the captions' new words or, unless it is by word, new characters. Every token keeps its number."""
-        sentences = [prepared(caption, self.style) for caption in captions]
+        counts = Texts.of(captions).word_counts(self.style)
+        words = Counter(counts.words)
         if not self.is_by_word:
-            return self._with_pieces(set("".join(sentences)) - {" "})
-        words = _count_words(sentences)
+            return self._with_pieces(set("".join(words)))
         wanted = [word for word, _ in words.most_common(words_to_keep(words.values(), min_count, most))]
         if not (min_count or most):
-            wanted += figures(sentences, words)
+            wanted += figures(counts)
         return self._with_pieces(f"\u2581{word}" for word in wanted)
 
     def _with_pieces(self, wanted: Iterable[str]) -> Self:

@@ -5,7 +5,7 @@ import pytest
 from pycocoevalcap.cider.cider import Cider
 
 from reelcap.eval.rewards import CiderReward
-from reelcap.eval.rewards.overlap import END_MARKER
+from reelcap.eval.rewards.statistics import END_MARKER
 
 REFERENCES = {"x": ["A boy plays with a ball.", "A boy plays with a kite", "A boy plays."], "y": ["A cat sleeps."]}
 

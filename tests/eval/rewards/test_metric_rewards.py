@@ -63,6 +63,7 @@ def test_chinese_is_scored_by_character():
 def test_scoring_does_not_grow_the_object():
     reward = MetricRewards(REFERENCES, "en", WITHOUT_JAVA)
     assert reward([], [], []).shape == (0, 3)
+    reward(["x"], ["a boy"], [True])
     size = len(pickle.dumps(reward))
     reward(["x"] * 100, [f"a boy word{number}" for number in range(100)], [True] * 100)
     assert len(pickle.dumps(reward)) == size
