@@ -1,16 +1,25 @@
 """Choosing the device and the arithmetic from the hardware."""
 
+import re
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import torch
+from torch import Tensor
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 NARROW = 256  # below this width, a CPU spends more on setting up a 16-bit product than it saves
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """The GPU, unless there is none or it is older than any that this build of torch has kernels for."""
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    major, minor = torch.cuda.get_device_capability()
+    oldest = min(map(int, re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))), default=0)
+    return torch.device("cuda" if 10 * major + minor >= oldest else "cpu")
 
 
 def uses_bf16(precision: Precision, device: torch.device) -> bool:
@@ -24,7 +33,13 @@ def uses_bf16(precision: Precision, device: torch.device) -> bool:
 
 
 def autocast(precision: Precision, device: torch.device) -> torch.autocast:
-    """Matrix products in the chosen precision, while the weights stay fp32."""
+    """Matrix products in the chosen precision, while the weights stay fp32.
+
+    On a GPU it also turns off cuDNN's attention, which builds a plan for each new shape, and so at every token. That
+    holds for the whole process, because a block that is recomputed in the backward pass must pick the same kernel.
+    """
+    if device.type == "cuda":
+        torch.backends.cuda.enable_cudnn_sdp(False)
     if precision == "fp16":
         return torch.autocast(device.type, torch.float16)
     return torch.autocast(device.type, torch.bfloat16, enabled=uses_bf16(precision, device))
@@ -35,6 +50,21 @@ def fp32_if_narrow(width: int) -> AbstractContextManager[object]:
     return (
         torch.autocast("cpu", enabled=False) if width < NARROW and torch.is_autocast_enabled("cpu") else nullcontext()
     )
+
+
+def keep_in_fp32(model: Any) -> None:
+    """Exempt from fp16 autocast the layers that transformers keeps in fp32, such as T5's, whose outputs pass 65,504."""
+    for name, layer in model.named_modules():
+        if isinstance(layer, torch.nn.Linear) and name.rpartition(".")[2] in model._keep_in_fp32_modules:
+            layer.forward = partial(_without_fp16, layer.forward)
+
+
+def _without_fp16(forward: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+    kind = values.device.type
+    if not torch.is_autocast_enabled(kind) or torch.get_autocast_dtype(kind) is not torch.float16:
+        return forward(values)
+    with torch.autocast(kind, enabled=False):
+        return forward(values.float())
 
 
 def cast_frozen(module: torch.nn.Module, precision: Precision, device: torch.device) -> torch.dtype:

@@ -89,9 +89,9 @@ def beam_search(
         parents, tokens = parents.gather(1, live), tokens.gather(1, live)
         prefixes = extended.take_along_dim(live[:, :, None], 1)
         going = totals[:, 0] / max_tokens**config.length_penalty > ranked[:, best - 1]
-        if length == max_tokens or not going.any():
+        if length == max_tokens or not len(going := going.nonzero().squeeze(1)):  # the one wait for a GPU
             break
-        if not going.all():
+        if len(going) < len(clips):
             clips, totals, parents, tokens, prefixes = (of[going] for of in (clips, totals, parents, tokens, prefixes))
         state, tokens, prefixes = decoder.reorder(state, parents.flatten()), tokens.flatten(), prefixes.flatten(0, 1)
     return [

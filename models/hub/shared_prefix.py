@@ -35,9 +35,8 @@ class Continuation:
         keys, values = (self._joined(old, new) for old, new in zip(self.cache[layer], (key, value), strict=True))
         if window not in self._masks:
             visible = self.visible & (self.distances < window) if window else self.visible
-            self._masks[window] = torch.zeros_like(visible, dtype=keys.dtype).masked_fill_(~visible, -torch.inf)[
-                :, None
-            ]
+            mask = torch.zeros_like(visible, dtype=keys.dtype).masked_fill_(~visible, -torch.inf)[:, None]
+            self._masks[window] = mask if mask.is_cpu else mask.repeat(1, 1, query.shape[1] // keys.shape[1], 1)
         output = _attend(query, keys, values, self._masks[window], scale)
         return output.transpose(1, 2).flatten(0, 1)[self.slots][None]
 
@@ -49,8 +48,15 @@ class Continuation:
 
 
 def _attend(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
-    """On a CPU, plain products take half the time of the fused kernel, as long as the scores stay small."""
-    if not query.is_cpu or query[..., 0].numel() * keys.shape[2] > _PLAIN_SCORES:
+    """On a CPU, plain products take half the time of the fused kernel, as long as the scores stay small.
+
+    On a GPU the heads that share a key become one longer row of queries, for which `mask` must be repeated. Given both
+    a mask and `enable_gqa`, some versions of torch have no fused kernel but cuDNN's.
+    """
+    if not query.is_cpu:
+        joined = query.reshape(*keys.shape[:2], -1, query.shape[3])
+        return F.scaled_dot_product_attention(joined, keys, values, mask, scale=scale).reshape(*query.shape[:3], -1)
+    if query[..., 0].numel() * keys.shape[2] > _PLAIN_SCORES:
         return F.scaled_dot_product_attention(query, keys, values, mask, scale=scale, enable_gqa=True)
     grouped = (query * scale).reshape(*keys.shape[:2], -1, query.shape[3])  # the heads that share a key
     scores = (grouped @ keys.mT).view(*query.shape[:3], -1) + mask

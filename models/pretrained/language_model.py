@@ -11,6 +11,7 @@ from reelcap.base.errors import ReelcapError, explained
 from reelcap.base.settings import Settings
 from reelcap.base.terminal import quiet_transformers
 from reelcap.models.encoders.transformers_models import architecture_keys
+from reelcap.models.precision import keep_in_fp32
 
 _OTHER_MODEL = "choose one such as openai-community/gpt2 or google/flan-t5-small"
 
@@ -62,6 +63,7 @@ def build_language_model(spec: LanguageSpec) -> Any:
     if not spec.tied:  # transformers may find that out only from the weights
         output.weight = nn.Parameter(output.weight.detach().clone())
     model.set_output_embeddings(RestrictedHead(output, spec.target_ids()))
+    keep_in_fp32(model)
     return model.eval()
 
 

@@ -4,6 +4,7 @@ import json
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from reelcap.training.engine.timer import StepTimer
 from reelcap.training.tracking.events import StepEvent
@@ -26,6 +27,30 @@ def test_a_part_leaves_out_the_parts_within_it(monkeypatch):
     assert clock.lap() == {"time/other": 1, "time/forward": 10, "time/sampling": 4, "time/step": 15}
     now.seconds += 16
     assert clock.lap() == {"time/other": 16, "time/step": 16}
+
+
+def test_on_a_gpu_a_part_is_charged_for_the_work_that_it_queued(monkeypatch):
+    stream = SimpleNamespace(milliseconds=0, waits=0)
+
+    class Event:
+        def __init__(self, enable_timing):
+            self.moment = stream.milliseconds if enable_timing else None
+
+        def synchronize(self):
+            stream.waits += 1
+
+        def elapsed_time(self, end):
+            return end.moment - self.moment
+
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(record_event=lambda event: event))
+    clock = StepTimer(torch.device("cuda"))
+    for name, milliseconds in [("forward", 250), ("backward", 1000), ("forward", 250)]:
+        with clock.part(name):
+            stream.milliseconds += milliseconds
+    assert stream.waits == 0
+    assert clock.lap() == {"time/other": 0, "time/forward": 0.5, "time/backward": 1, "time/step": 1.5}
+    assert stream.waits == 1
 
 
 @pytest.mark.usefixtures("process_group")

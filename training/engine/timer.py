@@ -4,8 +4,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 from torch import profiler
@@ -16,39 +18,48 @@ from reelcap.training.config.recipe import ProfileConfig
 
 
 class StepTimer:
-    """A part's time leaves out that of the parts within it."""
+    """A part's time leaves out that of the parts within it.
+
+    On a GPU the moments are CUDA events, so a part is charged for the work that it queued, and only `lap` waits.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._open = device, ["other"]
         self.restart()
 
     def restart(self) -> None:
-        self._seconds: dict[str, float] = defaultdict(float)
-        self._since = time.perf_counter()
+        self._marks: list[tuple[str, Any]] = []  # the part that ran until a moment, and that moment
+        self._mark()
 
     @contextmanager
     def part(self, name: str) -> Iterator[None]:
-        self._charge()
+        self._mark()
         self._open.append(name)
         try:
             with profiler.record_function(name):
                 yield
-            self._charge()
+            self._mark()
         finally:
             self._open.pop()
 
     def lap(self) -> dict[str, float]:
         """The metrics since the last lap or restart."""
-        self._charge()
-        seconds = self._seconds | {"step": sum(self._seconds.values())}
-        self._seconds.clear()
+        self._mark()
+        if is_gpu := self._device.type == "cuda":
+            self._marks[-1][1].synchronize()
+        seconds: dict[str, float] = defaultdict(float)
+        for (_, start), (name, end) in pairwise(self._marks):
+            seconds[name] += start.elapsed_time(end) / 1000 if is_gpu else end - start
+        seconds["step"] = sum(seconds.values())
+        del self._marks[:-1]
         return {f"time/{name}": value for name, value in seconds.items()}
 
-    def _charge(self) -> None:
-        if self._device.type == "cuda":  # or its work would count for whichever part waits next
-            torch.cuda.synchronize(self._device)
-        before, self._since = self._since, time.perf_counter()
-        self._seconds[self._open[-1]] += self._since - before
+    def _mark(self) -> None:
+        if self._device.type == "cuda":
+            moment = torch.cuda.current_stream(self._device).record_event(torch.cuda.Event(enable_timing=True))
+        else:
+            moment = time.perf_counter()
+        self._marks.append((self._open[-1], moment))
 
 
 @contextmanager

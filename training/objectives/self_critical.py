@@ -10,6 +10,7 @@ from reelcap.models.batch import Batch, Completions
 from reelcap.models.card import ModelCard
 from reelcap.models.decoding.sampling import greedy, multinomial
 from reelcap.models.policy import Encoded, Policy
+from reelcap.models.transfer import to_device
 from reelcap.training.config.recipe import SelfCriticalConfig
 from reelcap.training.engine.timer import StepTimer
 from reelcap.training.objectives import Mean, Objective, loss_means
@@ -62,9 +63,9 @@ class SelfCritical(Objective):
             scores, greedy_scores = rollout.scores(), rollout.greedy_scores() if rollout.greedy_scores else None
 
         means |= self.mix.observe(scores, counted)
-        rewards, baseline = torch.tensor(self.mix(scores), device=policy.device), None
+        rewards, baseline = to_device(torch.tensor(self.mix(scores)), policy.device), None
         if greedy_scores is not None:
-            baseline = torch.tensor(self.mix(greedy_scores), device=policy.device)
+            baseline = to_device(torch.tensor(self.mix(greedy_scores)), policy.device)
             means["reward/greedy"] = Mean((baseline * batch.has_references).sum(), batch.has_references.sum())
         advantages = self._advantages(rewards.view(len(batch.ids), -1), baseline)
         if log_ratios is not None:
