@@ -13,9 +13,10 @@ from pathlib import Path
 
 import torch
 
-from plain.training import update
 from reelcap.cluster.plan import WORKER_TUNING
 from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.inference.model_folder import Model
+from reelcap.models.batch import Batch
 from reelcap.models.card import ModelCard
 from reelcap.models.precision import autocast, best_device
 from reelcap.training.engine.loader import BatchLoader
@@ -54,49 +55,74 @@ def optimizer_of(model, **options):
 class InlineScorer:
     reward: object
 
-    def submit(self, ids, sentences, ended):
-        return lambda: self.reward(ids, sentences, ended)
+    def submit(self, *samples):
+        return lambda: self.reward(*samples)
 
 
 class BareStep:
-    """Steps of one stage from the run's weights after cross-entropy, on the batches of a run with CLIPS × SENTENCES."""
+    """Steps of one stage, on a model that is moved to `device`. `changes` replace keys of the stage's."""
 
-    def __init__(self, run: Run, stage: str, steps: int, device: torch.device):
-        self.run, self.config, self.model = run, run.recipe.stages()[stage], trainable_model(run, stage)
-        self.policy = self.model.policy
-        self.policy.load(run.model_folder("xe"))
-        self.policy.to(device).train(self.config.dropout)
-        captions = SENTENCES if stage == "xe" else self.config.captions
-        weights = run.consensus.weights(self.config)
-        seed = run.recipe.seed, run.stage_steps()[stage].start
+    def __init__(self, run: Run, model: Model, stage: str, steps: int, device: torch.device, **changes):
+        self.run, self.config, self.model = run, run.recipe.stages()[stage].model_copy(update=changes), model
+        self.policy, self.timer = model.policy.to(device).train(self.config.dropout), StepTimer(device)
         stream = BatchLoader(
             shards=ShardFolder(run.data),
-            processor=self.model.processor,
+            processor=model.processor,
             stage=stage,
-            batch_clips=CLIPS,
-            captions=captions,
-            seed=seed,
-            weights=weights,
+            batch_clips=self.config.batch_clips,
+            captions=self.config.captions,
+            seed=(run.recipe.seed, run.stage_steps()[stage].start),
+            weights=run.consensus.weights(self.config) if run.draws_by_consensus else None,
         )
         self.batches = list(stream.batches(range(steps), 0, 1, device))
         self.objective, self.optimizer = Supervised(stage), optimizer_of(self.policy, fused=True)
         if stage == "scst":
-            config = self.config.model_copy(update={"samples": SENTENCES, "baseline": "others"})
+            reference = self.policy if self.config.kl else None  # the same work as a copy
             self.objective = SelfCritical(
-                config, run.card, InlineScorer(run.rewards()), bests={}, timer=StepTimer(device)
+                self.config, run.card, InlineScorer(run.rewards()), bests={}, timer=self.timer, reference=reference
             )
+
+    def backward(self, precision: str, batch: Batch) -> torch.Tensor:
+        """Leave the batch's gradients on the weights, and return its loss."""
+        self.optimizer.zero_grad()
+        with autocast(precision, self.policy.device):
+            loss = loss_of(self.objective.loss(self.policy, batch, self.objective.rollout(self.policy, batch)))
+        loss.backward()
+        return loss.detach()
+
+    def gradient(self) -> torch.Tensor:
+        """Of all the weights that train, on the CPU."""
+        weights = self.optimizer.param_groups[0]["params"]
+        return torch.cat([weight.grad.flatten().cpu() for weight in weights if weight.grad is not None])
 
     def take_all(self, precision: str, which: slice = slice(None)) -> None:
         torch.manual_seed(0)
         for batch in self.batches[which]:
-            with autocast(precision, self.policy.device):
-                loss = loss_of(self.objective.loss(self.policy, batch, self.objective.rollout(self.policy, batch)))
-            update(self.policy, self.optimizer, loss, self.config.clip_norm)
+            self.backward(precision, batch)
+            torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.config.clip_norm)
+            self.optimizer.step()
+            self.timer.lap()  # which waits for a GPU
+
+
+def first_model(run: Run, stage: str, precision: str, device: torch.device) -> Model:
+    """With the weights of the run's checkpoint, as a worker prepares it for `device`."""
+    model = trainable_model(run, stage)
+    run.checkpoints.load_weights(run.train_state(), model.policy)
+    model.policy.set_precision(precision, device)
+    return model
+
+
+def after_cross_entropy(run: Run, stage: str, steps: int, device: torch.device) -> BareStep:
+    """From a finished run's weights, with CLIPS × SENTENCES in a step."""
+    model = trainable_model(run, stage)
+    model.policy.load(run.model_folder("xe"))
+    own = {"captions": SENTENCES} if stage == "xe" else {"samples": SENTENCES, "baseline": "others", "kl": 0}
+    return BareStep(run, model, stage, steps, device, batch_clips=CLIPS, **own)
 
 
 def seconds_of_a_step(run: Run, stage: str) -> float:
     steps, precision = run.recipe.stages()[stage].steps, run.recipe.precision
-    bare = BareStep(run, stage, steps, best_device())
+    bare = after_cross_entropy(run, stage, steps, best_device())
     bare.take_all(precision, slice(WARM_STEPS))
     return seconds(lambda: bare.take_all(precision, slice(WARM_STEPS, None))) / (steps - WARM_STEPS)
 

@@ -12,11 +12,10 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.flop_counter import flop_registry
 
-from bare_step import SENTENCES, BareStep, finished_run, optimizer_of, restart_as_a_worker
+from bare_step import SENTENCES, after_cross_entropy, finished_run, optimizer_of, restart_as_a_worker
 from plain import decoding, plain_copy, training
+from products import operations, peak_rate
 from reelcap.base.task import Task
 from reelcap.datasets.examples import stored_examples
 from reelcap.datasets.shards.reader import ShardFolder
@@ -29,32 +28,6 @@ from timing import header, in_turns, ratios, row, spread
 
 DEVICE = best_device()
 PRECISIONS = {"fp32": torch.float32} | ({"bf16": torch.bfloat16} if uses_bf16("auto", DEVICE) else {})
-
-
-def peak_rate(kind):
-    """Operations a second in the best of several large square products."""
-    size = 8192 if DEVICE.type == "cuda" else 1024
-    matrix = torch.randn(size, size, dtype=kind, device=DEVICE)
-    return 2 * size**3 / min(in_turns({"": lambda: (matrix @ matrix)[0, 0].item()}, 20)[""])
-
-
-class ProductCounter(TorchDispatchMode):
-    """PyTorch's FlopCounterMode fails on views that are made without gradients, as in sampling."""
-
-    operations = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **kwargs or {})
-        if count := flop_registry.get(function.overloadpacket):
-            self.operations += count(*args, **kwargs or {}, out_val=result)
-        return result
-
-
-def operations(work):
-    """Of the matrix products alone."""
-    with ProductCounter() as counter:
-        work()
-    return counter.operations
 
 
 def compare(title, plain, fast, units, repeats, peaks):
@@ -123,14 +96,14 @@ def beam_searches(run):
 
 def measure(data, outs, steps, repeats, precisions):
     torch.set_num_threads(1)
-    peaks = {precision: peak_rate(PRECISIONS[precision]) for precision in precisions}
+    peaks = {precision: peak_rate(PRECISIONS[precision], DEVICE) for precision in precisions}
     print(f"Peak on {DEVICE}, in GFLOP/s:", ", ".join(f"{name} {rate / 1e9:,.0f}" for name, rate in peaks.items()))
     header("Work", "Precision", "Plain, ms", "reelcap, ms", "Ratio", "GFLOP", "Share of the peak")
     notes = []
     for run in (finished_run(data, out) for out in outs):
         name = run.card.model.name
         for stage, title in {"xe": "cross-entropy step", "scst": "self-critical step"}.items():
-            bare = BareStep(run, stage, steps, DEVICE)
+            bare = after_cross_entropy(run, stage, steps, DEVICE)
             compare(f"{name}, {title}", plain_steps(bare, stage), bare.take_all, steps, repeats, peaks)
         slow, fast, clips, captions = beam_searches(run)
         compare(f"{name}, beam search of a clip", slow, fast, clips, repeats, peaks)
