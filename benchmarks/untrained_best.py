@@ -40,15 +40,15 @@ def save_language_model(folder, tiny):
     return folder
 
 
-def write_videos(folder, train_clips, words):
+def write_videos(folder, train_clips, words, side=224):
     """Of blurred noise, whose JPEG frames are about as large as a photograph's. Returns the annotations."""
     folder.mkdir()
     rng, vocabulary, rows = np.random.default_rng(0), np.array(synthetic_words(words)), []
     for number, split in enumerate(["train"] * train_clips + ["val"] * 8):
         with av.open(folder / f"{number}.avi", "w") as video:
-            stream = video.add_stream("mpeg4", FRAMES, width=224, height=224, bit_rate=2_000_000)
+            stream = video.add_stream("mpeg4", FRAMES, width=side, height=side, bit_rate=2_000_000)
             for noise in rng.integers(256, size=(FRAMES, 28, 28, 3), dtype=np.uint8):
-                video.mux(stream.encode(av.VideoFrame.from_image(Image.fromarray(noise).resize((224, 224)))))
+                video.mux(stream.encode(av.VideoFrame.from_image(Image.fromarray(noise).resize((side, side)))))
             video.mux(stream.encode())
         rows.append({"media": f"{number}.avi", "split": split, "captions": synthetic_captions(rng, vocabulary)})
     (folder / "captions.jsonl").write_text("\n".join(map(json.dumps, rows)))
