@@ -1,7 +1,7 @@
 """The Policy interface: all that training and inference know of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -16,8 +16,9 @@ from reelcap.models.batch import Batch, Completions, Loss
 from reelcap.models.config import DataConfig, ModelConfig
 from reelcap.models.decoding import Decoder, beam, sampling
 from reelcap.models.precision import Precision
-from reelcap.models.tuning import load_merged_weights, merged_weights, repeated_blocks
-from reelcap.models.weights import read_tensors, tensor_bytes
+from reelcap.models.tensor_files import TensorFiles, write_tensors
+from reelcap.models.tuning import load_merged_weights, merged_weight, plain_weights, repeated_blocks
+from reelcap.models.weights import fitting
 
 if TYPE_CHECKING:
     from reelcap.models.card import ModelCard
@@ -109,17 +110,17 @@ class Policy(nn.Module, ABC):
     def set_precision(self, precision: Precision, device: torch.device) -> None:
         """Hear which arithmetic will be asked of it, once it is known which weights train."""
 
-    def reference(self, folder: Location) -> Self | None:
-        """Load a model folder for the KL penalty, if that can share weights with this policy."""
-        return None
+    def reference(self) -> Self:
+        """Build a second policy for the KL penalty, for `load` to fill. It may share frozen weights with this one."""
+        return type(self)(self.processor.card, self.processor)
 
-    def trained_weights(self) -> dict[str, Tensor]:
-        """What a checkpoint stores. A policy that loads its frozen weights by name leaves those out."""
-        return self.state_dict()
+    def stored_weights(self) -> dict[str, Tensor]:
+        """The tensors that a run stores, themselves. A policy that loads some by a published name leaves those out."""
+        return self.state_dict(keep_vars=True)
 
-    def restore(self, weights: Mapping[str, Tensor]) -> None:
-        """Load what `trained_weights` gave. Raises RuntimeError if it is another model's."""
-        self.load_state_dict(weights)
+    def first_weights(self) -> dict[str, Tensor]:
+        """Those of them that a new policy lacks until `initialise` is called."""
+        return self.stored_weights()
 
     def initialise(self, data: TrainingData, start: Self | None) -> None:
         """Set a run's first weights: those of `start` when fine-tuning, or else from the data or a download."""
@@ -133,12 +134,11 @@ class Policy(nn.Module, ABC):
         )
 
     def save(self, folder: Path) -> None:
-        """Write the weights into a model folder, with any adapters merged in."""
-        (folder / WEIGHTS).write_bytes(tensor_bytes(merged_weights(self)))
+        """Write the weights into a model folder, one at a time, with any adapters merged in."""
+        weights = plain_weights(self)
+        write_tensors(folder / WEIGHTS, weights, lambda name: merged_weight(self, name, weights[name]))
 
     def load(self, folder: Location) -> None:
         """Read what `save` wrote. Raises ReelcapError if it is damaged or another model's."""
-        try:
-            load_merged_weights(self, read_tensors(folder / WEIGHTS))
-        except RuntimeError:
-            raise ReelcapError(f"{folder / WEIGHTS} holds the weights of another model") from None
+        with fitting(folder / WEIGHTS):
+            load_merged_weights(self, TensorFiles([folder / WEIGHTS]))

@@ -9,6 +9,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from reelcap.models.shares import cast
+
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 NARROW = 256  # below this width, a CPU spends more on setting up a 16-bit product than it saves
 
@@ -72,5 +74,5 @@ def cast_frozen(module: torch.nn.Module, precision: Precision, device: torch.dev
     dtype = torch.float16 if precision == "fp16" else torch.bfloat16 if uses_bf16(precision, device) else torch.float32
     for weight in module.parameters():
         if not weight.requires_grad:
-            weight.data = weight.data.to(dtype)
+            cast(weight, dtype)
     return dtype

@@ -9,6 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from reelcap.models.shares import piece_of, whole, whole_weights
+from reelcap.models.tensor_files import TensorFiles
+
 Tuning = Literal["frozen", "lora", "whole"]
 _BASE, _ADAPTER = ".base_layer.", ".lora_"
 
@@ -29,21 +32,28 @@ def set_tuning(part: nn.Module, tuning: Tuning, rank: int) -> None:
         inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=names), part)
 
 
+def is_adapter(name: str) -> bool:
+    return _ADAPTER in name
+
+
+def plain_weights(network: nn.Module) -> dict[str, Tensor]:
+    """Return the network's own tensors but its adapters, under the names that they have without adapters."""
+    state = network.state_dict(keep_vars=True)
+    return {name.replace(_BASE, "."): value for name, value in state.items() if not is_adapter(name)}
+
+
 @torch.no_grad()
+def merged_weight(network: nn.Module, name: str, weight: Tensor) -> Tensor:
+    """Return one of `plain_weights` whole, with any adapter added. The network stays as it is."""
+    layer: Any = network.get_submodule(name.rpartition(".")[0])
+    if not hasattr(layer, "base_layer") or weight is not layer.base_layer.weight:
+        return whole(weight)
+    with whole_weights(layer):
+        return weight + layer.get_delta_weight("default")
+
+
 def merged_weights(network: nn.Module) -> dict[str, Tensor]:
-    """Return the state of the same network without adapters, merged into its weights. The network stays as it is."""
-    state = {name.replace(_BASE, "."): value for name, value in network.state_dict().items() if _ADAPTER not in name}
-    layers: Iterator[tuple[str, Any]] = network.named_modules()
-    for name, layer in layers:
-        if hasattr(layer, "base_layer"):
-            # peft merges in place, and unmerging would round, so it is given a copy.
-            weight, unmerged = layer.base_layer.weight, layer.base_layer.weight.data
-            weight.data = unmerged.clone()
-            layer.merge()
-            state[f"{name}.weight"] = weight.data.clone()
-            layer.unmerge()
-            weight.data = unmerged
-    return state
+    return {name: merged_weight(network, name, weight) for name, weight in plain_weights(network).items()}
 
 
 def merge_adapters(network: nn.Module) -> None:
@@ -55,13 +65,23 @@ def merge_adapters(network: nn.Module) -> None:
             network.set_submodule(name, layer.base_layer)
 
 
-@torch.no_grad()
-def load_merged_weights(network: nn.Module, merged: Mapping[str, Tensor]) -> None:
-    """Load such a state. Any adapters then add nothing. Raises RuntimeError if it is another network's."""
-    own = network.state_dict()
-    adapted = {name.replace(_BASE, "."): name for name in own}
-    state = {name: torch.zeros_like(own[name]) if "lora_B" in name else own[name] for name in own if _ADAPTER in name}
-    network.load_state_dict(state | {adapted.get(name, name): value for name, value in merged.items()})
+def load_merged_weights(network: nn.Module, merged: Mapping[str, Tensor] | TensorFiles, *, copy: bool = True) -> None:
+    """Load what `merged_weights` gave. Any adapters then add nothing. Raises RuntimeError if it is another network's.
+
+    Without `copy` the network takes the tensors themselves, which may be of another type, and mapped from a file.
+    """
+    own = plain_weights(network)
+    shapes = merged.shapes if isinstance(merged, TensorFiles) else {name: merged[name].shape for name in merged}
+    if shapes != {name: weight.shape for name, weight in own.items()}:
+        raise RuntimeError("the weights differ in their names or shapes")
+    if isinstance(merged, TensorFiles):
+        merged.load_into({name: piece_of(weight) for name, weight in own.items()})
+    else:
+        for name, weight in own.items():
+            weight.data = weight.data.copy_(merged[name].detach()) if copy else merged[name]
+    for name, weight in network.named_parameters():
+        if f"{_ADAPTER}B." in name:
+            piece_of(weight).values.zero_()
 
 
 def recompute_activations(blocks: Iterable[nn.Module]) -> None:

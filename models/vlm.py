@@ -81,10 +81,10 @@ class VLM(Captioner):
         return {"language": self.language} | ({"resampler": self.resampler} if self.resampler else {})
 
     def initialise_from(self, clips: TrainingClips) -> None:
-        load_merged_weights(self.language, cached_language_model(self.language_name).weights)
+        load_merged_weights(self.language, cached_language_model(self.language_name).weights, copy=False)
         cached_language_model.cache_clear()
         if self.resampler:
-            self.resampler.scale.copy_(self._embed(self.target_ids).square().mean().sqrt())
+            self.resampler.scale.copy_(self._embed(self.target_ids).float().square().mean().sqrt())
 
     def train(self, mode: bool = True) -> Self:
         """The language model's own dropout stays off: sampling and scoring would draw different masks."""

@@ -1,6 +1,7 @@
 """Weights on disk, as safetensors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -23,8 +24,15 @@ def read_tensors(path: Location) -> dict[str, Tensor]:
         raise ReelcapError(f"{path} is missing or damaged: {error}") from None
 
 
-def load_weights(module: nn.Module, path: Location) -> None:
+@contextmanager
+def fitting(path: Location) -> Iterator[None]:
+    """Explain the RuntimeError with which a module refuses weights."""
     try:
-        module.load_state_dict(read_tensors(path))
+        yield
     except RuntimeError:
         raise ReelcapError(f"{path} holds the weights of another model") from None
+
+
+def load_weights(module: nn.Module, path: Location) -> None:
+    with fitting(path):
+        module.load_state_dict(read_tensors(path))

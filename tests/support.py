@@ -63,6 +63,9 @@ def tiny_model(name="dcrl", words=9, seed=0, **settings):
     marks = {"size": 4 + words, "start": 2, "end": 3, "banned": (0, 1, 2), "source_size": 11}
     language = tiny_spec(config.language, words) if name == "vlm" else None
     model = kind(config, LanguageVocabulary(**marks, language=language) if language else Vocabulary(**marks), WIDTHS)
+    if language:  # its weights are left empty, for the published ones
+        for weight in model.language.parameters():
+            torch.nn.init.normal_(weight, mean=float(weight.ndim == 1), std=0.2)
     if settings.get("shortcuts"):  # they start at zero, where they would hide any fault
         for weight in model.resampler.shortcuts.parameters():
             torch.nn.init.normal_(weight, std=0.3)

@@ -24,6 +24,8 @@ def export(policy: "HubPolicy", folder: Path, *, adapter: bool) -> None:
         if adapter:
             _save_adapter(policy, folder)
         else:
+            for name in network.config.sub_configs:  # these still name the published type
+                getattr(network.config, name).dtype = network.dtype
             network.save_pretrained(folder)
         processor.chat.processor.save_pretrained(folder)
         beams = (

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from copy import deepcopy
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,22 +13,21 @@ from torch.nn import functional as F
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.storage import Location
-from reelcap.models.batch import Completions, Sentences
+from reelcap.models.batch import Completions
 from reelcap.models.card import ModelCard
 from reelcap.models.decoding import Vocabulary
-from reelcap.models.hub import shared_prefix
 from reelcap.models.hub.chat import Inputs
 from reelcap.models.hub.export import export
+from reelcap.models.hub.path_choice import choose_path
 from reelcap.models.hub.plain_decoder import PlainDecoder
 from reelcap.models.hub.processor import HubConfig, HubProcessor
 from reelcap.models.hub.shared_decoder import SharedDecoder
 from reelcap.models.hub.visual_tokens import on_device, takes_visual_tokens, with_visual_tokens
 from reelcap.models.policy import WEIGHTS, Policy, TrainingData
 from reelcap.models.precision import Precision, cast_frozen
-from reelcap.models.tuning import merge_adapters, set_tuning
-from reelcap.models.weights import read_tensors, tensor_bytes
-
-_PLAIN_LAYERS = {"full_attention", "sliding_attention"}
+from reelcap.models.shares import cast, piece_of, whole
+from reelcap.models.tensor_files import TensorFiles, write_tensors
+from reelcap.models.tuning import is_adapter, merge_adapters, repeated_blocks, set_tuning
 
 
 class HubPolicy(Policy):
@@ -44,7 +44,11 @@ class HubPolicy(Policy):
         self.vocabulary = Vocabulary(size, start=end, end=end, banned=())
         stops = self.network.generation_config.eos_token_id
         self.other_stops = sorted(set([stops] if isinstance(stops, int) else stops or ()) - {end})
-        self.path = SharedDecoder(self.network) if _can_share(self.network) else PlainDecoder(self.network)
+
+    @cached_property
+    def path(self) -> SharedDecoder | PlainDecoder:
+        """It is chosen at the first use, when the weights are on their device."""
+        return choose_path(self.network)
 
     @classmethod
     def weight_shapes(cls, card: ModelCard, processor: Any) -> dict[str, torch.Size]:
@@ -61,12 +65,18 @@ class HubPolicy(Policy):
         encoder = {"encoder": self.network.get_encoder(modality="image")} if self.tunes_frames else {}
         return {"language": self.network.get_decoder(), **encoder}
 
+    def blocks(self) -> list[nn.Module]:
+        """The vision tower's too, though it may be no part, so that ZeRO does not keep it gathered."""
+        return list(repeated_blocks(self.network))
+
     def freeze_for(self, stage: str | None) -> None:
         """The output layer trains if the embedding does."""
         self.network.get_output_embeddings().requires_grad_(self.network.get_input_embeddings().weight.requires_grad)
 
     def set_precision(self, precision: Precision, device: torch.device) -> None:
         self.dtype = cast_frozen(self, precision, device)
+        for weight in self.stored_weights().values():
+            cast(weight, torch.float32)
         layers: Iterator[Any] = self.modules()
         for layer in layers:
             if hasattr(layer, "base_layer"):  # peft would copy each input to fp32, for autocast to copy it back
@@ -101,56 +111,54 @@ class HubPolicy(Policy):
 
     def initialise(self, data: TrainingData, start: Self | None) -> None:
         if start and start.loaded:
-            self._restore_or_explain(start.loaded, "the model to start from")
+            self._adopt(start.loaded, "the model to start from")
 
-    def trained_weights(self) -> dict[str, Tensor]:
+    def stored_weights(self) -> dict[str, Tensor]:
         return {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
 
-    @torch.no_grad()
-    def restore(self, weights: Mapping[str, Tensor]) -> None:
-        if weights.keys() != self.trained_weights().keys():
-            raise RuntimeError("other weights were trained")
-        self.load_state_dict(weights, strict=False)
+    def first_weights(self) -> dict[str, Tensor]:
+        return {name: own for name, own in self.stored_weights().items() if is_adapter(name) or name in self.loaded}
 
     def save(self, folder: Path) -> None:
-        (folder / WEIGHTS).write_bytes(tensor_bytes(self.trained_weights()))
+        weights = self.stored_weights()
+        write_tensors(folder / WEIGHTS, weights, lambda name: whole(weights[name]))
 
     def load(self, folder: Location) -> None:
         """In training, the weights go where they came from. For inference, adapters are merged in."""
-        weights = read_tensors(folder / WEIGHTS)
-        if self.trained_weights():
-            self._restore_or_explain(weights, str(folder))
+        files = TensorFiles([folder / WEIGHTS])
+        if trained := self.stored_weights():
+            self._check_fit(files.shapes, str(folder))
+            files.load_into({name: piece_of(weight) for name, weight in trained.items()})
             return
-        names = {module: name for name, module in self.named_modules()}
+        weights, names = files.read(), {module: name for name, module in self.float().named_modules()}
         for part in self.parts().values():
             if ranks := [len(weights[name]) for name in weights if name.startswith(names[part]) and ".lora_A." in name]:
                 set_tuning(part, "lora", ranks[0])
         for name, weight in self.named_parameters():
             weight.requires_grad_(name in weights)
-        self._restore_or_explain(weights, str(folder))
+        self._adopt(weights, str(folder))
         merge_adapters(self.requires_grad_(False))
-        self.loaded = weights
 
     def export(self, folder: Path, *, adapter: bool) -> None:
         export(self, folder, adapter=adapter)
 
-    def reference(self, folder: Location) -> Self:
-        """The same frozen weights, with a copy of the trained ones."""
-        shared = [self.processor, *(weight for weight in self.parameters() if not weight.requires_grad)]
-        reference = deepcopy(self, {id(one): one for one in shared})
-        reference.load(folder)
-        for weight in reference.trained_weights().values():
-            weight.requires_grad_(False)
-        return reference
+    def reference(self) -> Self:
+        """The same frozen weights, and room for trained ones of its own."""
+        own = {id(w): nn.Parameter(torch.empty_like(w)) if w.requires_grad else w for w in self.parameters()}
+        return deepcopy(self, own | {id(self.processor): self.processor})
 
-    def _restore_or_explain(self, weights: Mapping[str, Tensor], origin: str) -> None:
-        try:
-            self.restore(weights)
-        except RuntimeError:
+    def _adopt(self, weights: dict[str, Tensor], origin: str) -> None:
+        self._check_fit({name: weight.shape for name, weight in weights.items()}, origin)
+        self.loaded = weights
+        for name, weight in self.stored_weights().items():
+            weight.data = weights[name]
+
+    def _check_fit(self, shapes: Mapping[str, tuple[int, ...]], origin: str) -> None:
+        if shapes != {name: weight.shape for name, weight in self.stored_weights().items()}:
             raise ReelcapError(
                 f"the weights of {origin} are not those that train here: keep its tune and rank keys, "
                 "or export it and build the shards with the exported folder"
-            ) from None
+            )
 
     def _stops(self, tokens: Tensor) -> Tensor:
         return torch.isin(tokens, tokens.new_tensor(self.other_stops))
@@ -159,24 +167,3 @@ class HubPolicy(Policy):
         """The arithmetic follows the frozen weights, whatever the caller asked for."""
         is_half = self.dtype is not torch.float32
         return torch.autocast(self.device.type, self.dtype if is_half else None, enabled=is_half)
-
-
-@torch.no_grad()
-def _can_share(network: Any) -> bool:
-    """Install the shared attention if it gives the model's own log-probabilities, which is tried on a few tokens."""
-    language, usual = network.get_decoder(), network.get_decoder().config._attn_implementation
-    layers = set(getattr(language.config, "layer_types", None) or ())
-    if usual != "sdpa" or not takes_visual_tokens(network) or not layers <= _PLAIN_LAYERS:
-        return False
-    clips = [{"input_ids": torch.tensor([[20, 21, 22]])}]
-    completions = Completions(Sentences.pad([[23, 24, 25], [26, 27]]), torch.tensor([0, 0]))
-    expected = PlainDecoder(network).log_probs(clips, completions)
-    shared_prefix.install(language)
-    try:
-        shared = SharedDecoder(network)
-        is_exact = torch.allclose(shared.log_probs(shared.prefill(clips), completions), expected, atol=1e-3)
-    except Exception:  # an attention that takes other arguments can fail in any way
-        is_exact = False
-    if not is_exact:
-        language.set_attn_implementation(usual)
-    return is_exact

@@ -14,6 +14,7 @@ from reelcap.base.memory import keep_freed_memory
 from reelcap.base.settings import EncoderSpec
 from reelcap.base.terminal import quiet_transformers
 from reelcap.models.hub import tower_attention
+from reelcap.models.initialisation import EmptyWeights
 
 LONGEST_SIDE = 1024  # of the frames that a model's processor is given
 _EXAMPLE = "such as HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
@@ -71,17 +72,23 @@ class Source(NamedTuple):
             raise ReelcapError(f"{self.name} has no processor with a chat template: choose a chat model {_EXAMPLE}")
         return processor
 
-    def network(self, dtype: torch.dtype | str = torch.float32) -> Any:
+    def network(self) -> Any:
+        """Its weights keep their published type, and stay mapped from their files until they are used."""
         import transformers
 
         config = self.config()
         kind: Any = transformers.AutoModelForImageTextToText
         with quiet_transformers(), self._explained():
             network, report = kind.from_pretrained(
-                self.name, config=config, dtype=dtype, use_kernels=False, output_loading_info=True, **self._options()
+                self.name, config=config, dtype="auto", use_kernels=False, output_loading_info=True, **self._options()
             )
         if report["missing_keys"]:
             raise ReelcapError(f"the weights of {self.name} lack {min(report['missing_keys'])}: download them again")
+        if network.dtype is not torch.float32:  # computed buffers, such as an embedding's scale, have been rounded
+            with quiet_transformers(), EmptyWeights():
+                exact, stored = kind.from_config(config, dtype=torch.float32), network.state_dict()
+            for name, buffer in network.named_buffers():
+                buffer.data = buffer.data if name in stored else exact.get_buffer(name)
         tower_attention.install(network)
         keep_freed_memory()
         return network.eval().requires_grad_(False)

@@ -11,6 +11,7 @@ from reelcap.base.errors import ReelcapError, explained
 from reelcap.base.settings import Settings
 from reelcap.base.terminal import quiet_transformers
 from reelcap.models.encoders.transformers_models import architecture_keys
+from reelcap.models.initialisation import EmptyWeights
 from reelcap.models.precision import keep_in_fp32
 
 _OTHER_MODEL = "choose one such as openai-community/gpt2 or google/flan-t5-small"
@@ -55,20 +56,20 @@ class RestrictedHead(nn.Module):
 
 
 def build_language_model(spec: LanguageSpec) -> Any:
-    """With new weights, under their published names. Its logits are those of `spec.target_ids()`."""
-    with quiet_transformers():
-        kind, settings = _architecture(spec.config)
+    """With empty weights, under their published names. Its logits are those of `spec.target_ids()`."""
+    kind, settings = _architecture(spec.config)
+    with quiet_transformers(), EmptyWeights():
         model = kind.from_config(settings, dtype=torch.float32, trust_remote_code=False)
     output = model.get_output_embeddings()
     if not spec.tied:  # transformers may find that out only from the weights
-        output.weight = nn.Parameter(output.weight.detach().clone())
+        output.weight = nn.Parameter(torch.empty_like(output.weight))
     model.set_output_embeddings(RestrictedHead(output, spec.target_ids()))
     keep_in_fp32(model)
     return model.eval()
 
 
 def load_language_model(name: str) -> PretrainedLanguageModel:
-    """`name` is on the hub, or a folder. The spec allows every token."""
+    """`name` is on the hub, or a folder. The spec allows every token. The weights stay mapped from their files."""
     import transformers
 
     remedy = "set model.language to a hub model that can be reached, or to a folder with its tokenizer and weights"
@@ -78,7 +79,7 @@ def load_language_model(name: str) -> PretrainedLanguageModel:
             raise ValueError("it has no config.json that names a model_type of transformers")
         kind, settings = _architecture(config)
         model, report = kind.from_pretrained(
-            name, config=settings, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            name, config=settings, dtype="auto", trust_remote_code=False, output_loading_info=True
         )
         tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         serialised = tokenizer.backend_tokenizer.to_str().encode()

@@ -5,12 +5,12 @@ import zlib
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 import reelcap
 from group_worker import train, train_together
 from reelcap.datasets.synthetic.shapes import write_synthetic_set
 from reelcap.training.engine import engine
+from reelcap.training.run.checkpoints import read_checkpoint
 from reelcap.training.tracking.events import StepEvent, ValidationEvent
 from support import prepare
 
@@ -84,7 +84,7 @@ def steps(run, *stages):
 
 
 def saved(run, step, file):
-    return load_file(run.out / f"checkpoints/step-{step:09d}/{file}.safetensors")
+    return read_checkpoint(run.out / f"checkpoints/step-{step:09d}", file)
 
 
 def assert_same_training(run, alone):

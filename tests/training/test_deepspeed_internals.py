@@ -12,15 +12,16 @@ from support import CPU
 PRIVATE = (
     "__compatible_ops__",
     "_lazy_init_hp_params_optimizer_state",
-    "fp32_partitioned_groups_flat",
-    "single_partition_of_fp32_groups",
+    "_hp_mapping",
+    "lp_fragment_address",
+    "optim_fragment",
 )
 
 
 @pytest.mark.parametrize("name", PRIVATE)
 def test_deepspeed_still_has_each_name_that_is_used(name):
     root = Path(deepspeed_internals.import_deepspeed(CPU).__file__).parent
-    sources = ["ops/__init__.py", "runtime/zero/stage_1_and_2.py", "runtime/zero/stage3.py"]
+    sources = ["ops/__init__.py", "runtime/zero/stage_1_and_2.py", "utils/tensor_fragment.py"]
     assert name in Path(deepspeed_internals.__file__).read_text()
     assert any(name in (root / source).read_text() for source in sources)
 

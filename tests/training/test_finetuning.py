@@ -14,6 +14,7 @@ from reelcap.inference.model_folder import Model
 from reelcap.training.config.loading import load_recipe, packaged_recipes
 from reelcap.training.run.model import trainable_model
 from reelcap.training.run.planning import plan_run
+from reelcap.training.run.stage_weights import load_stage_weights
 from support import CPU, prepare, train_here
 
 
@@ -54,7 +55,7 @@ def test_it_begins_where_the_model_ended(paired_shards, paired_clips, timm_encod
     reelcap.build_shards(tmp_path / "a.json", out=tmp_path / "frames", **options)
     run = prepare(tmp_path / "frames", tmp_path / "b", {"start_from": str(tmp_path / "a/model")}, "finetune")
     old, new = Model.load(tmp_path / "a/model", CPU), trainable_model(run)
-    run.checkpoints.load_weights(run.train_state(), new.policy)
+    load_stage_weights(run, "xe", run.train_state(), new.policy)
     assert (new.card.model, new.card.lang) == (old.card.model, old.card.lang)
     assert new.card.processor.get("tags") == old.card.processor.get("tags")
     assert len(new.processor.tokenizer) > len(old.processor.tokenizer) and new.policy.encoder is not None

@@ -16,6 +16,7 @@ from reelcap import ReelcapError
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.training.config.loading import load_recipe
 from reelcap.training.config.sizing import sized
+from reelcap.training.run.checkpoints import read_checkpoint
 from reelcap.training.run.model import trainable_model
 from reelcap.training.tracking.events import StepEvent, ValidationEvent
 from support import CPU, loader, plan, prepare, train_here
@@ -54,7 +55,7 @@ def losses(events, stage="xe", name="loss/total"):
 
 
 def saved(out, step, file="weights"):
-    return load_file(out / f"checkpoints/step-{step:09d}/{file}.safetensors")
+    return read_checkpoint(out / f"checkpoints/step-{step:09d}", file)
 
 
 def evaluate(model, data, **options):
@@ -112,26 +113,32 @@ def test_a_run_that_is_cut_in_either_stage_ends_on_the_same_bits(tokens, tmp_pat
 
 
 def test_two_workers_equal_one(tokens, frames, tmp_path):
-    whole = BRIEF | {"language.tune": "whole", "encoder.tune": "lora", "xe.lr": 1e-3, "scst.steps": 1}
-    jobs = {"lora": (tokens, BRIEF | {"scst.steps": 1}, "tune"), "whole": (frames, whole, "tune-small")}
-    divided = {"lora": {}, "whole": {"deepspeed.zero": 3}}
-    runs = {
-        name: prepare(data, tmp_path / name, keys | divided[name], recipe)
+    """At ZeRO 3 their sentences end at different tokens, and they have different numbers of clips to encode."""
+    lora = BRIEF | {"scst.steps": 2, "scst.reward": {"cider": 1, "support:by_length": 1}, "scst.batch_clips": 3}
+    whole = lora | {"language.tune": "whole", "encoder.tune": "lora", "xe.lr": 1e-3, "scst.lr": 1e-3}
+    jobs = {"lora": (tokens, lora, "tune"), "whole": (frames, whole, "tune-small")}
+    divided = [
+        (tmp_path / f"{name}{zero}", data, recipe, keys | {"deepspeed.zero": zero}, None)
         for name, (data, keys, recipe) in jobs.items()
-    }
-    train_together(
-        2, [(tmp_path / name, data, recipe, keys | divided[name], None) for name, (data, keys, recipe) in jobs.items()]
-    )
+        for zero in (2, 3)
+    ]
+    runs = {out.name: prepare(data, out, keys, recipe) for out, data, recipe, keys, _ in divided}
+    train_together(2, divided)
     for name, (data, keys, recipe) in jobs.items():
-        alone = train_here(data, tmp_path / f"{name} alone", keys | {"deepspeed.zero": 0}, recipe=recipe)
-        assert losses(runs[name].journal.until(99)) == pytest.approx(losses(alone), abs=1e-3)
+        alone = train_here(data, tmp_path / name, keys | {"deepspeed.zero": 0, "scst.steps": 0}, recipe=recipe)
+        two, three = (runs[f"{name}{zero}"].journal.until(99) for zero in (2, 3))
+        assert losses(two) == pytest.approx(losses(alone), abs=1e-3) == losses(three)
+        for metric in ("loss/total", "samples/tokens", "samples/kl"):
+            assert losses(three, "scst", metric) == pytest.approx(losses(two, "scst", metric), abs=1e-2)
+        moments = (saved(tmp_path / f"{name}{zero}", 6, "optimizer") for zero in (2, 3))
+        torch.testing.assert_close(*moments, atol=1e-4, rtol=0.01)
     moved = {
         name
-        for name, weight in saved(tmp_path / "whole", 6).items()
-        if not weight.equal(saved(tmp_path / "whole", 0)[name])
+        for name, weight in saved(tmp_path / "whole3", 6).items()
+        if not weight.equal(saved(tmp_path / "whole3", 3)[name])
     }
     assert all(any(part in name for name in moved) for part in ("vision_model", "text_model", "lm_head"))
-    assert len(evaluate(tmp_path / "whole/model", frames).captions) == 6
+    assert len(evaluate(tmp_path / "whole3/model", frames).captions) == 6
 
 
 def test_each_row_is_asked_its_own_prompt(clips, chat_model, tmp_path):

@@ -12,6 +12,7 @@ from reelcap.training.engine.timer import StepTimer
 from reelcap.training.objectives import Supervised
 from reelcap.training.objectives.self_critical import SelfCritical
 from reelcap.training.run.model import trainable_model
+from reelcap.training.run.stage_weights import load_stage_weights
 from support import CPU, InlineScorer, loader, prepare, search
 
 pytestmark = pytest.mark.usefixtures("either_arithmetic")
@@ -23,7 +24,7 @@ def models(request, feature_shards, tmp_path):
     overrides |= {"model.semantics": "both"} if request.param == "xlsnet" else {}
     run = prepare(feature_shards, tmp_path, overrides, f"{request.param}-tiny")
     model = trainable_model(run, "xe")
-    run.checkpoints.load_weights(run.train_state(), model.policy)
+    load_stage_weights(run, "xe", run.train_state(), model.policy)
     torch.manual_seed(0)
     for weight in model.policy.parameters():
         weight.data += 0.1 * torch.randn_like(weight)

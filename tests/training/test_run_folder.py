@@ -7,6 +7,7 @@ from reelcap.base.files import exclusive
 from reelcap.base.terminal import make_console
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.training.run.model import trainable_model
+from reelcap.training.run.stage_weights import load_stage_weights
 from support import SHORT, plan, prepare, train_here
 
 
@@ -25,7 +26,7 @@ def test_a_run_that_never_took_a_step_may_change(frame_shards, tmp_path):
     prepare(frame_shards, tmp_path)
     run = prepare(frame_shards, tmp_path, {"model.width": 24})
     policy = trainable_model(run).policy
-    run.checkpoints.load_weights(run.train_state(), policy)
+    load_stage_weights(run, "xe", run.train_state(), policy)
     assert policy.captioner.words.embedding.shape[1] == 24
 
 

@@ -15,6 +15,7 @@ from reelcap.models.card import ModelCard
 from reelcap.training.config.recipe import CrossEntropyConfig
 from reelcap.training.engine.engine import learning_rate
 from reelcap.training.run.model import trainable_model
+from reelcap.training.run.stage_weights import load_stage_weights
 from reelcap.training.run.validation import Validator
 from reelcap.training.tracking.events import StepEvent, ValidationEvent
 from support import CPU, loader, prepare, train_here
@@ -48,7 +49,7 @@ def test_losses_equal_a_plain_pytorch_loop(frame_shards, tmp_path):
     run = prepare(frame_shards, tmp_path, overrides)
     model, config = trainable_model(run), run.recipe.xe
     policy = model.policy
-    run.checkpoints.load_weights(run.train_state(), policy)
+    load_stage_weights(run, "xe", run.train_state(), policy)
     groups = [
         {"params": [weight], "weight_decay": 0.3 * (weight.ndim > 1), "share": 0.5 if name[:8] == "encoder." else 1}
         for name, weight in policy.named_parameters()

@@ -5,7 +5,8 @@ import sys
 from typing import Any
 
 import torch
-from torch import Tensor
+
+from reelcap.models.shares import Piece
 
 
 def import_deepspeed(device: torch.device) -> Any:
@@ -24,11 +25,11 @@ def import_deepspeed(device: torch.device) -> Any:
     return deepspeed
 
 
-def master_weights(engine: Any) -> list[Tensor]:
-    """Return this worker's flat fp32 partition of each parameter group, which is what the optimiser updates."""
-    zero = engine.optimizer
-    is_stage_3 = engine.zero_optimization_stage() == 3
-    return zero.fp32_partitioned_groups_flat if is_stage_3 else zero.single_partition_of_fp32_groups
+def optimizer_fragment(weight: Any, key: str) -> Piece | None:
+    """Return a view of this worker's part of a weight's optimiser state at ZeRO 1 or 2, if it has a part."""
+    if (mapping := weight._hp_mapping) is None:
+        return None
+    return Piece(weight.shape, mapping.lp_fragment_address.start, mapping.optim_fragment[key], is_share=True)
 
 
 def link_optimizer_state(engine: Any) -> None:

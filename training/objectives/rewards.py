@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, distributed
 
 from reelcap.eval.rewards import METRICS, overall_reward
+from reelcap.training.engine.sharding import wait_for_others
 from reelcap.training.objectives import Mean
 
 PendingScores = Callable[[], np.ndarray]  # calling it waits for the scores [sentences, metrics]
@@ -36,6 +37,7 @@ class RewardMix:
             return {}
         own = counted.new_tensor(scores, dtype=torch.float64)[counted].sum(0)
         summed = torch.cat([own, counted.sum()[None]])
+        wait_for_others()
         distributed.all_reduce(summed)
         for metric, mean in zip(self.weights, (summed[:-1] / summed[-1].clamp(min=1)).tolist(), strict=True):
             self.bests[metric] = max(mean, self.bests.get(metric, 0.0))

@@ -1,36 +1,47 @@
-"""The Checkpointer: weights, optimiser and progress, with no pickle, and the same for any number of workers.
+"""The Checkpointer: weights, optimiser and progress, which load at any number of workers and any ZeRO stage.
 
+The formats of DeepSpeed and of torch.distributed.checkpoint are pickles, which can run code when they are read.
 The schedule, the data order and the random numbers are functions of the step, so nothing else of them is stored.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
-from pydantic import Field
-from torch import Tensor, distributed
+from pydantic import BaseModel, Field
+from torch import Tensor
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.files import DamagedDocument, Document, has_sha256, remove_own_files, sha256_of, staged_folder
+from reelcap.base.files import DamagedDocument, Document, has_sha256, remove_own_files, staged_file
 from reelcap.base.storage import Location
 from reelcap.base.storage.folders import CHECKPOINT
 from reelcap.models.card import ValidationResult
-from reelcap.models.policy import Policy
-from reelcap.models.weights import read_tensors, tensor_bytes
+from reelcap.models.shares import Piece, piece_of
+from reelcap.models.tensor_files import TensorFiles, write_pieces
+from reelcap.models.weights import fitting
 from reelcap.training.engine.engine import Engine
 
-_WEIGHTS, _OPTIMIZER = "weights.safetensors", "optimizer.safetensors"
+WEIGHTS, OPTIMIZER = "weights", "optimizer"
 _FOLDER = "step-" + "[0-9]" * 9
+
+
+class FrozenWeights(BaseModel):
+    """The file that has the weights that a checkpoint leaves out."""
+
+    file: str  # within the run's folder
+    sha256: str
 
 
 class TrainState(Document):
     FILE: ClassVar[str] = CHECKPOINT.document
     KIND: ClassVar[str] = "checkpoint"
+    VERSION: ClassVar[int] = 2
 
     step: int  # finished steps, counted through all stages
     best: dict[str, ValidationResult] = Field(default_factory=dict)  # by stage
     reward_bests: dict[str, float] = Field(default_factory=dict)  # each metric's highest batch mean, for a mixed reward
     loss_scale: float | None = None
+    frozen: FrozenWeights | None = None
     sha256: dict[str, str] = Field(default_factory=dict)  # by file
 
 
@@ -61,33 +72,35 @@ class Checkpointer:
         self.clear()
         return []
 
-    def save(self, state: TrainState, engine: Engine) -> None:
-        """Write a checkpoint, and remove the oldest. Every worker must call this."""
-        optimizer, state.loss_scale = engine.zero_state.optimizer_state(), engine.loss_scale
-        with engine.zero_state.gathered_weights():
-            if distributed.get_rank() == 0:
-                self.write(state, engine.policy, optimizer)
+    def write_share(self, state: TrainState, rank: int, parts: Mapping[str, Mapping[str, Piece]]) -> dict[str, str]:
+        """Write one worker's pieces of the weights and of the optimiser's state. Returns each file's hash."""
+        self._check_free(folder := self._path(state))
+        folder.mkdir(parents=True, exist_ok=True)
+        hashes = {}
+        for part, pieces in parts.items():
+            name = f"{part}-{rank}.safetensors" if rank else f"{part}.safetensors"
+            with staged_file(folder / name) as scratch:
+                hashes[name] = write_pieces(scratch, pieces)
+        return hashes
 
-    def write(self, state: TrainState, policy: Policy, optimizer: dict[str, Tensor]) -> None:
-        """Write a checkpoint from one process that holds all of it, as the driver does before the first step."""
-        with staged_folder(self._path(state)) as scratch:
-            (scratch / _WEIGHTS).write_bytes(tensor_bytes(policy.trained_weights()))
-            (scratch / _OPTIMIZER).write_bytes(tensor_bytes(optimizer))
-            state.sha256 = {name: sha256_of(scratch / name) for name in (_WEIGHTS, _OPTIMIZER)}
-            state.save(scratch)
+    def commit(self, state: TrainState) -> None:
+        """Make a checkpoint count, once all its files are written, and remove the oldest."""
+        state.save(self._path(state))
         for old in [folder for folder in self._own() if _step_of(folder) <= state.step][: -self.keep]:
             remove_own_files(old, CHECKPOINT)
 
-    def load_weights(self, state: TrainState, policy: Policy) -> None:
-        """Restore the weights. This comes before the engine divides them."""
-        try:
-            policy.restore(read_tensors(path := self._path(state) / _WEIGHTS))
-        except RuntimeError:
-            raise ReelcapError(f"{path} holds the weights of another model") from None
+    def load_weights(self, state: TrainState, weights: Mapping[str, Tensor]) -> None:
+        """Fill as much of the weights as this worker holds. A run's first checkpoint lacks any that are published."""
+        with fitting(folder := self._path(state)):
+            files = _files(folder, state, WEIGHTS)
+            files.load_into(
+                {name: piece_of(own) for name, own in weights.items() if state.step or name in files.shapes}
+            )
 
     def load_optimizer(self, state: TrainState, engine: Engine) -> None:
-        """Restore this worker's share of the optimiser's state. Every worker must call this."""
-        engine.zero_state.load_optimizer_state(read_tensors(self._path(state) / _OPTIMIZER))
+        """Restore this worker's share of the optimiser's state."""
+        with fitting(folder := self._path(state)):
+            _files(folder, state, OPTIMIZER).load_into(engine.optimizer_state())
         engine.loss_scale = state.loss_scale or engine.loss_scale
 
     def clear(self) -> None:
@@ -97,8 +110,12 @@ class Checkpointer:
     def check_free(self, steps: range) -> None:
         """Raise if saving at one of these steps would replace something of the user's."""
         for path in self.folder.glob(_FOLDER):
-            if _step_of(path) in steps and (_is_foreign(path) or path.is_symlink()):
-                raise ReelcapError(f"{path} is not this run's checkpoint of that step, and would be lost: rename it")
+            if _step_of(path) in steps:
+                self._check_free(path)
+
+    def _check_free(self, path: Location) -> None:
+        if _is_foreign(path) or path.is_symlink():
+            raise ReelcapError(f"{path} is not this run's checkpoint of that step, and would be lost: rename it")
 
     def _path(self, state: TrainState) -> Location:
         return self.folder / f"step-{state.step:09d}"
@@ -118,6 +135,15 @@ class Checkpointer:
                 yield folder, None
             else:
                 yield folder, state if self._path(state) == folder else None
+
+
+def read_checkpoint(folder: Location, part: str = WEIGHTS) -> dict[str, Tensor]:
+    """Return a checkpoint's trained weights, or its optimiser's state, whole."""
+    return _files(folder, TrainState.load(folder), part).read()
+
+
+def _files(folder: Location, state: TrainState, part: str) -> TensorFiles:
+    return TensorFiles(folder / name for name in state.sha256 if name.startswith(part))
 
 
 def _step_of(folder: Location) -> int:

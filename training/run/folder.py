@@ -11,10 +11,10 @@ from reelcap.base.storage.folders import MODEL, RUN
 from reelcap.base.terminal import make_console
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.models.card import ValidationResult
-from reelcap.training.run.checkpoints import TrainState
 from reelcap.training.run.model import initial_model
 from reelcap.training.run.record import RunRecord
 from reelcap.training.run.run import START, Run
+from reelcap.training.run.stage_weights import write_first_checkpoint
 
 
 def refuse_another_run(run: Run, shards: ShardFolder) -> None:
@@ -72,5 +72,5 @@ def prepare_folder(run: Run, shards: ShardFolder, console: Console | None = None
     model = initial_model(run, shards, console or make_console(quiet=True))
     if run.recipe.scst.kl and list(run.recipe.stages()) == ["scst"]:
         model.save(run.model_folder(START), ValidationResult(stage=START, step=0, scores={}), shards)
-    run.checkpoints.write(TrainState(step=0), model.policy, {})
+    write_first_checkpoint(run, model.policy)
     return warnings

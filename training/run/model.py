@@ -18,14 +18,14 @@ from reelcap.training.run.run import Run
 
 
 def trainable_model(run: Run, stage: str | None = None) -> Model:
-    """Build the model with random weights and its adapters. Only the weights that train in `stage` want gradients."""
+    """Build the model with its adapters. Only the weights that train in `stage` want gradients."""
     recipe = run.recipe
     if is_import_path(recipe.model.name):
         import_named(recipe.model.name)
     model = Model.create(run.card, run.out)
     for name, part in model.policy.parts().items():
         set_tuning(part, recipe.tuning(name, run.card.visual), recipe.part(name).rank)
-    if recipe.deepspeed.checkpoint_activations:
+    if recipe.deepspeed.checkpoint_activations and recipe.deepspeed.zero < 3:  # stage 3 always does
         recompute_activations(model.policy.blocks())
     model.policy.freeze_for(stage)
     return model

@@ -23,11 +23,12 @@ from reelcap.training.engine.timer import StepTimer, tracing
 from reelcap.training.objectives import Objective, Supervised
 from reelcap.training.objectives.rewards import RewardScorer
 from reelcap.training.objectives.self_critical import SelfCritical
+from reelcap.training.run.checkpoint_writer import CheckpointWriter
 from reelcap.training.run.checkpoints import TrainState
-from reelcap.training.run.model import trainable_model
 from reelcap.training.run.run import Run
+from reelcap.training.run.stage_weights import restore_stage
 from reelcap.training.run.validation import Validator
-from reelcap.training.tracking.events import Event, StepEvent, ValidationEvent
+from reelcap.training.tracking.events import Event, ShownCaption, StepEvent, ValidationEvent
 
 
 class Trainer:
@@ -60,7 +61,7 @@ class Trainer:
 
     def _train_stage(self, stage: str, steps: range, state: TrainState) -> None:
         config, passes = self.recipe.stages()[stage], self.recipe.deepspeed.accumulate
-        model, engine = self._restore(stage, steps, state)
+        model, engine, writer = self._restore(stage, steps, state)
         loader = BatchLoader(
             shards=self.shards,
             processor=model.processor,
@@ -74,17 +75,21 @@ class Trainer:
         remaining = range(state.step - steps.start, config.steps)
         with (
             closing(engine),
+            closing(writer),
             closing(loader.batches(remaining, self.rank, self.world, self.device, passes)) as stream,
             tracing(self.recipe.profile, None if self.rank else self.run.trace_file(stage)) as step_profiler,
         ):
             if self.recipe.validate_first and not state.step and not state.best:
-                self._checkpoint(model, engine, stage, state, validate=True)
+                self._validate(model, engine, stage, state)
+                self._write_journal(state)
+                if self.rank == 0:
+                    self.run.checkpoints.commit(state)
             self.timer.restart()
             for step in remaining:
                 with self.timer.part("data"):
                     batches = list(islice(stream, passes))
-                metrics = engine.step(batches, step, self._pass_seeds(loader.seed, step))
-                self._stopping, digest = self._synchronise(batches)
+                metrics = engine.step(batches, step, self._pass_seeds(loader.seed, step), writer.before_update)
+                self._stopping, digest = self._synchronise(batches, writer)
                 metrics |= self.timer.lap() | {"cluster/workers": self.world}
                 metrics["throughput/clips_per_second"] = config.batch_clips / metrics["time/step"]
                 state.step += 1
@@ -92,33 +97,27 @@ class Trainer:
                 step_profiler()
                 validate = (step + 1) % config.validate_every == 0 or state.step == steps.stop
                 if validate or self._stopping or state.step % self.recipe.checkpoint.every == 0:
-                    self._checkpoint(model, engine, stage, state, validate=validate)
+                    self._before_checkpoint(model, engine, stage, state, validate=validate)
+                    writer.start(state)
                     self.timer.restart()
                 if self._stopping:
                     break
+            writer.finish()
 
-    def _restore(self, stage: str, steps: range, state: TrainState) -> tuple[Model, Engine]:
-        """A stage after the first begins from the best weights of the one before, with a new optimiser."""
-        model, checkpoints = trainable_model(self.run, stage), self.run.checkpoints
-        checkpoints.load_weights(state, model.policy)
-        if state.step == steps.start > 0:
-            model.policy.load(self.run.model_folder(self.run.stage_before(stage)))
-        model.policy.set_precision(self.recipe.precision, self.device)
-        model.policy.to(self.device)
-        objective = self._objective(stage, state, model.policy)
-        engine = Engine(model.policy, objective, self.recipe.stages()[stage], self.recipe, self.timer)
+    def _restore(self, stage: str, steps: range, state: TrainState) -> tuple[Model, Engine, CheckpointWriter]:
+        """Each stage begins with a new optimiser."""
+        model, reference, sharding, checkpointed = restore_stage(self.run, stage, state, self.device)
+        objective = self._objective(stage, state, reference)
+        engine = Engine(model.policy, objective, self.recipe.stages()[stage], self.recipe, self.timer, sharding)
         if state.step > steps.start:
-            checkpoints.load_optimizer(state, engine)
-        return model, engine
+            self.run.checkpoints.load_optimizer(state, engine)
+        return model, engine, CheckpointWriter(self.run.checkpoints, engine, checkpointed)
 
-    def _objective(self, stage: str, state: TrainState, policy: Policy) -> Objective:
+    def _objective(self, stage: str, state: TrainState, reference: Policy | None) -> Objective:
         if stage != "scst":
             return Supervised(stage)
         assert self.scorer is not None
-        config, bests, reference = self.recipe.scst, state.reward_bests, None
-        if config.kl:
-            folder = self.run.reference_folder()
-            reference = policy.reference(folder) or Model.load(folder, self.device).policy
+        config, bests = self.recipe.scst, state.reward_bests
         return SelfCritical(config, self.run.card, self.scorer, bests=bests, timer=self.timer, reference=reference)
 
     def _pass_seeds(self, seed: Sequence[int], step: int) -> list[int]:
@@ -127,12 +126,17 @@ class Trainer:
         own = range(self.rank * passes, (self.rank + 1) * passes)
         return [int(np.random.default_rng([*seed, STEP_SEED, step, number]).integers(2**63)) for number in own]
 
-    def _synchronise(self, batches: Sequence[Batch]) -> tuple[bool, int]:
-        """Return whether any worker was asked to stop, and a digest of the clips that all of them saw."""
+    def _synchronise(self, batches: Sequence[Batch], writer: CheckpointWriter) -> tuple[bool, int]:
+        """Return whether any worker was asked to stop, and a digest of the clips that all of them saw.
+
+        A checkpoint that all have written is finished here.
+        """
         digest = sum(zlib.crc32(clip.encode()) for batch in batches for clip in batch.ids)
-        shared = torch.tensor([self.asked_to_stop(), digest], device=self.device)
+        shared = torch.tensor([self.asked_to_stop(), digest, writer.is_writing], device=self.device)
         distributed.all_reduce(shared)
-        stops, digest = shared.tolist()
+        stops, digest, writers = shared.tolist()
+        if not writers:
+            writer.finish()
         return stops > 0, digest
 
     def _emit(self, event: Event) -> None:
@@ -140,25 +144,31 @@ class Trainer:
             self._since_checkpoint.append(event)
             self.report(event)
 
-    def _checkpoint(self, model: Model, engine: Engine, stage: str, state: TrainState, *, validate: bool) -> None:
-        with engine.zero_state.gathered_weights():
-            if not all(weight.isfinite().all() for weight in model.policy.parameters()):
-                raise ReelcapError(f"the weights stopped being finite by step {state.step}: lower the learning rate")
-            if validate:
-                self._validate(model, stage, state)
+    def _before_checkpoint(
+        self, model: Model, engine: Engine, stage: str, state: TrainState, *, validate: bool
+    ) -> None:
+        if not engine.has_finite_weights():
+            raise ReelcapError(f"the weights stopped being finite by step {state.step}: lower the learning rate")
+        if validate:
+            self._validate(model, engine, stage, state)
+        self._write_journal(state)
+
+    def _write_journal(self, state: TrainState) -> None:
         if self.rank == 0:
             self.run.journal.write(state.step, self._since_checkpoint)
             self._since_checkpoint = []
-        self.run.checkpoints.save(state, engine)
 
-    def _validate(self, model: Model, stage: str, state: TrainState) -> None:
+    def _validate(self, model: Model, engine: Engine, stage: str, state: TrainState) -> None:
+        with engine.running():
+            scores, shown = ({}, []) if stage in self.recipe.own_stages else self.validator(model)
+        with engine.serving():
+            if self.rank == 0:
+                self._keep_best(model, ValidationResult(stage=stage, step=state.step, scores=scores), state, shown)
+
+    def _keep_best(self, model: Model, result: ValidationResult, state: TrainState, shown: list[ShownCaption]) -> None:
         """Keep the best model of the stage, and of the run. Of a model's own stage, the last is kept."""
-        is_scored = stage not in self.recipe.own_stages
-        scores, shown = self.validator(model) if is_scored else ({}, [])
-        if self.rank:
-            return
-        result, folder = ValidationResult(stage=stage, step=state.step, scores=scores), self.run.model_folder(stage)
-        if not is_scored:
+        stage, folder = result.stage, self.run.model_folder(result.stage)
+        if stage in self.recipe.own_stages:
             model.save(folder, result, self.shards)
             return
         is_best = all(_beats(result, earlier) for earlier in state.best.values())
@@ -170,7 +180,7 @@ class Trainer:
             state.best[stage] = ModelCard.load(folder).validated or state.best[stage]
         if is_best:
             model.save(self.run.model_folder(), result, self.shards)
-        if scores:
+        if result.scores:
             self._emit(ValidationEvent(result, is_best, shown))
 
 

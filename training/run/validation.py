@@ -19,6 +19,7 @@ from reelcap.inference.prediction import stored_batches
 from reelcap.models.batch import Batch, Completions, Sentences
 from reelcap.models.policy import Encoded, Policy
 from reelcap.models.precision import autocast
+from reelcap.training.engine.sharding import wait_for_others
 from reelcap.training.tracking.events import ShownCaption
 
 SHOWN_CAPTIONS, SHOWN_REFERENCES = 16, 5
@@ -44,7 +45,9 @@ class Validator:
         places = share(len(self.examples), rank, world)
         own = self.examples[places.start : places.stop]
         parts: list[list[tuple[str, _Loss]]] = [[] for _ in range(world)]
-        distributed.all_gather_object(parts, list(self._captions_and_losses(model, own)))
+        found = list(self._captions_and_losses(model, own))
+        wait_for_others()
+        distributed.all_gather_object(parts, found)
         if rank:
             return {}, []
         captions, losses = zip(*chain.from_iterable(parts), strict=True)

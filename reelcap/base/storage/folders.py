@@ -60,6 +60,8 @@ class FolderKind:
 
 
 _ENCODERS = ("encoder.safetensors", "motion.safetensors")
+_RANKS = ("", *("-" + "[0-9]" * digits for digits in range(1, 6)))
+FROZEN_WEIGHTS = "frozen.safetensors"
 _TEXT = ("tokenizer.model", "source-tokenizer.model", "tokenizer.json", "processor-*", "frequencies.json")
 
 # The files of a shard folder. {} stands for a shard's name or, in a tokenizer's, a language.
@@ -79,14 +81,14 @@ RUN = FolderKind(
     "run",
     "run.json",
     ("recipe", "data_fingerprint"),
-    ("model", "stages", "checkpoints", "journal", "consensus", "traces", *_TEXT),
+    ("model", "stages", "checkpoints", "journal", "consensus", "traces", FROZEN_WEIGHTS, *_TEXT),
 )
 MODEL = FolderKind("model", "config.json", ("model", "visual", "decode"), ("model.safetensors", *_ENCODERS, *_TEXT))
 CHECKPOINT = FolderKind(
     "checkpoint",
     "checkpoint.json",
     ("step", "reward_bests"),
-    ("weights.safetensors", "optimizer.safetensors", ".*.partial"),
+    (*(f"{part}{rank}.safetensors" for part in ("weights", "optimizer") for rank in _RANKS), ".*.partial"),
 )
 COMPARISON = FolderKind("comparison", "comparison.json", ("mlflow_run",), ())
 OUTCOME = FolderKind("comparison", "outcome.json", ("question", "outcome"), ())  # of one variant and seed
