@@ -12,8 +12,8 @@ from torch import distributed
 from namespace_cluster import JOBS, Cluster, wait_for
 from reelcap.base.storage import locate
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.models.weights import read_tensors
 from reelcap.training.config.loading import load_recipe
+from reelcap.training.run.checkpoints import read_checkpoint
 from reelcap.training.run.folder import prepare_folder
 from reelcap.training.run.planning import plan_run
 from reelcap.training.run.record import RunRecord
@@ -79,7 +79,7 @@ class Training:
         return [event for event in self.run.journal.until(self.saved_step()) if isinstance(event, StepEvent)]
 
     def weights(self) -> dict[str, torch.Tensor]:
-        return read_tensors(self.run.checkpoints.folder / f"step-{self.saved_step():09d}" / "weights.safetensors")
+        return read_checkpoint(self.run.checkpoints.folder / f"step-{self.saved_step():09d}")
 
     def check_mlflow(self) -> None:
         """One run, which has each step once."""
@@ -101,5 +101,5 @@ class Training:
         if not distributed.is_initialized():
             distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
         Trainer(run, torch.device("cpu"), None, events.append, lambda: len(events) + 1 == last).train()
-        weights = read_tensors(out / f"checkpoints/step-{last:09d}/weights.safetensors")
+        weights = read_checkpoint(out / f"checkpoints/step-{last:09d}")
         return [event for event in events if isinstance(event, StepEvent)], weights

@@ -17,8 +17,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import torch
 import peft  # noqa: F401 (imported once, before the processes fork)
+import torch
 import transformers
 from torch import distributed
 
@@ -117,7 +117,9 @@ def main() -> None:
                 world, stage = map(int, row.split(":"))
                 keys = {"deepspeed.zero": stage, "language.tune": "lora" if options.lora else "whole"}
                 tiny, large = (measure(world, kind, root, layers, keys) for layers in (None, options.layers))
-                sizes = {f"{name} GB": round(large[name] - tiny[name], 3) for name in ("driver", "worker", "checkpoint")}
+                sizes = {
+                    f"{name} GB": round(large[name] - tiny[name], 3) for name in ("driver", "worker", "checkpoint")
+                }
                 line = {"model": kind, "weights": published // 4, "workers": world, "stage": stage}
                 print(json.dumps(line | sizes | {"losses": large["losses"]}), flush=True)
 

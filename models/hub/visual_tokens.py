@@ -89,5 +89,6 @@ class VisualTokenEncoder(nn.Module):
 def on_device(inputs: Inputs, device: torch.device, dtype: torch.dtype) -> Inputs:
     """Only pixels take the tower's type. Times and sizes keep theirs."""
     return {
-        name: value.to(device, dtype if name.startswith("pixel_values") else None) for name, value in inputs.items()
+        name: value.to(device, dtype if name.startswith("pixel_values") else None, non_blocking=True)
+        for name, value in inputs.items()
     }

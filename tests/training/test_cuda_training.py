@@ -4,10 +4,10 @@ import math
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 import reelcap
 from group_worker import train_together
+from reelcap.training.run.checkpoints import read_checkpoint
 from reelcap.training.tracking.events import StepEvent
 from support import CAPTIONERS, prepare, train_here
 
@@ -44,7 +44,7 @@ def losses(events, *stages):
 
 
 def saved(out, step, file):
-    return load_file(out / f"checkpoints/step-{step:09d}/{file}.safetensors")
+    return read_checkpoint(out / f"checkpoints/step-{step:09d}", file)
 
 
 def assert_follows_a_cpu(data, root, recipe, overrides, precision="fp32", stops=(None,)):

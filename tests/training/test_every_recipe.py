@@ -6,11 +6,11 @@ import shutil
 
 import pytest
 import torch
-from safetensors.torch import load_file
 
 import reelcap
 from group_worker import train_together
 from reelcap.models.card import ModelCard
+from reelcap.training.run.checkpoints import read_checkpoint
 from reelcap.training.tracking.events import StepEvent
 from support import CAPTIONERS, prepare, train_here
 
@@ -44,9 +44,7 @@ def test_two_workers_equal_one(name, two_workers, paired_shards, tmp_path):
         losses = [key for key in one if key.startswith("loss/")]
         assert [two[key] for key in losses] == pytest.approx([one[key] for key in losses], abs=1e-4)
     # Adam's steps hide a wrong scale of the gradients; its moments do not.
-    moments = (
-        load_file(out / f"checkpoints/step-{len(alone):09d}/optimizer.safetensors") for out in (run.out, tmp_path)
-    )
+    moments = (read_checkpoint(out / f"checkpoints/step-{len(alone):09d}", "optimizer") for out in (run.out, tmp_path))
     torch.testing.assert_close(*moments, atol=1e-5, rtol=0.01)
 
 

@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("process_group", "langua
 LORA = {
     "checkpoint.keep": 99,
     "decode.beam": 1,
-    "data.max_tokens": 8,
+    "data.max_tokens": 20,
     "scst.kl": 0.1,
     "scst.reward": "support:by_length",
 }

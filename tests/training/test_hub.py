@@ -9,11 +9,14 @@ import sys
 import pytest
 import torch
 from safetensors.torch import load_file
+from transformers import AutoModelForImageTextToText
 
 import reelcap
 from group_worker import train_together
 from reelcap import ReelcapError
 from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.inference.model_folder import Model
+from reelcap.models.hub.shared_decoder import SharedDecoder
 from reelcap.training.config.loading import load_recipe
 from reelcap.training.config.sizing import sized
 from reelcap.training.run.checkpoints import read_checkpoint
@@ -223,3 +226,16 @@ def test_what_cannot_be_used_is_refused_with_a_remedy(
         with pytest.raises(ReelcapError, match=message):
             attempt()
     assert not (tmp_path / "ran").exists() and not (tmp_path / "b").exists()
+
+
+def test_a_model_that_is_published_in_bf16_trains_and_exports_in_fp32(chat_model, clips, tmp_path):
+    folder, load = shutil.copytree(chat_model("gemma3"), tmp_path / "half"), AutoModelForImageTextToText.from_pretrained
+    load(chat_model("gemma3"), dtype=torch.bfloat16).save_pretrained(folder)
+    data = build(clips, folder, tmp_path / "shards")
+    train_here(data, tmp_path / "run", BRIEF | {"scst.steps": 0, "xe.steps": 2}, recipe="tune-small")
+    assert {weight.dtype for weight in saved(tmp_path / "run", 2).values()} == {torch.float32}
+    half, full = (Model.load(folder, CPU, precision).policy for precision in ("bf16", "fp32"))
+    assert isinstance(half.path, SharedDecoder)
+    torch.testing.assert_close(dict(full.network.named_buffers()), dict(load(folder, dtype="float32").named_buffers()))
+    exported = load(reelcap.export(tmp_path / "run/stages/xe", out=tmp_path / "exported"))
+    assert {weight.dtype for weight in exported.parameters()} == {torch.float32}

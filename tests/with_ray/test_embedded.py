@@ -14,10 +14,10 @@ import pandas
 import pytest
 import torch
 import yaml
-from safetensors.torch import load_file
 
 import reelcap
 from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.training.run.checkpoints import read_checkpoint
 from support import SHORT, as_arguments, command, history, logged_run, run_command, train_here
 
 OVERRIDES = SHORT | {"xe.steps": 150, "xe.validate_every": 100, "checkpoint.every": 50}
@@ -35,21 +35,24 @@ class Stop(NamedTuple):
     status: str
 
 
+SAVED = "checkpoints/step-*/checkpoint.json"
+
+
 def training(data, out, overrides):
     return "train", "dcrl-tiny", "--data", data, "--out", out, *as_arguments(overrides)
 
 
 def stop_after_a_checkpoint(arguments, out, number, **options):
     """Signal the whole process group, as a terminal and `timeout` do."""
-    saved = set(out.glob("checkpoints/step-*")) | {out / "checkpoints/step-000000000"}
+    saved = set(out.glob(SAVED)) | {out / SAVED.replace("*", "0" * 9)}
     # A shell's background job ignores Ctrl-C, and its children would too.
     line = "env", "--default-signal=INT", *command(*arguments)
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, process_group=0, **options) as process:
-        while process.poll() is None and set(out.glob("checkpoints/step-*")) <= saved:
+        while process.poll() is None and set(out.glob(SAVED)) <= saved:
             time.sleep(0.02)
         os.killpg(process.pid, number)
         stderr = process.stderr.read()
-    saved_step = int(max(out.glob("checkpoints/step-*")).name.removeprefix("step-"))
+    saved_step = int(max(out.glob(SAVED)).parent.name.removeprefix("step-"))
     logged_step, status = history(out, "loss/total")[-1][0], logged_run(out)[1].info.status
     return Stop(number, process.returncode, stderr, saved_step, logged_step, status)
 
@@ -80,7 +83,7 @@ def test_the_same_command_ends_on_the_bits_of_an_undisturbed_run(run, frame_shar
         train_here(frame_shards, tmp_path, OVERRIDES)
     finally:
         torch.set_num_threads(threads)
-    ends = [load_file(folder / "checkpoints/step-000000154/weights.safetensors") for folder in (run.out, tmp_path)]
+    ends = [read_checkpoint(folder / "checkpoints/step-000000154") for folder in (run.out, tmp_path)]
     torch.testing.assert_close(*ends, atol=0, rtol=0)
 
 

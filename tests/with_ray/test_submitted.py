@@ -10,12 +10,12 @@ import torch
 import yaml
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FAKE_HEAD_NODE_TYPE
 from ray.autoscaler._private.util import prepare_config
-from safetensors.torch import load_file
 
 import reelcap
 from namespace_cluster import SHARED_CORES
 from namespaces import OWN_ADDRESS, run_isolated
 from reelcap.cluster.plan import REWARD, TRAINER
+from reelcap.training.run.checkpoints import read_checkpoint
 from reelcap.training.tracking.events import StepEvent
 from support import SHORT, as_arguments, history, train_here
 
@@ -116,7 +116,7 @@ def test_two_workers_equal_one(submitted, frame_shards, process_group, tmp_path,
     assert len(alone) == 20 and alone[-1] < 0.8 * alone[0]
     assert [value for _, value in history(out, "loss/total")[:20]] == pytest.approx(alone, abs=1e-4)
     # Adam's steps hide a wrong scale of the gradients; its moments do not.
-    moments = (load_file(folder / "checkpoints/step-000000020/optimizer.safetensors") for folder in (out, tmp_path))
+    moments = (read_checkpoint(folder / "checkpoints/step-000000020", "optimizer") for folder in (out, tmp_path))
     torch.testing.assert_close(*moments, atol=1e-3, rtol=0.01)
 
 

@@ -11,10 +11,10 @@ from threading import Event, Thread
 import psutil
 import pytest
 import torch
-from safetensors.torch import load_file
 
 import reelcap
 from processes import descendants
+from reelcap.training.run.checkpoints import read_checkpoint
 from reelcap.training.tracking.events import StepEvent
 from support import SHORT, prepare, train_here
 
@@ -44,7 +44,7 @@ def frames(clips, timm_encoder, tmp_path_factory):
 
 
 def moments(out, step):
-    return load_file(out / f"checkpoints/step-{step:09d}/optimizer.safetensors")
+    return read_checkpoint(out / f"checkpoints/step-{step:09d}", "optimizer")
 
 
 def journal(frames, out):
@@ -62,7 +62,7 @@ def run(frames, language_models, tmp_path_factory):
 
     def kill_a_worker():
         while not done.wait(0.02):
-            if (out / "checkpoints/step-000000003").exists():
+            if (out / "checkpoints/step-000000003/checkpoint.json").exists():
                 own = descendants(os.getpid(), psutil.Process.cmdline)
                 next(process for process, words in own.items() if "RayTrainWorker" in "".join(words)).kill()
                 return
