@@ -26,6 +26,7 @@ from reelcap.training.objectives.self_critical import SelfCritical
 from reelcap.training.run.model import trainable_model
 from reelcap.training.run.record import RunRecord
 from reelcap.training.run.run import Run
+from reelcap.training.run.stage_weights import load_stage_weights
 from timing import seconds
 
 CLIPS, SENTENCES = 16, 5
@@ -107,8 +108,8 @@ class BareStep:
 def first_model(run: Run, stage: str, precision: str, device: torch.device) -> Model:
     """With the weights of the run's checkpoint, as a worker prepares it for `device`."""
     model = trainable_model(run, stage)
-    run.checkpoints.load_weights(run.train_state(), model.policy)
     model.policy.set_precision(precision, device)
+    load_stage_weights(run, "xe", run.train_state(), model.policy)
     return model
 
 

@@ -161,7 +161,7 @@ class HubPolicy(Policy):
             )
 
     def _stops(self, tokens: Tensor) -> Tensor:
-        return torch.isin(tokens, tokens.new_tensor(self.other_stops))
+        return torch.stack([tokens == stop for stop in self.other_stops] or [tokens < 0]).any(0)
 
     def _autocast(self) -> AbstractContextManager[object]:
         """The arithmetic follows the frozen weights, whatever the caller asked for."""

@@ -8,15 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.checkpoint import checkpoint
 
 from reelcap.models.batch import Completions
 from reelcap.models.hub.chat import PER_TOKEN, Inputs
 from reelcap.models.hub.plain_decoder import prompt_positions
 from reelcap.models.hub.shared_prefix import Continuation, KeysAndValues, lay_out
+from reelcap.models.hub.token_scores import log_softmax, token_log_probs
 from reelcap.models.hub.visual_tokens import encoder_outputs
-
-_LOGITS_IN_CHUNK = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -82,9 +80,7 @@ class SharedDecoder:
         visible = torch.cat([in_prompt, in_sentence], 2) & (distances >= 0)
         continuation = Continuation(prefix.cache, key_times.shape[1], grid, slots, visible, distances, in_place=False)
         hidden = self._read(previous, prefix.last_positions[..., clips] + times, continuation)
-        size = max(1, _LOGITS_IN_CHUNK // self.network.config.get_text_config().vocab_size)
-        chunks = zip(hidden.split(size), sentences.tokens[rows, times].split(size), strict=True)
-        picked = torch.cat([checkpoint(self._pick, *chunk, use_reentrant=False) for chunk in chunks])
+        picked = token_log_probs(self.network.get_output_embeddings(), hidden, sentences.tokens[rows, times])
         return picked.new_zeros(sentences.tokens.shape).index_put((rows, times), picked)
 
     def start(self, prefix: Prefix, examples: Tensor) -> State:
@@ -107,7 +103,9 @@ class SharedDecoder:
         visible.flatten(0, 1)[slots] = seen
         continuation = Continuation(cache, length, grid, slots, visible, (now - key_times)[:, None], in_place=True)
         hidden = self._read(tokens, prefix.last_positions[..., clips] + state.time, continuation)
-        return self._log_softmax(hidden), State(clips, state.time + 1, cache, seen, key_times)
+        return log_softmax(self.network.get_output_embeddings(), hidden), State(
+            clips, state.time + 1, cache, seen, key_times
+        )
 
     def reorder(self, state: State, rows: Tensor) -> State:
         return replace(state, clips=state.clips[rows], visible=None if state.visible is None else state.visible[rows])
@@ -121,9 +119,3 @@ class SharedDecoder:
             use_cache=False,
             continuation=continuation,
         ).last_hidden_state[0]
-
-    def _log_softmax(self, hidden: Tensor) -> Tensor:
-        return self.network.get_output_embeddings()(hidden).log_softmax(1, dtype=torch.float32)
-
-    def _pick(self, hidden: Tensor, tokens: Tensor) -> Tensor:
-        return self._log_softmax(hidden).gather(1, tokens[:, None]).squeeze(1)

@@ -3,7 +3,7 @@ version: 1
 validate_first: true
 model: {name: hub}
 language: {tune: lora, rank: 16}
-xe: {epochs: 4, max_steps: 400, max_batch_clips: 8, captions: 8, lr: 4.0e-4, decay: cosine, beta2: 0.95, clip_norm: 1}
-scst: {epochs: 4, max_steps: 400, max_batch_clips: 8, samples: 5, lr: 1.0e-4, decay: cosine, beta2: 0.95, clip_norm: 1}
+xe: {epochs: 4, max_steps: 120, max_batch_clips: 8, captions: 8, consensus: 1, lr: 4.0e-4, decay: cosine, beta2: 0.95, clip_norm: 1}
+scst: {epochs: 4, max_steps: 170, max_batch_clips: 8, samples: 8, lr: 2.0e-4, decay: cosine, beta2: 0.95, clip_norm: 1}
 decode: {beam: 3}
 checkpoint: {every: 25}

@@ -79,10 +79,12 @@ def test_only_the_model_with_recurrent_layers_takes_the_plain_path(model, family
     assert isinstance(model.policy.path, SharedDecoder) == (family != "qwen3_5")
 
 
-@pytest.mark.parametrize("recompute", [False, True])
-def test_log_probabilities_and_gradients(family, chat_model, plain, recompute):
+@pytest.mark.parametrize(("recompute", "trains_head"), [(False, False), (True, True)])
+def test_log_probabilities_and_gradients(family, chat_model, plain, recompute, trains_head):
     model = Model.load(chat_model(family), CPU)
     policy, batch = model.policy.requires_grad_(), inference_batch(model, CLIPS, EXAMPLES)
+    policy.network.get_output_embeddings().requires_grad_(trains_head)
+    trained = [name for name, weight in policy.network.named_parameters() if weight.requires_grad]
     if recompute:
         recompute_activations(policy.blocks())
     ours = policy.log_probs(policy.encode(batch.inputs), batch.references)
@@ -92,7 +94,7 @@ def test_log_probabilities_and_gradients(family, chat_model, plain, recompute):
 
     weights = torch.rand(ours.shape, generator=torch.Generator().manual_seed(0))
     gradients = [
-        torch.autograd.grad((values * weights).sum(), list(network.parameters()), materialize_grads=True)
+        torch.autograd.grad((values * weights).sum(), list(map(network.get_parameter, trained)), materialize_grads=True)
         for values, network in ((ours, policy.network), (theirs, plain[0]))
     ]
     torch.testing.assert_close(*gradients, atol=2e-3, rtol=2e-3)
