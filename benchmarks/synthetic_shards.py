@@ -29,7 +29,7 @@ def synthetic_captions(rng, vocabulary):
     return list(map(" ".join, drawn))
 
 
-def write_synthetic_shards(out, train_clips, frames, streams, words):
+def write_synthetic_shards(out, train_clips, frames, streams, words, validation_clips=HELD_OUT):
     """`streams` gives each one's width."""
     out.mkdir(parents=True)
     rng, vocabulary = np.random.default_rng(0), np.array(synthetic_words(words))
@@ -43,9 +43,9 @@ def write_synthetic_shards(out, train_clips, frames, streams, words):
     def stored(members):
         return ((each, *visual_members([{FRAMES: np.empty(frames)}], {FRAMES: features})) for each in members)
 
-    splits = ["train"] * train_clips + ["val", "test"] * HELD_OUT
+    splits = ["train"] * train_clips + ["val", "test"] * HELD_OUT + ["val"] * (validation_clips - HELD_OUT)
     clips = [clip(number, split) for number, split in enumerate(splits)]
-    shards = [write_shard(out, name, stored(members)) for name, members in divide(clips, 128)]
+    shards = [write_shard(out, name, stored(clips[at] for at in places)) for name, places in divide(clips, 128)]
     encoder = TINY.model_copy(update={"name": "synthetic", "streams": streams})
     visual = VisualSpec(encoder=encoder, frames=frames, store="features")
     save_tokenizers(out, visual, shards, train_tokenizers(clips[:HELD_OUT], None)).save(out)

@@ -1,6 +1,7 @@
 """Read annotation files into clips, and account for every row. `registry.py` lists the formats."""
 
 import gc
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -11,8 +12,9 @@ from reelcap.base.text.tags import canonical_lang
 from reelcap.datasets.annotations.collect import Collector, media_root
 from reelcap.datasets.annotations.columns import NO_TIMES, check_chosen_columns, parse_columns
 from reelcap.datasets.annotations.merge import merge_entries
-from reelcap.datasets.annotations.rows import Annotations, Entry, LeftOut, ReadOptions, Row
+from reelcap.datasets.annotations.rows import Annotations, FileRows, LeftOut, ReadOptions, entries_in
 from reelcap.datasets.clips import Clip
+from reelcap.datasets.spill import in_memory
 
 __all__ = ["Annotations", "LeftOut", "media_root", "parse_columns", "read_annotations", "read_references"]
 
@@ -51,46 +53,44 @@ def read_annotations(
         if column not in options.seen_columns and (meaning, column) != ("times", NO_TIMES):
             found = ", ".join(filter(None, options.seen_columns)) or "none"
             raise ReelcapError(f"--columns {meaning}={column}: no file has that column; the columns found: {found}")
-    places = {path: [row.place for row in rows] for path, rows in files.items()}
-    unread = [row for rows in files.values() for row in rows if isinstance(row, LeftOut)]
-    rows_read = len(without_rows) + sum(isinstance(row, LeftOut) or row.is_row for row in chain(*files.values()))
-    clips, kept, left_out = merge_entries(_take_entries(files))
-    if left_out := unread + left_out:
+    unread, rows_read = [], len(without_rows)
+    for row in chain(*files.values()):
+        if isinstance(row, LeftOut):
+            unread.append(row)
+        rows_read += isinstance(row, LeftOut) or row.is_row
+    clips, kept, unmerged = merge_entries(entries_in(*files.values()))
+    if left_out := unread + unmerged:
         wanted = {row.place for row in left_out}
-        order = {place: at for at, place in enumerate(chain(*places.values())) if place in wanted}
+        order = {row.place: at for at, row in enumerate(chain(*files.values())) if row.place in wanted}
         left_out.sort(key=lambda row: order[row.place])
-    _refuse_unused_files(places, kept, left_out)
+    _refuse_unused_files(files, Counter(row.place for row in unmerged), left_out)
     return Annotations(clips, rows_read, kept, [row.printable() for row in left_out + without_rows], collected.notes)
 
 
 def read_references(paths: Sequence[Path], *, lang: str = "en", columns: Mapping[str, str] | None = None) -> list[Clip]:
     """Return the clips to score against. Raises ReelcapError for a malformed row, which would change the score."""
-    annotations = read_annotations(paths, lang=lang, columns=columns)
+    with in_memory():
+        annotations = read_annotations(paths, lang=lang, columns=columns)
     if malformed := [row for row in annotations.left_out if row.malformed]:
         others = f" ({len(malformed) - 1:,} more rows cannot be read)" if len(malformed) > 1 else ""
         raise ReelcapError(f"{malformed[0]}{others}")
-    return annotations.clips
+    return list(annotations.clips)
 
 
-def _take_entries(files: Mapping[Path, list[Row]]) -> Iterator[Entry]:
-    """Empty the lists while yielding their entries, so that merging can reuse the memory."""
-    for rows in files.values():
-        rows.reverse()
-        while rows:
-            if isinstance(row := rows.pop(), Entry):
-                yield row
+def _refuse_unused_files(files: FileRows, unmerged: Counter[str], left_out: Sequence[LeftOut]) -> None:
+    """`unmerged` counts the entries at each place that are in no clip."""
+    for path, rows in files.items():
+        seen = Counter[str]()
+        for place in (entry.place for entry in entries_in(rows) if entry.is_row):
+            seen[place] += 1
+            if seen[place] > unmerged[place]:
+                break
+        else:
+            _refuse_file(path, {row.place for row in rows}, left_out)
 
 
-def _refuse_unused_files(
-    files: Mapping[Path, Sequence[str]], kept: Mapping[str, Sequence[str]], left_out: Sequence[LeftOut]
-) -> None:
-    """`files` has the places of each file's rows."""
-    used = set(chain.from_iterable(kept.values()))
-    for path, in_order in files.items():
-        if not used.isdisjoint(in_order):
-            continue
-        places = set(in_order)
-        if not (own := [row for row in left_out if row.place in places]):
-            raise ReelcapError(f"{path}: the file lists no clips with captions")
-        first = next((row for row in own if row.malformed), own[0])
-        raise ReelcapError(f"{first}" + (f" (none of the {len(own):,} rows can be used)" if len(own) > 1 else ""))
+def _refuse_file(path: Path, places: set[str], left_out: Sequence[LeftOut]) -> None:
+    if not (own := [row for row in left_out if row.place in places]):
+        raise ReelcapError(f"{path}: the file lists no clips with captions")
+    first = next((row for row in own if row.malformed), own[0])
+    raise ReelcapError(f"{first}" + (f" (none of the {len(own):,} rows can be used)" if len(own) > 1 else ""))

@@ -1,7 +1,7 @@
 """Giving each file and folder of one call to its reader, and joining the files that belong together."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from pathlib import Path, PurePath
 
@@ -12,12 +12,30 @@ from reelcap.datasets.annotations.files import TextFile, bare_name
 from reelcap.datasets.annotations.formats import parallel, table
 from reelcap.datasets.annotations.formats.sidecars import SUBTITLE_EXTENSIONS
 from reelcap.datasets.annotations.registry import find_reader
-from reelcap.datasets.annotations.rows import NO_CAPTION, Entry, LeftOut, Names, ReadOptions, Row
+from reelcap.datasets.annotations.rows import (
+    NO_CAPTION,
+    Entry,
+    FileRows,
+    LeftOut,
+    Names,
+    ReadOptions,
+    Row,
+    edited,
+    entries_in,
+    rewritten,
+)
 from reelcap.datasets.annotations.sets import msvd
 from reelcap.datasets.annotations.split_lists import apply_split_lists, is_name_list, read_split_list
-from reelcap.datasets.annotations.split_names import apply_named_splits, media_folders, split_in_name, split_in_path
+from reelcap.datasets.annotations.split_names import (
+    media_folders,
+    named_splits,
+    split_in_name,
+    split_in_path,
+    written_folder,
+)
 from reelcap.datasets.clips import canonical_path
 from reelcap.datasets.media.files import files_under, find_media
+from reelcap.datasets.spill import IN_ORDER, SpillList, spill_set
 
 _NOT_READ = (".xls", ".ods", ".numbers", ".zip", ".tgz")
 
@@ -32,7 +50,8 @@ class Collector:
 
     def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
         self.root, self.options = media_root(paths), options
-        self.files: dict[Path, list[Row]] = {}  # the rows of each file or folder
+        self.files: FileRows = {}
+        self._store = SpillList[Row](block=IN_ORDER)  # one for all the files, however many
         self.without_rows: list[LeftOut] = []  # clips that are named or found, but have no row
         self.notes: list[str] = []  # on splits
         # Text files that mean something only beside others.
@@ -101,7 +120,7 @@ class Collector:
         found = read(path, self.options) if read else self._read_text(TextFile.read(path))
         if found is None:
             return
-        rows = list(found)
+        rows = found if isinstance(found, Sequence) else SpillList(found, IN_ORDER)
         if name.suffix in SUBTITLE_EXTENSIONS:  # its name is the video's
             self._keep_with_media(path, rows, location.parent)
         elif _holds_media(path, rows) or folders.is_metadata(path) or self._lies_with_media(rows, location.parent):
@@ -133,49 +152,59 @@ class Collector:
             self._keep(names.path, list(parallel.read_parallel(names, groups[names.path])), self.location(names.path))
         lists = [file for file in self._name_lists if file.path not in groups]
         splits = {file.path: split_in_path(self.names_at(self.location(file.path))) for file in lists}
-        listed = [line for file in lists for line in read_split_list(file, splits[file.path])]
+        listed = SpillList((line for file in lists for line in read_split_list(file, splits[file.path])), IN_ORDER)
         if not self.files:
             raise ReelcapError(f"{(lists + self._id_maps)[0].path}: it only lists clips; also pass the captions")
-        entries = _entries(chain(*self.files.values()))
         if self._id_maps:
-            msvd.apply_id_maps(self._id_maps, [*listed, *entries])
-        self.notes += apply_named_splits(entries, {location.name for location in self._seen})
+            self._edit(rename := msvd.read_id_maps(self._id_maps))
+            listed = SpillList(entries_in(edited(listed, rename)), IN_ORDER)
+        by_names, notes = named_splits(entries_in(*self.files.values()), {location.name for location in self._seen})
+        self.notes += notes
+        if by_names:
+            self._edit(lambda entry: setattr(entry, "named_split", by_names[entry.names]))
         if listed:
-            self.without_rows += apply_split_lists(self.files, listed)
+            self.files, without_effect = apply_split_lists(self.files, listed)
+            self.without_rows += without_effect
             self.notes += [f"split {split}: the clips listed in {path.name}" for path, split in splits.items()]
-            entries = _entries(chain(*self.files.values()))
-        if described := [entry for entry in entries if not entry.is_row]:
-            captioned = {entry.key for entry in entries if entry.is_row}
+        if described := SpillList((entry for entry in entries_in(*self.files.values()) if not entry.is_row), IN_ORDER):
+            captioned = spill_set(entry.key for entry in entries_in(*self.files.values()) if entry.is_row)
             uncaptioned = (entry for entry in described if entry.key not in captioned)
             self.without_rows += [LeftOut(entry.place, entry.key, NO_CAPTION) for entry in uncaptioned]
+
+    def _edit(self, edit: Callable[[Entry], None]) -> None:
+        self.files = rewritten(self.files, lambda rows: edited(rows, edit))
 
     def _lies_with_media(self, rows: Sequence[Row], folder: Path) -> bool:
         """Whether a table in a subfolder, such as `train/captions.csv`, names its media from there."""
         if folder == Path() or self.options.media is None:
             return False
-        names = [str(entry.media or entry.key) for entry in _entries(rows[:50])]
+        names = [str(entry.media or entry.key) for entry in entries_in(rows[:50])]
         is_found = (any(find_media(self.options.media / base, name) for name in names) for base in (folder, Path()))
         return next(is_found) and not next(is_found)
 
-    def _keep(self, path: Path, rows: list[Row], location: Path) -> None:
-        self.files[path], entries = rows, _entries(rows)
+    def _keep(self, path: Path, rows: Sequence[Row], location: Path) -> None:
         names: Names = (self.names_at(location),)
-        for entry in entries:
-            entry.names = entry.names + names if entry.names else names
-        written = "".join([str(entry.media or entry.id) for entry in entries])
-        if "/" in written or "\\" in written:
-            entries = [entry for entry in entries if entry.media] or entries
-            for entry, parts in zip(entries, media_folders(entries, self.options.media), strict=True):
-                if any(map(split_in_name, parts)):
-                    entry.names += (parts,)
+        written = {(bool(entry.media), written_folder(entry)) for entry in entries_in(rows)}
+        by_media = any(has_media for has_media, _ in written)  # then ids name no folder
+        below = media_folders((name for has_media, name in written if has_media == by_media), self.options.media)
+        telling = {name: parts for name, parts in below.items() if any(map(split_in_name, parts))}
 
-    def _keep_with_media(self, path: Path, rows: list[Row], folder: Path, own: tuple[str, ...] = ()) -> None:
+        def add_names(entry: Entry) -> None:
+            entry.names = entry.names + names if entry.names else names
+            if telling and bool(entry.media) == by_media and (parts := telling.get(written_folder(entry))):
+                entry.names += (parts,)
+
+        self.files[path] = self._store.extend(edited(rows, add_names))
+
+    def _keep_with_media(self, path: Path, rows: Sequence[Row], folder: Path, own: tuple[str, ...] = ()) -> None:
         """Keep rows that name their media from `folder`. `own` are the names in their file's path."""
-        self.files[path], entries = rows, _entries(rows)
-        folders.move_to_root(entries, folder)
-        for entry in entries:
+
+        def move(entry: Entry) -> None:
+            folders.move_to_root(entry, folder)
             parts = self.names_at(PurePath(canonical_path(str(entry.media))).parent)
             entry.names = (tuple(filter(split_in_name, parts)), *entry.names, own)
+
+        self.files[path] = self._store.extend(edited(rows, move))
 
 
 def _holds_media(path: Path, rows: Iterable[Row]) -> bool:
@@ -183,7 +212,3 @@ def _holds_media(path: Path, rows: Iterable[Row]) -> bool:
     if suffix == ".parquet":
         return any(isinstance(row, Entry) and str(row.media).startswith(inside) for row in rows)
     return suffix == ".tar"
-
-
-def _entries(rows: Iterable[Row]) -> list[Entry]:
-    return [row for row in rows if isinstance(row, Entry)]

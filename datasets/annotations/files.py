@@ -4,7 +4,7 @@ import gzip
 import json
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.rows import BadRow
+from reelcap.datasets.spill import IN_ORDER, SpillList
 
 MAX_LINE_CHARS = 10_000_000
 MAX_DOCUMENT_CHARS = 500_000_000
@@ -20,11 +21,11 @@ MAX_DOCUMENT_CHARS = 500_000_000
 @dataclass(frozen=True)
 class TextFile:
     path: Path
-    lines: list[str]
+    lines: Sequence[str]
 
     @classmethod
     def read(cls, path: Path) -> "TextFile":
-        return cls(path, list(read_lines(path)))
+        return cls(path, SpillList(read_lines(path), IN_ORDER))
 
     def rows(self) -> Iterator[tuple[str, str]]:
         """Yield the place and the trimmed text of each line that is not empty."""

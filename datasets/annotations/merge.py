@@ -1,7 +1,8 @@
 """Checking entries, and merging those that share an id into clips."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import attrgetter
@@ -20,6 +21,7 @@ from reelcap.datasets.annotations.cells import (
 from reelcap.datasets.annotations.rows import NO_CAPTION, BadRow, Entry, LeftOut
 from reelcap.datasets.annotations.source_videos import source_in_name
 from reelcap.datasets.clips import SPLITS, Clip, canonical_path, canonical_split
+from reelcap.datasets.spill import SpillDict, SpillList
 
 MAX_CLIP_CHARS = 10_000_000  # of all its captions
 
@@ -47,49 +49,88 @@ class _ValidRow:
     def has_text(self) -> bool:
         return bool(self.captions or self.pairs)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return _ValidRow, _ROW_FIELDS(self)
 
-def merge_entries(entries: Iterable[Entry]) -> tuple[list[Clip], dict[str, list[str]], list[LeftOut]]:
+
+_ROW_FIELDS = attrgetter(*_ValidRow.__match_args__)
+
+
+def merge_entries(entries: Iterable[Entry]) -> tuple[Sequence[Clip], Mapping[str, list[str]], list[LeftOut]]:
     """Return the clips in order of first appearance, the places of each one's rows, and the rows left out.
 
     Raises ReelcapError for a mistake in an entry that is no row, since the rows that rely on it would lose their split.
     """
-    left_out: list[LeftOut] = []
+    clips, places, left_out = SpillList[Clip](), SpillDict[str, list[str]](), list[LeftOut]()
+    for rows in _by_id(_with_splits(SpillList(_valid_rows(entries, left_out)))):
+        if not (builder := _merge(rows, left_out)):
+            continue
+        if (clip := builder.finish()).captions:
+            clips.append(clip)
+            places[clip.id] = builder.rows
+        else:
+            left_out += [LeftOut(place, clip.id, NO_CAPTION) for place in builder.rows]
+    return clips, places, left_out
 
-    def leave_out(entry: Entry, places: Iterable[str], error: BadRow) -> None:
-        if not entry.is_row:
-            raise ReelcapError(f"{entry.place}: {error}") from None
-        left_out.extend(error.at(place, entry.key) for place in places)
 
-    checked: list[_ValidRow] = []
-    last = None
+def _left_out(entry: Entry, places: Iterable[str], error: BadRow) -> list[LeftOut]:
+    if not entry.is_row:
+        raise ReelcapError(f"{entry.place}: {error}") from None
+    return [error.at(place, entry.key) for place in places]
+
+
+def _valid_rows(entries: Iterable[Entry], left_out: list[LeftOut]) -> Iterator[_ValidRow]:
+    """Yield each row once no more can continue it, and add the others to `left_out`."""
+    last: _ValidRow | None = None
     for entry in entries:
         try:
-            if last and _continues(entry, last.entry) and (captions := _captions(entry, last.prompt)):
+            is_open = last and last.captions and last.entry.is_row
+            if last and is_open and _continues(entry, last.entry) and (captions := _captions(entry, last.prompt)):
                 last.places.append(entry.place)
                 last.captions += captions
-            else:
-                checked.append(row := _validate(entry))
-                last = row if row.captions and entry.is_row else None
+                continue
+            row = _validate(entry)
         except BadRow as error:
-            leave_out(entry, [entry.place], error)
-    _resolve_splits(checked)
-    captioned = {row.id for row in checked if row.has_text}
-    builders: dict[str, _ClipBuilder] = {}
-    for row in checked:
+            left_out += _left_out(entry, [entry.place], error)
+            continue
+        if last:
+            yield last
+        last = row
+    if last:
+        yield last
+
+
+def _by_id(rows: Sequence[_ValidRow]) -> Iterator[list[_ValidRow]]:
+    """Yield each id's rows, in order of first appearance."""
+    latest, firsts = SpillDict[str, int](), array("q")
+    following = array("q", [0]) * len(rows)  # the place of the id's next row, or 0
+    for place, row in enumerate(rows):
+        if (before := latest.get(row.id)) is None:
+            firsts.append(place)
+        else:
+            following[before] = place
+        latest[row.id] = place
+    for place in firsts:
+        own = [rows[place]]
+        while place := following[place]:
+            own.append(rows[place])
+        yield own
+
+
+def _merge(rows: Sequence[_ValidRow], left_out: list[LeftOut]) -> "_ClipBuilder | None":
+    """Merge one id's rows, unless none has text, and add those that do not fit to `left_out`."""
+    builder = _ClipBuilder(rows[0]) if any(row.has_text for row in rows) else None
+    for row in rows:
         try:
-            if row.id in captioned:
-                (builders.get(row.id) or builders.setdefault(row.id, _ClipBuilder(row))).add(row)
-            if row.has_text or (row.id in captioned and _only_describes(row)):
-                builders[row.id].rows += row.places if row.entry.is_row else []
+            if builder:
+                builder.add(row)
+            if builder and (row.has_text or _only_describes(row)):
+                builder.rows += row.places if row.entry.is_row else []
             elif row.entry.is_row:
                 left_out.append(LeftOut(row.entry.place, row.id, NO_CAPTION, row.entry.hint, bool(row.entry.hint)))
         except BadRow as error:
-            leave_out(row.entry, row.places, error)
-    del checked, captioned
-    kept = [(builder.finish(), builder.rows) for builder in map(builders.pop, list(builders))]
-    left_out += [LeftOut(place, clip.id, NO_CAPTION) for clip, rows in kept if not clip.captions for place in rows]
-    kept = [(clip, rows) for clip, rows in kept if clip.captions]
-    return [clip for clip, _ in kept], {clip.id: rows for clip, rows in kept}, left_out
+            left_out += _left_out(row.entry, row.places, error)
+    return builder
 
 
 def _continues(entry: Entry, last: Entry) -> bool:
@@ -169,22 +210,23 @@ def _language_named(written: str) -> str:
         raise BadRow("unknown language", str(error)) from None
 
 
-def _resolve_splits(rows: Sequence[_ValidRow]) -> None:
+def _with_splits(rows: Sequence[_ValidRow]) -> Sequence[_ValidRow]:
     """Give every row the split of its clip: one that a row states, or else one that the name of a file gives.
 
     Rows that put one id in several splits stay as written, in a clip for each. The most held-out clip keeps the id, and
     gets the rows without a split.
     """
-    stated: dict[str, tuple[str, ...]] = {}
-    named: dict[str, tuple[str, ...]] = {}
+    stated, named = SpillDict[str, tuple[str, ...]](), SpillDict[str, tuple[str, ...]]()
+    is_divided = False  # some id is in several splits
     for row in rows:
         if own := row.split or row.entry.named_split:
             found = stated if row.split else named
             if own not in (splits := found.get(row.id, ())):
-                found[row.id] = (*splits, own)
+                found[row.id], is_divided = (*splits, own), is_divided or bool(splits)
     if not stated and not named:
-        return
-    files = {row.id: row.media for row in reversed(rows) if row.media}
+        return rows
+    files = SpillDict((row.id, row.media) for row in (reversed(rows) if is_divided else ()) if row.media)
+    resolved = SpillList[_ValidRow]()
     for row in rows:
         splits = stated.get(row.id) or stated.get(row.whole) or named.get(row.id) or ()
         own = row.split or row.entry.named_split
@@ -192,6 +234,8 @@ def _resolve_splits(rows: Sequence[_ValidRow]) -> None:
         if own in splits and own != row.split and row.has_text:
             row.media = row.media or files.get(row.id, row.id)
             row.id, row.split = f"{row.id}@{own}", own
+        resolved.append(row)
+    return resolved
 
 
 @dataclass(slots=True)

@@ -14,6 +14,7 @@ from reelcap.datasets.annotations.registry import Reader, find_reader
 from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, ReadOptions, Row
 from reelcap.datasets.annotations.source_videos import youtube_source
 from reelcap.datasets.media.files import IMAGE_EXTENSIONS
+from reelcap.datasets.spill import IN_ORDER, SpillList
 
 # These names also serve for dates and labels, so they count only where the value is a span, or a time.
 _SPAN_IN_SECONDS = re.compile(r"segments?|time_?stamps?|time_?(?:range|span)s?")
@@ -58,14 +59,15 @@ def is_readable(columns: Columns) -> bool:
     return (columns.names_a_clip and columns.has_text) or find_reader("record", columns) is not None
 
 
-def read_records(path: Path, records: Iterable[Record | LeftOut], options: ReadOptions) -> list[Row]:
+def read_records(path: Path, records: Iterable[Record | LeftOut], options: ReadOptions) -> Sequence[Row]:
     """Return the rows of one file. Raises ReelcapError, with the columns found, if no record has a clip and captions.
 
     A file that only gives the split or the media of ids passes, since another may caption them.
     """
-    rows: list[Row] = []
+    rows = SpillList[Row](block=IN_ORDER)
     read: Reader = record_entries
     known, found, is_useful = None, dict[str, None](), False
+    has_times = has_bad_spans = False
     for record in records:
         if isinstance(record, LeftOut):
             rows.append(record)
@@ -79,17 +81,23 @@ def read_records(path: Path, records: Iterable[Record | LeftOut], options: ReadO
             )
             is_useful = is_useful or describes or is_readable(known)
         try:
-            rows += list(read(record, options))
+            for row in list(read(record, options)):
+                rows.append(row)
+                if isinstance(row, Entry):
+                    has_times |= bool(row.start or row.end)
+                    has_bad_spans |= bool(row.bad_span)
         except BadRow as error:
             rows.append(error.at(record.place, str(record.meaning("id") or record.meaning("media") or "")))
     if known and not is_useful:
         raise ReelcapError(f"{path}: no row has both a clip and a caption: {columns_hint(found)}")
-    if any(isinstance(row, Entry) and (row.start or row.end) for row in rows):
-        # Among rows with times, a label in their place is a mistake, and does not mean the whole video.
-        for at, row in enumerate(rows):
-            if isinstance(row, Entry) and row.bad_span and not (row.start or row.end):
-                rows[at] = BadRow("not a time", row.bad_span).at(row.place, row.key)
-    return rows
+    return SpillList(map(_among_times, rows), IN_ORDER) if has_times and has_bad_spans else rows
+
+
+def _among_times(row: Row) -> Row:
+    """Among rows with times, a label in their place is a mistake, and does not mean the whole video."""
+    if isinstance(row, Entry) and row.bad_span and not (row.start or row.end):
+        return BadRow("not a time", row.bad_span).at(row.place, row.key)
+    return row
 
 
 def record_entries(record: Record, options: ReadOptions) -> list[Entry]:

@@ -1,13 +1,15 @@
 """What a reader takes, what it yields for each row of the annotations, and what became of those rows."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.clips import Clip
+from reelcap.datasets.spill import IN_ORDER, SpillList
 
 NO_CAPTION = "no caption"
 
@@ -62,6 +64,13 @@ class Entry:
         own = "" if self.id is None else str(self.id).strip()
         return own or ("" if self.media is None else str(self.media).strip())
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Several times as fast as pickle's own way with slots."""
+        return Entry, _ENTRY_FIELDS(self)
+
+
+_ENTRY_FIELDS = attrgetter(*Entry.__match_args__)
+
 
 @dataclass(frozen=True, slots=True)
 class LeftOut:
@@ -84,15 +93,33 @@ class LeftOut:
 
 
 Row = Entry | LeftOut
+FileRows = dict[Path, Sequence[Row]]  # by file or folder. They may be on disk, so only `rewritten` changes them
+
+
+def entries_in(*rows: Iterable[Row]) -> Iterator[Entry]:
+    return (row for own in rows for row in own if isinstance(row, Entry))
+
+
+def edited(rows: Iterable[Row], edit: Callable[[Entry], None]) -> Iterator[Row]:
+    for row in rows:
+        if isinstance(row, Entry):
+            edit(row)
+        yield row
+
+
+def rewritten(files: FileRows, change: Callable[[Sequence[Row]], Iterable[Row]]) -> FileRows:
+    """Return what `change` makes of each file's rows."""
+    store = SpillList[Row](block=IN_ORDER)
+    return {path: store.extend(change(rows)) for path, rows in files.items()}
 
 
 @dataclass(frozen=True)
 class Annotations:
     """The clips of some annotation files. Each of the `rows_read` is either in `rows` or in `left_out`."""
 
-    clips: list[Clip]
+    clips: Sequence[Clip]
     rows_read: int
-    rows: dict[str, list[str]]  # by clip id, the place of each of its rows
+    rows: Mapping[str, list[str]]  # by clip id, the place of each of its rows
     left_out: list[LeftOut]
     notes: Sequence[str] = ()  # which names gave splits
 

@@ -1,14 +1,15 @@
 """Lists of the clips in a split, such as `Flickr_8k.devImages.txt`."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Container, Iterator, Sequence
+from itertools import chain
 
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.annotations.files import TextFile
-from reelcap.datasets.annotations.rows import Entry, LeftOut, Row
+from reelcap.datasets.annotations.rows import Entry, FileRows, LeftOut, Row, edited, entries_in, rewritten
 from reelcap.datasets.clips import SPLITS, canonical_path, split_spelled
 from reelcap.datasets.media.files import without_extension
+from reelcap.datasets.spill import SpillDict, spill_set
 
 
 def is_name_list(file: TextFile) -> bool:
@@ -25,44 +26,45 @@ def read_split_list(file: TextFile, split: str | None) -> Iterator[Entry]:
         yield Entry(place, name, split=split)
 
 
-def apply_split_lists(files: Mapping[Path, list[Row]], listed: Sequence[Entry]) -> list[LeftOut]:
+def apply_split_lists(files: FileRows, listed: Sequence[Entry]) -> tuple[FileRows, list[LeftOut]]:
     """Give rows their listed split, and turn those that end up without one into rows left out.
 
-    Returns the lines of the lists that had no effect. Raises ReelcapError if a list contradicts a row, or if the lists
-    name none of a file's clips.
+    Also returns the lines of the lists that had no effect. Raises ReelcapError if a list contradicts a row, or if the
+    lists name none of a file's clips.
     """
-    by_name: dict[str, Entry] = {}
-    for line in sorted(listed, key=lambda line: SPLITS.index(str(line.split))):
-        by_name[canonical_path(line.key)] = line  # the most held-out list wins
-    by_stem = {without_extension(name): line for name, line in by_name.items()}
-    entries = [row for rows in files.values() for row in rows if isinstance(row, Entry)]
-    used: set[str] = set()
-    for entry in entries:
+    listed_splits = {line.split for line in listed}
+    in_order = (line for split in SPLITS if split in listed_splits for line in listed if line.split == split)
+    by_name = SpillDict((canonical_path(line.key), line) for line in in_order)  # the most held-out list wins
+    by_stem = SpillDict((without_extension(name), line) for name, line in by_name.pairs())
+    used = SpillDict[str, None]()
+
+    def give_split(entry: Entry) -> None:
         names = [canonical_path(name) for name in (entry.key, str(entry.media or "").strip()) if name]
         # A list may add or leave out the extension, but `a.jpg` is not `a.png`.
-        found = [*map(by_name.get, [*names, *map(without_extension, names)]), *map(by_stem.get, names)]
+        found = chain(map(by_name.get, [*names, *map(without_extension, names)]), map(by_stem.get, names))
         if match := next(filter(None, found), None):
             if (own_split := split_spelled(str(entry.split))) and own_split != match.split:
                 conflict = f"has the split {match.split!r} here, but {own_split!r} in {entry.place}"
                 raise ReelcapError(f"{match.place}: clip {entry.key!r} {conflict}")
-            entry.split = match.split
-            used.add(match.place)
-    listed_splits = {line.split for line in listed}
-    has_split = {entry.key for entry in entries if entry.split or entry.named_split not in (None, *listed_splits)}
-    unused = {name.lower(): line for name, line in by_name.items() if line.place not in used}
+            entry.split, used[match.place] = match.split, None
+
+    files = rewritten(files, lambda rows: edited(rows, give_split))
+    entries = entries_in(*files.values())
+    has_split = spill_set(
+        entry.key for entry in entries if entry.split or entry.named_split not in (None, *listed_splits)
+    )
+    unused = SpillDict((name.lower(), line) for name, line in by_name.pairs() if line.place not in used)
     for path, rows in files.items():
-        own = [row for row in rows if isinstance(row, Entry)]
-        for entry in own:
+        for entry in entries_in(rows if unused else ()):
             if entry.key not in has_split and (other := unused.get(entry.key.lower())):
                 raise ReelcapError(
                     f"{other.place}: {other.key!r} differs in letter case from {entry.key!r} in {entry.place}"
                 )
-        if own and not any(entry.key in has_split for entry in own):
+        if (first := next(entries_in(rows), None)) and not any(entry.key in has_split for entry in entries_in(rows)):
             raise ReelcapError(
-                f"{path}: none of its clips, such as {own[0].key!r}, is in the split lists, which name "
+                f"{path}: none of its clips, such as {first.key!r}, is in the split lists, which name "
                 f"{listed[0].key!r} and so on; pass the lists of this data set, and its id map if it has one"
             )
-        rows[:] = _rows_in_a_split(rows, has_split)
     without_effect = []
     for line in listed:
         winner = by_name[canonical_path(line.key)]
@@ -71,10 +73,10 @@ def apply_split_lists(files: Mapping[Path, list[Row]], listed: Sequence[Entry]) 
             without_effect.append(LeftOut(line.place, line.key, "in two split lists", detail))
         elif winner.place not in used:
             without_effect.append(LeftOut(line.place, line.key, "listed without a caption"))
-    return without_effect
+    return rewritten(files, lambda rows: _rows_in_a_split(rows, has_split)), without_effect
 
 
-def _rows_in_a_split(rows: Sequence[Row], has_split: set[str]) -> Iterator[Row]:
+def _rows_in_a_split(rows: Sequence[Row], has_split: Container[str]) -> Iterator[Row]:
     for row in rows:
         if isinstance(row, LeftOut) or row.key in has_split or not row.key:
             yield row

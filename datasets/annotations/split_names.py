@@ -39,12 +39,15 @@ def split_in_path(parts: Sequence[str]) -> str | None:
     return split_in_name(_deciding_name(parts))
 
 
-def media_folders(entries: Sequence[Entry], media: Path | None) -> list[tuple[str, ...]]:
-    """The folders in each row's media path, less those above all the media, and the folder `media` and its parents."""
+def written_folder(entry: Entry) -> str:
+    return str(entry.media or entry.key).replace("\\", "/").rpartition("/")[0]
+
+
+def media_folders(written: Iterable[str], media: Path | None) -> dict[str, tuple[str, ...]]:
+    """The names in each `written_folder`, less those above all the media, and the folder `media` and its parents."""
     roots = [media.absolute(), media.resolve()] if media else []
-    written = [str(entry.media or entry.key).replace("\\", "/").rpartition("/")[0] for entry in entries]
     groups: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
-    for name in set(written):
+    for name in written:
         folder = PurePosixPath(canonical_path(name))
         if folder.is_absolute():
             folder = next((folder.relative_to(root) for root in roots if folder.is_relative_to(root)), folder)
@@ -55,31 +58,30 @@ def media_folders(entries: Sequence[Entry], media: Path | None) -> list[tuple[st
     for group in groups.values():
         shared = len(posixpath.commonprefix(list(group.values())))
         below |= {name: parts[shared:] for name, parts in group.items()}
-    return [below[name] for name in written]
+    return below
 
 
-def apply_named_splits(entries: Sequence[Entry], files: Collection[str]) -> list[str]:
-    """Set each entry's `named_split`, and return what the user should be told. `files` are the annotations' names.
+def named_splits(entries: Iterable[Entry], files: Collection[str]) -> tuple[dict[Names, str | None], list[str]]:
+    """Return the split that each entry's `names` give, if any do, and what the user should be told.
 
-    Raises ReelcapError for a name that may or may not hold out its file.
+    `files` are the annotations' names. Raises ReelcapError for a name that may or may not hold out its file.
     """
-    paths = {entry.names for entry in entries}
+    kinds = Counter((entry.names, entry.is_row, bool(entry.split)) for entry in entries)
+    paths = {own for own, _, _ in kinds}
     if not (names := {name for own in paths for path in own for name in path if split_in_name(name)}):
-        return []
+        return {}, []
     meant = _real_split_names(names, paths, files)
     deciding = {own: _first_name([name for name in path if name in meant] for path in own) for own in paths}
     splits = {own: split_in_name(name) for own, name in deciding.items()}
-    for entry in entries:
-        entry.named_split = splits[entry.names]
-    described = {entry.names for entry in entries if entry.split and not entry.is_row}  # as in MSR-VTT
-    counts = Counter(entry.names for entry in entries if entry.is_row and not entry.split)
+    described = {own for own, is_row, has_split in kinds if has_split and not is_row}  # as in MSR-VTT
+    counts = {own: count for (own, is_row, has_split), count in kinds.items() if is_row and not has_split}
     by_split: dict[str | None, Counter[str]] = defaultdict(Counter)
     for own, count in counts.items():
         if own not in described and (name := deciding[own] or _first_name(own)):
             by_split[splits[own]][name] += count
     if (given := set(splits.values()) - {None}) in ({"val"}, {"test"}):
         _refuse_ambiguous(by_split.get(given.pop(), ()), files)
-    return [_note(split, rows) for split, rows in by_split.items()]
+    return splits, [_note(split, rows) for split, rows in by_split.items()]
 
 
 def differ_only_by_split(names: Iterable[str]) -> bool:

@@ -4,6 +4,7 @@ A perceptual hash proposes candidates. It is blind to small things, such as who 
 thumbnails decide. Each file is compared with a bounded number of others.
 """
 
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from itertools import combinations
 
 import numpy as np
 from PIL import Image
+
+from reelcap.datasets.spill import Selection, SpillDict, SpillList
 
 FRAMES, FRAMES_OF_STILL_VIDEO, FRAME_SIDE = 4, 32, 64
 LUMA_SIDE, CHROMA_SIDE = 32, 8
@@ -28,7 +31,7 @@ ERROR_PER_EDGE = 0.2  # resizing errs beside edges, in proportion to their heigh
 ERROR_PER_MOTION, MOVING, BUSY_ERROR_PER_MOTION = 0.5, 16, 0.1
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Signature:
     phash: bytes
     thumbnails: bytes  # uint8 [frames, CELLS]
@@ -52,23 +55,30 @@ def compute_signature(load: Callable[[int], np.ndarray]) -> Signature:
     return Signature(np.packbits(phash.hash).tobytes(), thumbnails.tobytes())
 
 
-def find_copies(signatures: Mapping[str, Signature]) -> dict[str, str]:
+def find_copies(signatures: Mapping[str, Signature]) -> Mapping[str, str]:
     """Map each key to the least key among its copies, itself included."""
     from scipy.cluster.hierarchy import DisjointSet
 
-    keys, copies = sorted(signatures), DisjointSet(signatures)
-    rng = np.random.default_rng(0)
+    keys, phashes, sizes, thumbnails = sorted(signatures), [], array("q"), SpillList[bytes]()
+    for signature in map(signatures.__getitem__, keys):
+        phashes.append(signature.phash)
+        sizes.append(len(signature.thumbnails))
+        thumbnails.append(signature.thumbnails)
+    copies, rng = DisjointSet(), np.random.default_rng(0)  # it gets only those that have a copy
     for band in BANDS:
-        buckets: dict[tuple[int, bytes], list[str]] = defaultdict(list)
-        for key in keys:
-            buckets[len(signatures[key].thumbnails), signatures[key].phash[band]].append(key)
+        buckets: dict[tuple[int, bytes], array[int]] = defaultdict(lambda: array("q"))
+        for at, (size, phash) in enumerate(zip(sizes, phashes, strict=True)):
+            buckets[size, phash[band]].append(at)
         for bucket in (bucket for bucket in buckets.values() if len(bucket) > 1):
-            for first, second in _near_pairs([signatures[key].thumbnails for key in bucket], rng):
+            for first, second in _near_pairs(Selection(thumbnails, bucket), rng):
                 a, b = bucket[first], bucket[second]
-                if not copies.connected(a, b) and are_copies(signatures[a], signatures[b]):
+                is_known = a in copies and b in copies and copies.connected(a, b)
+                if not is_known and are_copies(*(Signature(phashes[at], thumbnails[at]) for at in (a, b))):
+                    copies.add(a)
+                    copies.add(b)
                     copies.merge(a, b)
-    least: dict[str, str] = {}
-    return {key: least.setdefault(copies[key], key) for key in keys}
+    least = {at: keys[first] for subset in copies.subsets() for first in [min(subset)] for at in subset}
+    return SpillDict((key, least.get(at, key)) for at, key in enumerate(keys))
 
 
 def are_copies(first: Signature, second: Signature) -> bool:

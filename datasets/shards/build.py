@@ -1,9 +1,13 @@
 """Planning one build of a shard folder, and finishing it once its shards are written."""
 
 import json
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
+
+import numpy as np
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.files import load_if_intact, sha256_of, write_file
@@ -29,6 +33,7 @@ from reelcap.datasets.shards.inputs import HashCache
 from reelcap.datasets.shards.manifest import Manifest, RowCounts, Shard, Skipped, tar_file, tokenizer_file
 from reelcap.datasets.shards.splits import SplitRecord, assign_splits, clip_key, find_overlaps
 from reelcap.datasets.shards.writer import inputs_sha256, json_sha256
+from reelcap.datasets.spill import IN_ORDER, Selection, SpillDict, SpillList, spill_set
 from reelcap.datasets.text.vocabularies import renew_tokenizers
 
 MISSING, UNUSABLE, IN_TWO_SPLITS = "missing media", "unusable media", "its source is in two splits"
@@ -59,35 +64,35 @@ class Build:
         clips, history = annotations.clips, existing.split_history()
         self._files = hashes.by_id()
         planned = existing.match(clips, self._files)
-        readable = {item.clip.id for item in planned if item.is_last_copy}
-        readable |= {clip for clip, file in self._files.items() if file and file.readable}
-        sha256 = {item.clip.id: item.file_hash for item in planned if item.file_hash and item.clip.id in readable}
-        originals = hashes.originals({*sha256.values(), *(record.content for record in history if record.content)})
-        self._copies = {clip: originals[file_hash] for clip, file_hash in sha256.items()}
-        unreadable = {clip.id for clip in clips} - readable
-        assigned = assign_splits(
+        unreadable, contents = SpillDict[str, None](), SpillList[str | None](block=IN_ORDER)
+        for item in planned:
+            if not (is_readable := item.is_last_copy or ((file := self._files.get(item.clip.id)) and file.readable)):
+                unreadable[item.clip.id] = None
+            contents.append(item.file_hash if is_readable else None)
+        originals = hashes.originals(spill_set(filter(None, chain(contents, (record.content for record in history)))))
+        self._copies = SpillDict((clip.id, originals[own]) for clip, own in zip(clips, contents, strict=True) if own)
+        self._clips = assign_splits(
             clips, copies=self._copies, history=history, earlier_copies=originals, unreadable=unreadable
         )
-        self.planned = [replace(item, clip=clip) for item, clip in zip(planned, assigned, strict=True)]
+        self.planned = SpillList(replace(item, clip=clip) for item, clip in zip(planned, self._clips, strict=True))
         existing.refuse_accidental_loss(self.planned, annotations.left_out)
-        records = [
-            SplitRecord.of(clip, written=given.split, content=sha256.get(clip.id), readable=clip.id in readable)
-            for given, clip in zip(clips, assigned, strict=True)
-            if clip.split
-        ]
-        current = {clip_key(record) for record in records if record.readable}
+        records = SpillList[SplitRecord](block=IN_ORDER)
+        for given, clip, content in zip(clips, self._clips, contents, strict=True):
+            if clip.split:
+                is_readable = clip.id not in unreadable
+                records.append(SplitRecord.of(clip, written=given.split, content=content, readable=is_readable))
+        current = spill_set(clip_key(record) for record in (records if history else ()) if record.readable)
         # A clip that is missing for now will go back to its split.
-        absent = [record for record in history if clip_key(record) not in current and record.readable]
-        self._history = SplitHistory(clips=records + absent)
+        records.extend(record for record in history if clip_key(record) not in current and record.readable)
+        self._history = SplitHistory(records)
 
     def begin(self, config: BuildConfig, clips_per_shard: int) -> None:
         """Set `shards`, and `target`: the folder itself if no shard is replaced, and otherwise a staging folder.
 
         Raises ReelcapError if a new file's name is taken by a user's file.
         """
-        by_id, previous = {item.clip.id: item for item in self.planned}, self.existing.config
-        divided = divide([item.clip for item in self.planned], clips_per_shard)
-        self.shards = {name: [by_id[clip.id] for clip in clips] for name, clips in divided}
+        previous = self.existing.config
+        self.shards = {name: Selection(self.planned, places) for name, places in divide(self._clips, clips_per_shard)}
         # The stored `visual` is equal, but may spell out other defaults, which the fingerprint covers.
         self._config = config.model_copy(update={"visual": previous.visual, "shards": tuple(self.shards)})
         self._old_shards = {*previous.shards, *self.existing.records}
@@ -112,21 +117,21 @@ class Build:
         Raises ReelcapError, with the folder as it was, if no clip with a caption could be read.
         """
         skipped = [clip for name in self.shards for clip in records[name].skipped]
-        clips = [item.clip for item in self.planned]
+        clips = self._clips
         detail = "its other parts or copies are in two splits: write its split"
         skipped += [Skipped(id=clip.id, media=clip.media, split="", reason=detail) for clip in clips if not clip.split]
         details = {clip.id: clip.reason for clip in skipped}
-        stored = [clip for clip in clips if clip.id not in details]
+        stored = Selection(clips, array("q", (at for at, clip in enumerate(clips) if clip.id not in details)))
         if not any(clip.captions for clip in stored):
             cause = f"; {skipped[0].media}: {skipped[0].reason}" if skipped else ""
             raise ReelcapError(f"none of the clips in {self.existing.inputs.path} could be read{cause}")
         old, vocab_size = self.existing.manifest, self._config.vocab_size
         reusable = old.tokenizers if old and self.existing.config.vocab_size == vocab_size else {}
-        tokenizers = renew_tokenizers(stored, vocab_size, self.out, reusable, self.existing.clips)
+        tokenizers = renew_tokenizers(stored, vocab_size, self.out, reusable, self.existing.clips())
         shards = [records[name].shard for name in self.shards]
         manifest = save_tokenizers(self.target, self._config.visual, shards, tokenizers)
         left_out = list(self.annotations.left_out)
-        for clip in (clip for clip in clips if clip.id in details):
+        for clip in (clip for clip in (clips if details else ()) if clip.id in details):
             reason = UNUSABLE if clip.id in self._files else MISSING
             reason = reason if clip.split else IN_TWO_SPLITS
             left_out += [LeftOut(row, clip.id, reason, details[clip.id]) for row in self.annotations.rows[clip.id]]
@@ -141,7 +146,7 @@ class Build:
             self._replace(records, manifest)
         return manifest, left_out
 
-    def _save_left_out(self, stored: Sequence[Clip], left_out: Sequence[LeftOut]) -> RowCounts:
+    def _save_left_out(self, stored: Iterable[Clip], left_out: Sequence[LeftOut]) -> RowCounts:
         if left_out:
             rows = ({"place": row.place, "id": row.id, "reason": row.reason, "detail": row.detail} for row in left_out)
             lines = "".join(f"{json.dumps(row, ensure_ascii=False)}\n" for row in rows)
@@ -189,11 +194,15 @@ def save_tokenizers(
     return Manifest(visual=visual, splits=splits, tokenizers=hashes, skipped=[])
 
 
-def divide(clips: Sequence[Clip], clips_per_shard: int) -> Iterator[tuple[str, list[Clip]]]:
-    """Yield each shard's name and clips."""
-    for split in SPLITS:
-        members = [clip for clip in clips if clip.split == split]
-        if split == "train":  # annotation files are often sorted by topic
-            members.sort(key=lambda clip: json_sha256(clip.id))
-        for number, start in enumerate(range(0, len(members), clips_per_shard)):
-            yield f"{split}-{number:05d}", members[start : start + clips_per_shard]
+def divide(clips: Iterable[Clip], clips_per_shard: int) -> Iterator[tuple[str, Sequence[int]]]:
+    """Yield each shard's name, and the places of its clips."""
+    members, hashes = {split: array("q") for split in SPLITS}, bytearray()
+    for place, clip in enumerate(clips):
+        if clip.split:
+            members[clip.split].append(place)
+        if clip.split == "train":  # annotation files are often sorted by topic
+            hashes += json_sha256(clip.id).encode()
+    members["train"] = array("q", np.take(members["train"], np.frombuffer(hashes, "S64").argsort(kind="stable")))
+    for split, places in members.items():
+        for number, start in enumerate(range(0, len(places), clips_per_shard)):
+            yield f"{split}-{number:05d}", places[start : start + clips_per_shard]

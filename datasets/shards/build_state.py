@@ -1,18 +1,20 @@
 """What a build stores for the next one: its options, its finished shards, the splits, and files staged to move in."""
 
+import json
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
-from reelcap.base.files import Document, write_file
+from reelcap.base.files import Document, staged_file, write_file
 from reelcap.base.settings import VisualSpec
 from reelcap.base.storage import Location
-from reelcap.base.storage.folders import BUILD_STATE, LEFT_OUT, SHARDS
+from reelcap.base.storage.folders import BUILD_STATE, LEFT_OUT, MARK, SHARDS
 from reelcap.datasets.shards.manifest import (
     Manifest,
     Shard,
@@ -24,6 +26,7 @@ from reelcap.datasets.shards.manifest import (
     tokenizer_file,
 )
 from reelcap.datasets.shards.splits import SplitRecord
+from reelcap.datasets.spill import IN_ORDER, SpillList
 
 record_file = f"{BUILD_STATE}/{{}}.json".format
 SHARD_FILES = tar_file, index_file, captions_file, previews_file, record_file  # each maps a shard's name to a file's
@@ -43,13 +46,28 @@ class BuildConfig(Document):
     shards: tuple[str, ...] = ()
 
 
-class SplitHistory(Document):
-    """The split of every clip that was ever built into the folder."""
+@dataclass(frozen=True)
+class SplitHistory:
+    """The split of every clip that was ever built into the folder. The file has a line for each, after their number."""
 
-    FILE: ClassVar[str] = f"{BUILD_STATE}/splits.json"
-    KIND: ClassVar[str] = "shard folder"
+    FILE: ClassVar[str] = f"{BUILD_STATE}/splits.jsonl"
+    _RECORD: ClassVar = TypeAdapter(SplitRecord)
 
-    clips: list[SplitRecord]
+    clips: Sequence[SplitRecord]
+
+    @classmethod
+    def load(cls, folder: Location) -> Self | None:
+        """Returns None if the file is missing, cut or damaged."""
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError), (folder / cls.FILE).open("rb") as file:
+            count = json.loads(file.readline())["clips"]
+            clips = SpillList(map(cls._RECORD.validate_json, file), IN_ORDER)
+            return cls(clips) if len(clips) == count else None
+        return None
+
+    def save(self, folder: Location) -> None:
+        with staged_file(folder / self.FILE) as scratch, scratch.open("wb") as file:
+            file.write(json.dumps({**MARK, "clips": len(self.clips)}).encode() + b"\n")
+            file.writelines(self._RECORD.dump_json(record) + b"\n" for record in self.clips)
 
 
 class ShardRecord(BaseModel):

@@ -4,11 +4,11 @@ A sample whose file has gone may be the last copy of its clip, so it is kept unl
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from reelcap.base.errors import ReelcapError
@@ -25,20 +25,22 @@ from reelcap.datasets.shards.inputs import BuildInput, FileHash, ImportedFeature
 from reelcap.datasets.shards.manifest import Manifest, Shard
 from reelcap.datasets.shards.prefetch import prefetch
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.datasets.shards.splits import SplitRecord, clip_key
+from reelcap.datasets.shards.splits import ClipKey, SplitRecord, clip_key
+from reelcap.datasets.spill import IN_ORDER, SpillDict, SpillList, spill_set
 
 COMPARED_CLIPS = 15  # to tell whether a new --media holds the old files
+RECORD_WEIGHT = 100  # a shard's record has a hash for each of its samples
 _RECORD = re.compile(r"(train|val|test)-\d+\.json")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class StoredSample:
     shard: Shard
     index: int
     file_hash: str | None  # of the file that it was made from, if that was recorded
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class PlannedClip:
     """A clip that the build will store."""
 
@@ -58,31 +60,36 @@ class ExistingShards:
         with suppress(DamagedDocument):
             self.manifest = Manifest.load(out)
         listed = [shard for shards in self.manifest.splits.values() for shard in shards] if self.manifest else []
-        self.records = {shard.name: ShardRecord(shard=shard) for shard in listed}
+        self.records = SpillDict(((shard.name, ShardRecord(shard=shard)) for shard in listed), RECORD_WEIGHT)
         files = sorted(file for file in (out / BUILD_STATE).glob("*.json") if _RECORD.fullmatch(file.name))
         stored = prefetch(partial(load_if_intact, ShardRecord), files, threads=CONNECTIONS, ahead=CONNECTIONS)
-        self.records |= {record.shard.name: record for record in stored if record}
-        self.samples = [sample for record in self.records.values() for sample in self._read_samples(record)]
-        self.clips = [clip for clip, _ in self.samples]
-        self.skipped = [clip for record in self.records.values() for clip in record.skipped]
+        for record in filter(None, stored):
+            self.records[record.shard.name] = record
+        records = self.records.values()
+        self.samples = SpillList((sample for record in records for sample in self._read_samples(record)), IN_ORDER)
+        self.skipped = [clip for record in records for clip in record.skipped]
 
-    def split_history(self) -> list[SplitRecord]:
-        with suppress(DamagedDocument):
-            return SplitHistory.load(self.folder.path).clips
+    def clips(self) -> Iterator[Clip]:
+        return (clip for clip, _ in self.samples)
+
+    def split_history(self) -> Sequence[SplitRecord]:
+        if history := SplitHistory.load(self.folder.path):
+            return history.clips
         # Format version 1 did not record which splits were written, and also held out clips of a lone `train` file.
-        records = [SplitRecord.of(clip, written="train", content=stored.file_hash) for clip, stored in self.samples]
+        records = (SplitRecord.of(clip, written="train", content=stored.file_hash) for clip, stored in self.samples)
         skipped = (Clip(clip.id, clip.media, clip.split) for clip in self.skipped)
-        return records + [SplitRecord.of(clip, written="train", readable=False) for clip in skipped]
+        unread = (SplitRecord.of(clip, written="train", readable=False) for clip in skipped)
+        return SpillList(chain(records, unread), IN_ORDER)
 
-    def match(self, clips: Sequence[Clip], files: Mapping[str, FileHash | None]) -> list[PlannedClip]:
+    def match(self, clips: Sequence[Clip], files: Mapping[str, FileHash | None]) -> Sequence[PlannedClip]:
         """Pair each clip with the stored sample that shows it, if any. `files` has each id that has a file.
 
         Raises ReelcapError if the clips are of another data set, or last copies could only be kept by mixing two sets.
         """
-        by_key = {self.inputs.key(clip): stored for clip, stored in self.samples}
-        by_hash = {(stored.file_hash, clip.start, clip.end): stored for clip, stored in self.samples}
-        known = [(clip, stored) for clip in clips if (stored := by_key.get(self.inputs.key(clip)))]
-        last_copies, planned = self._last_copies(known, files), []
+        by_key = SpillDict((self.inputs.key(clip), stored) for clip, stored in self.samples)
+        by_hash = SpillDict(((stored.file_hash, clip.start, clip.end), stored) for clip, stored in self.samples)
+        known = ((clip, stored) for clip in clips if (stored := by_key.get(self.inputs.key(clip))))
+        last_copies, planned = self._last_copies(known if by_key else (), files), SpillList[PlannedClip](block=IN_ORDER)
         for clip in clips:
             stored, file = by_key.get(self.inputs.key(clip)), files.get(clip.id)
             if stored and clip.id in last_copies:
@@ -93,35 +100,34 @@ class ExistingShards:
                 planned.append(PlannedClip(clip, file.sha256, reusable))
             else:
                 planned.append(PlannedClip(clip, None))
-        names = set(map(_file_stem, self.clips))
-        if names and not any(item.stored or _file_stem(item.clip) in names for item in planned):
+        if self.samples and not any(item.stored for item in planned) and not self._shares_a_name(clips):
             raise ReelcapError(
                 f"{self.folder.path} was built with other annotations, and these name none of its clips: to add clips, "
                 "pass the old annotations too; otherwise choose another --out"
             )
         return planned
 
-    def dropped(self, planned: Sequence[PlannedClip]) -> list[Clip]:
+    def dropped(self, planned: Sequence[PlannedClip]) -> Sequence[Clip]:
         """List the stored clips that no row names."""
-        named = {self.inputs.key(item.clip) for item in planned}
-        reused = {(item.stored.shard.name, item.stored.index) for item in planned if item.stored}
-        return [
-            clip
-            for clip, stored in self.samples
-            if self.inputs.key(clip) not in named and (stored.shard.name, stored.index) not in reused
-        ]
+        if not self.samples:
+            return []
+        named = spill_set(self.inputs.key(item.clip) for item in planned)
+        if not (unnamed := SpillList(sample for sample in self.samples if self.inputs.key(sample[0]) not in named)):
+            return []
+        reused = spill_set((item.stored.shard.name, item.stored.index) for item in planned if item.stored)
+        return SpillList(clip for clip, stored in unnamed if (stored.shard.name, stored.index) not in reused)
 
-    def moved(self, planned: Sequence[PlannedClip]) -> list[Clip]:
+    def moved(self, planned: Sequence[PlannedClip]) -> Sequence[Clip]:
         """List the clips that are stored in another split. Only splits that the annotations give can cause that."""
-        splits = defaultdict(set)
-        for clip in self.clips:
-            splits[clip_key(clip)].add(clip.split)
-        clips = (item.clip for item in planned)
-        return [clip for clip in clips if clip_key(clip) in splits and clip.split not in splits[clip_key(clip)]]
+        splits = SpillDict[ClipKey, set[str | None]]()
+        for clip in self.clips():
+            splits[clip_key(clip)] = {*splits.get(clip_key(clip), ()), clip.split}
+        clips = (item.clip for item in (planned if splits else ()))
+        return SpillList(clip for clip in clips if clip.split not in splits.get(clip_key(clip), [clip.split]))
 
     def refuse_accidental_loss(self, planned: Sequence[PlannedClip], left_out: Sequence[LeftOut]) -> None:
         """Raise ReelcapError if last copies would be removed, unless their rows seem to be removed on purpose."""
-        gone = [clip for clip in self.dropped(planned) if not self.inputs.file_state(clip)]
+        gone = SpillList(clip for clip in self.dropped(planned) if not self.inputs.file_state(clip))
         if not (lost := self._not_at_old_roots(gone)):
             return
         refusal = (
@@ -145,24 +151,28 @@ class ExistingShards:
                 f"{refusal} {lost[0].id}: to keep them, pass their annotations too, or use another --out"
             )
 
+    def _shares_a_name(self, clips: Iterable[Clip]) -> bool:
+        names = spill_set(map(_file_stem, self.clips()))
+        return any(_file_stem(clip) in names for clip in clips)
+
     def _last_copies(
-        self, known: Sequence[tuple[Clip, StoredSample]], files: Mapping[str, FileHash | None]
-    ) -> set[str]:
+        self, known: Iterable[tuple[Clip, StoredSample]], files: Mapping[str, FileHash | None]
+    ) -> Container[str]:
         """Return the ids of stored clips whose files have gone, unless the build has moved on to other files."""
         is_media = isinstance(self.inputs, MediaFolder)
-        gone, present = [], []
+        absent, present = SpillList[Clip](), SpillList[tuple[Clip, StoredSample, FileHash]](block=IN_ORDER)
         for clip, stored in known:
             file = files.get(clip.id)
             if file and (file.readable or file.sha256 == stored.file_hash):
                 present.append((clip, stored, file))
             elif is_media or clip.id not in files:  # unreadable features are no reason to keep the old ones
-                gone.append(clip)
-        gone = self._not_at_old_roots(gone)
+                absent.append(clip)
+        gone = self._not_at_old_roots(absent)
         if not gone or (is_media and self.config.roots == self.inputs.roots):
-            return {clip.id for clip in gone}
+            return spill_set(clip.id for clip in gone)
         compared = present[:: max(1, len(present) // COMPARED_CLIPS)]
         if 2 * sum(self._has_changed(*each) for each in compared) <= len(compared):
-            return {clip.id for clip in gone}
+            return spill_set(clip.id for clip in gone)
         if is_media or len(gone) > len(present):
             raise ReelcapError(
                 f"{self.inputs.path} holds other files than {self.folder.path} was built from, and lacks {len(gone)} "
@@ -171,13 +181,13 @@ class ExistingShards:
             )
         return set()  # features of the old kind are of no use beside the new
 
-    def _not_at_old_roots(self, clips: list[Clip]) -> list[Clip]:
+    def _not_at_old_roots(self, clips: Sequence[Clip]) -> Sequence[Clip]:
         """Leave out the clips whose files are still where the last build read them, if this one reads elsewhere."""
         if clips and self.config.roots and self.config.roots != self.inputs.roots:
             with suppress(ReelcapError):  # the old features have gone altogether
                 paths = list(map(Path, self.config.roots))
                 old = MediaFolder(paths[0]) if isinstance(self.inputs, MediaFolder) else ImportedFeatures(paths)
-                return [clip for clip in clips if not old.file_state(clip)]
+                return SpillList(clip for clip in clips if not old.file_state(clip))
         return clips
 
     def _has_changed(self, clip: Clip, stored: StoredSample, file: FileHash) -> bool:

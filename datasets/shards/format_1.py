@@ -1,8 +1,9 @@
 """Reconstructing what shard folders of format version 1 do not record, so that they can be built again."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,24 +17,27 @@ from reelcap.datasets.shards.previews import make_preview, sign_preview
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.samples import APPEARANCE, FRAMES, Pixels
 from reelcap.datasets.shards.splits import find_overlaps
+from reelcap.datasets.spill import IN_ORDER, SpillDict, SpillList
 
 
-def respell(annotations: Annotations, stored: Sequence[Clip], skipped: Sequence[Skipped]) -> Annotations:
+def respell(annotations: Annotations, stored: Iterable[Clip], skipped: Sequence[Skipped]) -> Annotations:
     """Return the annotations with the stored spelling of ids, paths and languages, if they are otherwise the same.
 
     Version 1 may hold `./1.png` or `english`. Another spelling would change the fingerprint, and stop its runs.
     """
-    known = [*(Clip(clip.id, clip.media) for clip in skipped), *(replace(clip, split=None) for clip in stored)]
+    unread = (Clip(clip.id, clip.media) for clip in skipped)
+    known = SpillList(chain(unread, (replace(clip, split=None) for clip in stored)), IN_ORDER)
     if len(known) != len(annotations.clips) or all(_normalised(clip) == clip for clip in known):
         return annotations
-    by_id, clips = {canonical_path(clip.id): clip for clip in known}, []
+    by_id, clips = SpillDict[str, Clip | None]((canonical_path(clip.id), clip) for clip in known), SpillList[Clip]()
     for clip in annotations.clips:
-        old, new = by_id.pop(canonical_path(clip.id), None), _normalised(clip)
+        old, new = by_id.get(canonical_path(clip.id)), _normalised(clip)
+        by_id[canonical_path(clip.id)] = None
         if old is None or _normalised(old) not in (new, Clip(new.id, new.media)):
             return annotations
         named = replace(clip, id=old.id, media=old.media)
         clips.append(replace(named, captions=old.captions, pairs=old.pairs) if old.captions else named)
-    rows = {clip.id: annotations.rows[given.id] for clip, given in zip(clips, annotations.clips, strict=True)}
+    rows = SpillDict((clip.id, annotations.rows[own.id]) for clip, own in zip(clips, annotations.clips, strict=True))
     return replace(annotations, clips=clips, rows=rows)
 
 
@@ -55,7 +59,7 @@ def overlaps(folder: ShardFolder) -> list[Overlap]:
                 signatures[clip.id] = sign_preview(preview)
             else:
                 hashes[clip.id] = hashlib.sha256(b"".join(folder.members(*position).values())).hexdigest()
-    return find_overlaps(clips, hashes | find_copies(signatures))
+    return find_overlaps(clips, {**hashes, **find_copies(signatures)})
 
 
 def _normalised(clip: Clip) -> Clip:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -22,13 +22,14 @@ from reelcap.datasets.media.loading import DECODER_VERSION, load_thumbnails
 from reelcap.datasets.shards.prefetch import DECODE_THREADS, prefetch
 from reelcap.datasets.shards.samples import APPEARANCE, Pixels, sample_pixels
 from reelcap.datasets.shards.splits import clip_key
+from reelcap.datasets.spill import IN_ORDER, Computed, SpillDict, SpillList, spill_set
 
 FILES_PER_JOB = 128
 
 HashJob = dict[str, Clip]  # a clip of each file, by the file's state
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class FileHash:
     """The exact and the perceptual hash of a clip's file."""
 
@@ -158,31 +159,43 @@ class HashCache:
 
     def __init__(self, inputs: BuildInput, clips: Sequence[Clip], out: Location) -> None:
         self._folder = out / BUILD_STATE / "hashes"
-        self._clips = [(_digest(state.encode()), clip) for clip in clips if (state := inputs.file_state(clip))]
+        self._clips, self._files, self._signatures = clips, SpillDict[str, FileHash](), SpillDict[str, Signature]()
+        self._states = SpillList(
+            (state and _digest(state.encode()) for state in map(inputs.file_state, clips)), IN_ORDER
+        )
         files: Iterable[Location] = self._folder.glob("[!.]*.json")
         cached = prefetch(partial(load_if_intact, FileHashes), files, threads=DECODE_THREADS, ahead=DECODE_THREADS)
-        self._files = {state: file for hashes in cached if hashes for state, file in hashes.files.items()}
+        for hashes in filter(None, cached):
+            self._remember(hashes)
 
-    def jobs(self) -> list[HashJob]:
-        """Group the files that are new or changed."""
-        left = [(state, clip) for state, clip in dict(self._clips).items() if state not in self._files]
-        return [dict(left[start : start + FILES_PER_JOB]) for start in range(0, len(left), FILES_PER_JOB)]
+    def jobs(self) -> tuple[Mapping[int, HashJob], int]:
+        """Group the files that are new or changed, and count them."""
+        places = SpillDict((state, at) for at, state in enumerate(self._states) if state and state not in self._files)
+        left = SpillList(places.pairs(), IN_ORDER)
+        parts = {start: left[start : start + FILES_PER_JOB] for start in range(0, len(left), FILES_PER_JOB)}
+        return Computed(lambda _, part: {state: self._clips[at] for state, at in part}, parts), len(left)
 
     def add(self, hashes: FileHashes) -> None:
         if hashes.files:
             write_file(self._folder / f"{_digest(data := hashes.model_dump_json().encode())}.json", data)
-            self._files |= hashes.files
+            self._remember(hashes)
 
-    def by_id(self) -> dict[str, FileHash | None]:
-        """Return the hash for each clip that has a file, or None if the file cannot be opened."""
-        return {clip.id: self._files.get(state) for state, clip in self._clips}
+    def by_id(self) -> Mapping[str, FileHash | None]:
+        """Return the exact hash for each clip that has a file, or None if the file cannot be opened."""
+        states = zip(self._clips, self._states, strict=True)
+        return SpillDict((clip.id, self._files.get(state)) for clip, state in states if state)
 
-    def originals(self, hashes: set[str]) -> Mapping[str, str]:
+    def originals(self, hashes: Mapping[str, None]) -> Mapping[str, str]:
         """Map each of these hashes of files to one that all copies of that file share."""
-        signatures = {
-            file.sha256: file.signature for file in self._files.values() if file.signature and file.sha256 in hashes
-        }
-        return {sha256: sha256 for sha256 in hashes} | find_copies(signatures)
+        pictures = spill_set(sha256 for sha256 in hashes if sha256 in self._signatures)
+        copies = find_copies(Computed(lambda sha256, _: self._signatures[sha256], pictures))
+        return Computed(lambda sha256, _: copies.get(sha256, sha256), hashes)
+
+    def _remember(self, hashes: FileHashes) -> None:
+        for state, file in hashes.files.items():
+            self._files[state] = replace(file, signature=None)
+            if file.signature:
+                self._signatures[file.sha256] = file.signature
 
 
 def _digest(data: bytes) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 from reelcap.base.files import output_file, write_result
 from reelcap.base.storage import Location
 from reelcap.base.text.scripts import is_scored_by_character, scored_language
-from reelcap.datasets.clips import Clip
+from reelcap.base.text.texts import Texts
 from reelcap.datasets.media.frames import span_centres
 from reelcap.datasets.shards import format_1
 from reelcap.datasets.shards.manifest import Overlap
@@ -71,18 +72,17 @@ class Inspection:
 def inspect_folder(shards: ShardFolder, sheet: Location | None, tokenize: Callable[[str, str], str]) -> Inspection:
     """Count the clips and captions, and draw the contact sheet. `tokenize` takes a caption and its language."""
     file = None if sheet is None else output_file(sheet, is_ours=lambda head: _MARK.encode() in head)
-    clips = {split: list(shards.clips(split)) for split in shards.manifest.splits}
-    for split in clips:
+    for split in shards.manifest.splits:
         shards.check_sizes(split)
     if file:
-        _write_contact_sheet(file, shards, clips)
+        _write_contact_sheet(file, shards)
     return Inspection(
         built_with=shards.manifest.visual.describe(),
         clips=shards.manifest.counts(),
         captions=[
-            _count(own, split, lang, tokenize)
-            for split, own in clips.items()
-            for lang in sorted({lang for clip in own for lang in clip.captions})
+            _count(shards, split, lang, tokenize)
+            for split in shards.manifest.splits
+            for lang in sorted({lang for clip in shards.clips(split) for lang in clip.captions})
         ],
         skipped={clip.id: clip.reason for clip in shards.manifest.skipped},
         overlaps=format_1.overlaps(shards) if shards.manifest.overlaps is None else shards.manifest.overlaps,
@@ -90,21 +90,23 @@ def inspect_folder(shards: ShardFolder, sheet: Location | None, tokenize: Callab
     )
 
 
-def _count(clips: list[Clip], split: str, lang: str, tokenize: Callable[[str, str], str]) -> CaptionCounts:
-    texts = [text for clip in clips for text in clip.captions.get(lang, ())]
-    scored = scored_language(lang, texts)
-    lengths = [len(tokenize(text, scored).split()) for text in texts]
-    unit, captioned = "character" if is_scored_by_character(scored) else "word", sum(lang in c.captions for c in clips)
+def _count(shards: ShardFolder, split: str, lang: str, tokenize: Callable[[str, str], str]) -> CaptionCounts:
+    texts = Texts(lambda: (text for clip in shards.clips(split) for text in clip.captions.get(lang, ())))
+    scored = scored_language(lang, texts.summary.spread)
+    lengths = array("i", (len(tokenize(text, scored).split()) for text in texts))
+    unit = "character" if is_scored_by_character(scored) else "word"
+    captioned = sum(lang in clip.captions for clip in shards.clips(split))
     median, high = np.percentile(lengths, [50, 95], method="inverted_cdf").tolist()
     return CaptionCounts(split, lang, captioned, len(lengths), unit, min(lengths), median, high, max(lengths))
 
 
-def _write_contact_sheet(file: Location, shards: ShardFolder, clips: dict[str, list[Clip]]) -> None:
+def _write_contact_sheet(file: Location, shards: ShardFolder) -> None:
     """Draw some clips of each split as the encoder saw them, each with a caption."""
     shown = []
-    for split, own in clips.items():
+    for split in shards.manifest.splits:
         positions = shards.positions(split)
-        shown += [(own[at], positions[at]) for at in span_centres(0, len(own), min(SHEET_CLIPS[split], len(own)))]
+        chosen = [positions[at] for at in span_centres(0, len(positions), min(SHEET_CLIPS[split], len(positions)))]
+        shown += [(shards.clip(*position), position) for position in chosen]
     width, height = FRAMES * (SIDE + 1) + GAP, SIDE + TEXT_HEIGHT + GAP
     sheet = Image.new("RGB", (COLUMNS * width + GAP, -(-len(shown) // COLUMNS) * height + GAP), "white")
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)

@@ -20,13 +20,14 @@ from reelcap.datasets.media.parquet import UNPACKED
 from reelcap.datasets.shards import format_1
 from reelcap.datasets.shards.build import Build, claim_folder
 from reelcap.datasets.shards.build_state import BuildConfig, ShardRecord
-from reelcap.datasets.shards.existing import ExistingShards, PlannedClip
+from reelcap.datasets.shards.existing import RECORD_WEIGHT, ExistingShards, PlannedClip
 from reelcap.datasets.shards.inputs import BuildInput, FileHashes, HashCache, HashJob, hash_files
 from reelcap.datasets.shards.manifest import Manifest, Overlap, RowCounts
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.samples import Extractors
 from reelcap.datasets.shards.splits import clip_key
 from reelcap.datasets.shards.writer import ShardWriter
+from reelcap.datasets.spill import Computed, SpillDict, SpillList, spill_set
 
 # Runs jobs on a cluster. Its arguments make the function that does a job, give the jobs by key, and take each result.
 FanOut = Callable[[Callable[[], Callable[[Any], Any]], Mapping[Any, Any], Callable[[Any, Any], None]], None]
@@ -112,7 +113,7 @@ def build_folder(
     for name, content in weights.items():
         write_file(worker.out / name, content)
     existing = ExistingShards(worker.out, previous, worker.inputs)
-    annotations = format_1.respell(annotations, existing.clips, existing.skipped)
+    annotations = format_1.respell(annotations, existing.clips(), existing.skipped)
     hashes = HashCache(worker.inputs, annotations.clips, worker.out)
     with closing(UNPACKED):
         _hash_new_files(worker, hashes, fan_out, console)
@@ -125,9 +126,10 @@ def build_folder(
 
 
 def _hash_new_files(worker: BuildWorker, hashes: HashCache, fan_out: FanOut | None, console: Console) -> None:
-    if not (jobs := dict(enumerate(hashes.jobs()))):
+    jobs, count = hashes.jobs()
+    if not jobs:
         return
-    with ProgressBar(console, "files hashed", sum(map(len, jobs.values()))) as bar:
+    with ProgressBar(console, "files hashed", count) as bar:
 
         def finished(number: int, result: FileHashes) -> None:
             hashes.add(result)
@@ -142,12 +144,13 @@ def _hash_new_files(worker: BuildWorker, hashes: HashCache, fan_out: FanOut | No
 
 def _write_shards(
     worker: BuildWorker, build: Build, fan_out: FanOut | None, console: Console
-) -> dict[str, ShardRecord]:
-    jobs, records = {name: (name, items) for name, items in build.shards.items()}, {}
+) -> Mapping[str, ShardRecord]:
+    jobs = Computed(lambda name, items: (name, list(items)), build.shards)
+    records = SpillDict[str, ShardRecord](weight=RECORD_WEIGHT)
     with ProgressBar(console, "clips", sum(map(len, build.shards.values()))) as bar:
         if not fan_out:
             write = worker.writer(build.target, advance=bar.advance)
-            return {name: write(job) for name, job in jobs.items()}
+            return SpillDict(((name, write(job)) for name, job in jobs.items()), RECORD_WEIGHT)
 
         def finished(name: str, record: ShardRecord) -> None:
             records[name] = record
@@ -169,9 +172,9 @@ def _warnings(build: Build, manifest: Manifest, left_out: Sequence[LeftOut]) -> 
         examples.setdefault(row.reason, row)
     yield from (f"left out: {row}" for row in examples.values())
     clips = build.annotations.clips
-    if repeats := len(clips) - len(set(map(clip_key, clips))):
+    if repeats := len(clips) - len(spill_set(map(clip_key, clips))):
         yield f"{repeats} clips repeat another's file under a new id; without ids, a file's captions make one clip"
-    if gone := [item.clip for item in build.planned if item.is_last_copy]:
+    if gone := SpillList(item.clip for item in build.planned if item.is_last_copy):
         yield f"{len(gone)} clips whose files are gone or damaged are kept from the shards, such as {gone[0].media}"
     if dropped := build.existing.dropped(build.planned):
         yield f"{len(dropped)} clips are removed from the shards, as no row names them, such as {dropped[0].id}"

@@ -1,15 +1,20 @@
 """Deciding each clip's split by its source: its file, the video that it was cut from, and all copies of them."""
 
 import hashlib
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 from pathlib import PurePosixPath
+from sys import intern
+from typing import NamedTuple
 
 from reelcap.datasets.clips import SPLITS, Clip, canonical_path
 from reelcap.datasets.media.files import without_extension
 from reelcap.datasets.shards.manifest import Overlap
+from reelcap.datasets.shards.related import related_batches
+from reelcap.datasets.spill import SpillDict, SpillList, spill_set
 
 TEST_SHARE = VAL_SHARE = 0.1
 # The fewest sources from which any are held out, from which a written training split gives up any, and from which
@@ -17,9 +22,10 @@ TEST_SHARE = VAL_SHARE = 0.1
 FEWEST_TO_HOLD_OUT, FEWEST_TO_TAKE_FROM_TRAINING, FEWEST_TO_VALIDATE = 3, 5, 10
 
 Key = tuple[str, str]  # a kind of name, and the name
+ClipKey = tuple[str, float | None, float | None]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class SplitRecord:
     """Where an earlier build into the same folder put a clip."""
 
@@ -53,6 +59,21 @@ class _SourceGroup:
         """Return a number in [0, 1) that depends on the source's name alone."""
         name = min(clip.source or canonical_path(clip.media) for clip in self.clips)
         return int.from_bytes(hashlib.sha256(f"0:{name}".encode()).digest()[:6]) / 2**48
+
+
+class _Source(NamedTuple):
+    """All of a group but its name that decides its split. Most groups share one."""
+
+    size: int  # its readable clips
+    written: frozenset[str]
+    fixed: str | None
+    is_training: bool
+
+    @classmethod
+    def of(cls, group: _SourceGroup, unreadable: Container[str]) -> "_Source":
+        size, written = sum(clip.id not in unreadable for clip in group.clips), (clip.split for clip in group.clips)
+        fixed = min(group.splits(), key=SPLITS.index) if group.fixed else None
+        return cls(size, frozenset(filter(None, written)), fixed, group.is_training)
 
 
 class _SourceGroups:
@@ -92,8 +113,8 @@ def assign_splits(
     copies: Mapping[str, str] | None = None,
     history: Sequence[SplitRecord] = (),
     earlier_copies: Mapping[str, str] | None = None,
-    unreadable: Collection[str] = (),
-) -> list[Clip]:
+    unreadable: Container[str] = (),
+) -> Sequence[Clip]:
     """Return the clips with their splits, whatever their order.
 
     Written splits and those in `history` are kept, and other clips of the same source follow them. A new source is
@@ -103,9 +124,33 @@ def assign_splits(
     `copies` gives equal values to the ids of clips that are copies. `earlier_copies` gives the same values to the
     `content` of `history`. The ids in `unreadable` do not count towards filling a split.
     """
-    written = {clip.split for clip in clips if clip.split}
+    written, copies = {clip.split for clip in clips if clip.split}, copies or {}
     before, unmatched = _match_history(clips, history)
-    sources, decided, new = _SourceGroups(clips, copies or {}), dict[str, str](), []
+    renamed = _by_key(unmatched, earlier_copies or {})
+    # For each clip, its split or the number of the source that it follows.
+    outcomes: list[str | int | None] = [None] * len(clips)
+    sources, draws, known = list[_Source](), array("d"), dict[_Source, _Source]()
+    for places in related_batches(clips, copies):
+        batch = [clips[place] for place in places]
+        grouped, fixed = _group(batch, copies, before, written)
+        _follow_renamed(grouped.groups.values(), grouped.keys, renamed, written)
+        followed = {}
+        for group in grouped.groups.values():
+            followed |= dict.fromkeys((clip.id for clip in group.clips), len(sources))
+            sources.append(known.setdefault(source := _Source.of(group, unreadable), source))
+            draws.append(group.hash_fraction())
+        for place, clip in zip(places, batch, strict=True):
+            outcomes[place] = intern(fixed[clip.id]) if clip.id in fixed else followed.get(clip.id)
+    chosen = _choose_splits(sources, draws, written)
+    splits = (chosen[outcome] if isinstance(outcome, int) else outcome for outcome in outcomes)
+    return SpillList(replace(clip, split=split) for clip, split in zip(clips, splits, strict=True))
+
+
+def _group(
+    clips: Sequence[Clip], copies: Mapping[str, str], before: Mapping[str, SplitRecord], written: set[str]
+) -> tuple[_SourceGroups, dict[str, str]]:
+    """Group the clips by source, less those that would join two splits. Also returns the fixed splits, by id."""
+    sources, decided, new = _SourceGroups(clips, copies), dict[str, str](), []
     for clip in sorted(clips, key=lambda clip: clip.id):
         if split := _fixed_split(clip, before.get(clip.id), written):
             decided[clip.id] = split
@@ -118,15 +163,16 @@ def assign_splits(
     for clip in sorted(new, key=lambda clip: len(sources.splits_around(clip)) != 1):
         if len(sources.splits_around(clip)) < 2:
             sources.add(clip)
-    groups = list(sources.groups.values())
-    _follow_renamed(groups, sources.keys, unmatched, earlier_copies or {}, written)
-    for group, split in zip(groups, _choose_splits(groups, written, set(unreadable)), strict=True):
-        decided |= {clip.id: split for clip in group.clips if clip.id not in decided}
-    return [replace(clip, split=decided.get(clip.id)) for clip in clips]
+    return sources, decided
 
 
 def find_overlaps(clips: Sequence[Clip], copies: Mapping[str, str]) -> list[Overlap]:
     """List the files, source videos and copies that have clips in more than one split."""
+    batches = ([clips[place] for place in places] for places in related_batches(clips, copies))
+    return sorted((overlap for batch in batches for overlap in _overlaps(batch, copies)), key=str)
+
+
+def _overlaps(clips: Sequence[Clip], copies: Mapping[str, str]) -> list[Overlap]:
     keys, sharing = _source_keys(clips, copies), defaultdict(list)
     for clip in clips:
         for key in keys[clip.id]:
@@ -139,10 +185,10 @@ def find_overlaps(clips: Sequence[Clip], copies: Mapping[str, str]) -> list[Over
                 "the same file" if _share_time(own) else "other parts of the same file"
             )
             overlaps.append(Overlap(cause, {split: [c.id for c in own if c.split == split] for split in splits}))
-    return sorted(overlaps, key=str)
+    return overlaps
 
 
-def clip_key(clip: Clip | SplitRecord) -> tuple[str, float | None, float | None]:
+def clip_key(clip: Clip | SplitRecord) -> ClipKey:
     """Return what identifies a clip from one build to the next. Ids do not, as they may be row numbers."""
     return canonical_path(clip.media), clip.start or None, clip.end
 
@@ -160,21 +206,20 @@ def _source_keys(clips: Sequence[Clip], copies: Mapping[str, str]) -> dict[str, 
 
 def _match_history(
     clips: Sequence[Clip], history: Sequence[SplitRecord]
-) -> tuple[dict[str, SplitRecord], list[SplitRecord]]:
+) -> tuple[Mapping[str, SplitRecord], Iterable[SplitRecord]]:
     """Return each old clip's record by id, and the records that bind no clip."""
-    records = defaultdict(list)
+    if not history:
+        return {}, []
+    records, before = SpillDict[ClipKey, list[SplitRecord]](), SpillDict[str, SplitRecord]()
     for record in history:
         if record.readable:
-            records[clip_key(record)].append(record)
-    before = {
-        clip.id: min(
-            own, key=lambda record: (canonical_path(record.id) != canonical_path(clip.id), SPLITS.index(record.split))
-        )
-        for clip in clips
-        if (own := records.get(clip_key(clip)))
-    }
-    current = set(map(clip_key, clips))
-    return before, [record for record in history if not record.readable or clip_key(record) not in current]
+            records[clip_key(record)] = [*records.get(clip_key(record), ()), record]
+    for clip in clips:
+        if own := records.get(clip_key(clip)):
+            name = canonical_path(clip.id)
+            before[clip.id] = min(own, key=lambda one: (canonical_path(one.id) != name, SPLITS.index(one.split)))
+    current = spill_set(map(clip_key, clips))
+    return before, (record for record in history if not record.readable or clip_key(record) not in current)
 
 
 def _fixed_split(clip: Clip, before: SplitRecord | None, written: set[str]) -> str | None:
@@ -188,44 +233,50 @@ def _fixed_split(clip: Clip, before: SplitRecord | None, written: set[str]) -> s
     return "train" if "val" in written or (before and before.split == "train") else None
 
 
+def _loose_keys(clip: Clip | SplitRecord) -> list[Key]:
+    return [("id", clip.id), ("name", without_extension(PurePosixPath(canonical_path(clip.media)).name))]
+
+
+def _least_held_out(records: Iterable[SplitRecord | None]) -> SplitRecord | None:
+    """What may have been trained on stays in training."""
+    return min(filter(None, records), key=lambda record: (SPLITS.index(record.split), record.id), default=None)
+
+
+def _by_key(records: Iterable[SplitRecord], copies: Mapping[str, str]) -> Mapping[Key, SplitRecord | None]:
+    """Return the record that decides for each name under which a clip may come back."""
+    deciding = SpillDict[Key, SplitRecord | None]()
+    for record in records:
+        found = {"file": canonical_path(record.media), "source": record.source}
+        found["copy"] = copies.get(record.content or "")
+        for key in [*((kind, value) for kind, value in found.items() if value), *_loose_keys(record)]:
+            deciding[key] = _least_held_out([deciding.get(key), record])
+    return deciding
+
+
 def _follow_renamed(
     groups: Iterable[_SourceGroup],
     keys: Mapping[str, list[Key]],
-    unmatched: Sequence[SplitRecord],
-    copies: Mapping[str, str],
+    records: Mapping[Key, SplitRecord | None],
     written: set[str],
 ) -> None:
     """Keep in their old split the sources that the folder knew under another name, or with other times."""
-
-    def loose_keys(clip: Clip | SplitRecord) -> list[Key]:
-        return [("id", clip.id), ("name", without_extension(PurePosixPath(canonical_path(clip.media)).name))]
-
-    records: dict[Key, list[SplitRecord]] = defaultdict(list)
-    for record in unmatched:
-        found = {"file": canonical_path(record.media), "source": record.source}
-        found["copy"] = copies.get(record.content or "")
-        for key in [*((kind, value) for kind, value in found.items() if value), *loose_keys(record)]:
-            records[key].append(record)
-    for group in (group for group in groups if records and not group.fixed):
-        exact = {key for clip in group.clips for key in keys[clip.id]}
-        loose = {key for clip in group.clips for key in loose_keys(clip)}
-        known = [r for key in exact for r in records.get(key, ())] or [r for key in loose for r in records.get(key, ())]
-        # What may have been trained on stays in training.
-        first = min(known, key=lambda record: (SPLITS.index(record.split), record.id), default=None)
+    for group in (group for group in groups if not group.fixed) if records else ():
+        exact = (records.get(key) for clip in group.clips for key in keys[clip.id])
+        loose = (records.get(key) for clip in group.clips for key in _loose_keys(clip))
+        first = _least_held_out(exact) or _least_held_out(loose)
         if first and (split := _fixed_split(max(group.clips, key=lambda clip: bool(clip.split)), first, written)):
             group.fixed, group.is_training = {split}, False
 
 
-def _choose_splits(groups: Sequence[_SourceGroup], written: set[str], unreadable: set[str]) -> list[str]:
-    """Return the split of each group's undecided clips."""
-    sizes = [sum(clip.id not in unreadable for clip in group.clips) for group in groups]
-    kinds = [{clip.split for clip in group.clips} - {None} for group, size in zip(groups, sizes, strict=True) if size]
-    unwritten, available = kinds.count(set()), kinds.count(set()) + kinds.count({"train"})
+def _choose_splits(sources: Sequence[_Source], draws: Sequence[float], written: set[str]) -> list[str]:
+    """Return the split of each source's undecided clips. `draws` has each one's `hash_fraction`."""
+    sizes, kinds = [source.size for source in sources], Counter(source.written for source in sources if source.size)
+    unwritten, available = kinds[frozenset()], kinds[frozenset()] + kinds[frozenset({"train"})]
     held_out = [split for split in ("val", "test") if split not in written and available >= FEWEST_TO_HOLD_OUT]
     # A written training split gives up sources only where there are too few others to validate on.
     is_needed = available >= FEWEST_TO_TAKE_FROM_TRAINING and unwritten < max(FEWEST_TO_HOLD_OUT, available / 5)
-    choices = [_allowed_splits(group, held_out, is_needed) for group in groups]
-    draws = [group.hash_fraction() for group in groups]
+    allowed = {source: _allowed_splits(source, held_out, is_needed) for source in set(sources)}
+    choices = [allowed[source] for source in sources]
     drawn = ["test" if draw < TEST_SHARE else "val" if draw < TEST_SHARE + VAL_SHARE else "train" for draw in draws]
     splits = [split if split in own else own[0] for split, own in zip(drawn, choices, strict=True)]
     # Chance may leave a split of a small set empty. It then gets sources that another can spare.
@@ -242,11 +293,11 @@ def _choose_splits(groups: Sequence[_SourceGroup], written: set[str], unreadable
     return splits
 
 
-def _allowed_splits(group: _SourceGroup, held_out: list[str], takes_from_training: bool) -> list[str]:
-    """The splits that a group may go to, the default first."""
-    if group.fixed:
-        return [min(group.splits(), key=SPLITS.index)]
-    if group.is_training:
+def _allowed_splits(source: _Source, held_out: list[str], takes_from_training: bool) -> list[str]:
+    """The splits that a source may go to, the default first."""
+    if source.fixed:
+        return [source.fixed]
+    if source.is_training:
         return ["train", "val"] if takes_from_training else ["train"]
     return ["train", *held_out]
 

@@ -34,6 +34,7 @@ from reelcap.training.run.statistics import store_statistics
 DEFAULT_ENCODER, DEFAULT_FRAMES = "resnet50", 8
 MAX_FRAMES, MAX_GRID, MAX_VOCABULARY = 512, 64, 1_000_000
 GPU_BATCH_FRAMES, CPU_BATCH_FRAMES = 256, 8
+CLIPS_FOR_SCRIPT = 10_000
 
 
 def build_shards(
@@ -96,7 +97,8 @@ def build_shards(
     media_folder = Path(media or media_root(paths))
     columns = parse_columns(columns) if isinstance(columns, str) else columns
     read = read_annotations(paths, lang=lang, columns=columns, media=None if features else media_folder)
-    if is_mostly_cjk(" ".join(caption for clip in read.clips for caption in clip.captions.get("en", ())[:1])):
+    spread = read.clips[:: len(read.clips) // CLIPS_FOR_SCRIPT + 1]
+    if is_mostly_cjk(" ".join(caption for clip in spread for caption in clip.captions.get("en", ())[:1])):
         raise ReelcapError("the captions that count as English look Chinese or Japanese: pass --lang zh or --lang ja")
     for note in read.notes:
         console.print(note)

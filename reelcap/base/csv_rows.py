@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from reelcap.base.errors import ReelcapError
 
@@ -12,8 +13,7 @@ from reelcap.base.errors import ReelcapError
 _FORMULA = re.compile(r"'*\s*[=+\-@\t\r＝＋－＠]")
 
 
-@dataclass(slots=True)
-class CsvRow:
+class CsvRow(NamedTuple):
     place: str  # the file and the line, for messages
     text: str  # as written
     cells: list[str]
@@ -42,7 +42,7 @@ def read_csv_rows(path: Path, lines: Sequence[str], delimiter: str, skip: int = 
         reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
             for cells in reader:
-                written = lines[at : first + reader.line_num]
+                written = [lines[number] for number in range(at, first + reader.line_num)]
                 if len(written) > 1 and any(map(hidden_row.search, cells)):
                     raise csv.Error("the cell runs on into the next row")
                 if any(map(str.strip, cells)):

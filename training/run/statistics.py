@@ -4,6 +4,7 @@ The stored files are a cache. One that is damaged, or was counted from other cap
 """
 
 import hashlib
+import json
 import shutil
 from collections import Counter
 from collections.abc import Iterator
@@ -19,14 +20,13 @@ from reelcap.base.errors import ReelcapError
 from reelcap.base.files import has_sha256, load_if_intact, sha256_of, staged_file, write_file
 from reelcap.base.storage import Location
 from reelcap.base.task import Example, Task
-from reelcap.base.text.normalisation import word_style
+from reelcap.base.text.normalisation import Style, word_style
 from reelcap.base.text.scripts import scored_language
 from reelcap.base.text.tags import language_tag
 from reelcap.base.text.texts import Texts, TextSummary
 from reelcap.datasets.examples import examples_of
 from reelcap.datasets.shards.manifest import captions_file
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.datasets.shards.writer import json_sha256
 from reelcap.eval.frequencies import InverseDocumentFrequency
 from reelcap.eval.rewards.statistics import RewardStatistics, count_statistics
 from reelcap.models.processor import Corpus
@@ -88,7 +88,8 @@ class TrainingText:
 
     def __init__(self, shards: ShardFolder, task: Task) -> None:
         self.shards, self.task, self._folder = shards, task, _shard_statistics(shards)
-        self._source = json_sha256([VERSION, *(shard.captions_sha256 for shard in shards.shards("train"))])
+        hashes = [shard.captions_sha256 for shard in shards.shards("train")]
+        self._source = hashlib.sha256(json.dumps([VERSION, *hashes]).encode()).hexdigest()
 
     def examples(self) -> Iterator[Example]:
         return (example for clip in self.shards.clips("train") for example in examples_of(clip, self.task))
@@ -151,8 +152,8 @@ class TrainingText:
         targets = self.corpus.targets
         scored_as = scored_language(language_tag(self.task.lang), targets.summary.spread)
         if not self._stored_text:
-            for style in ("lower", "verbatim", word_style(scored_as)):
-                targets.word_counts(style)
+            styles: list[Style] = ["lower", "verbatim", word_style(scored_as)]
+            targets.summary.by_style = {style: targets.word_counts(style) for style in styles}
             _StoredText(
                 source=self._source,
                 task=self.task,

@@ -2,7 +2,7 @@
 
 import math
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ def matches_file(path: Path) -> bool:
     return path.suffix.lower() == ".parquet"
 
 
-def read_file(path: Path, options: ReadOptions) -> list[Row]:
+def read_file(path: Path, options: ReadOptions) -> Sequence[Row]:
     """Raises ReelcapError if the file is damaged."""
     return read_records(path, _records(path, options), options)
 

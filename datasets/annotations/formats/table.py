@@ -1,7 +1,7 @@
 """CSV and TSV, as spreadsheets save them and people type them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from reelcap.base.csv_rows import CsvRow, StrayQuote, loose_cells, read_csv_rows, restored
 from reelcap.base.errors import ReelcapError
@@ -18,13 +18,14 @@ from reelcap.datasets.annotations.records import (
     read_records,
 )
 from reelcap.datasets.annotations.rows import BadRow, Entry, LeftOut, ReadOptions, Row, read_or_leave_out
+from reelcap.datasets.spill import IN_ORDER, SpillList
 
 DELIMITERS = ",;\t|"
 _CAPTION_OUTPUT = ["media", "caption", "start", "end"]  # `reelcap caption` puts an apostrophe before a formula
 _COLUMN_NAME = re.compile(r"(media|video|image|clip|file)?[ _-]?(id|name|path)?", re.IGNORECASE)
 
 
-def read_table(file: TextFile, options: ReadOptions) -> list[Row] | None:
+def read_table(file: TextFile, options: ReadOptions) -> Sequence[Row] | None:
     """Return the rows below the header, or None if no row is a header."""
     head, prefix = file.lines[:HEADER_WITHIN_ROWS], f"{file.path}, line"
     headers = {mark: find_header(prefix, [loose_cells(line, mark) for line in head], options) for mark in DELIMITERS}
@@ -48,14 +49,19 @@ def unknown_format(file: TextFile) -> ReelcapError:
 
 def _records(file: TextFile, header: Header, delimiter: str) -> Iterator[Record | LeftOut]:
     below = read_csv_rows(file.path, file.lines, delimiter, header.row)
-    rows = [row for row in below if isinstance(row, StrayQuote) or not header.is_repeated_by(row.cells)]
+    rows, lengths = SpillList[CsvRow | StrayQuote](block=IN_ORDER), set()
+    for row in below:
+        if isinstance(row, StrayQuote):
+            rows.append(row)
+        elif not header.is_repeated_by(row.cells):
+            rows.append(row)
+            lengths.add(len(row.cells))
     count, is_spaced = len(header.cells), f"{delimiter} " in file.lines[header.row - 1]
     # Empty cells past the last column are harmless only if every row has them; else a stray delimiter made them.
-    width = max(count, min((len(row.cells) for row in rows if isinstance(row, CsvRow)), default=0))
+    width = max(count, min(lengths, default=0))
     is_output, may_shift = header.cells == _CAPTION_OUTPUT, not is_spaced and count > header.caption + 1
-    rows.reverse()
-    while rows:  # each is freed once it is read
-        if isinstance(row := rows.pop(), StrayQuote):
+    for row in rows:
+        if isinstance(row, StrayQuote):
             yield BadRow("stray quote", row.detail).at(row.place)
             continue
         is_shifted = may_shift and _is_shifted(row, header, delimiter)

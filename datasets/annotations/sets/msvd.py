@@ -1,7 +1,7 @@
 """MSVD: the corpus CSV, `AllVideoDescriptions.txt`, and the map to `vidN` ids."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.text.tags import language_tag
@@ -58,8 +58,8 @@ def is_id_map(file: TextFile) -> bool:
     return any(map(_MAPPING.fullmatch, file.first_rows()))
 
 
-def apply_id_maps(files: Sequence[TextFile], entries: Iterable[Entry]) -> None:
-    """Give a clip its `vidN` as id and its YouTube name as media, whichever of the two an entry calls it."""
+def read_id_maps(files: Sequence[TextFile]) -> Callable[[Entry], None]:
+    """Return the edit that gives an entry its `vidN` as id and its YouTube name as media, whichever it had."""
     names: dict[str, tuple[str, str]] = {}
     for place, text in (row for file in files for row in file.rows()):
         found = _MAPPING.fullmatch(text)
@@ -69,7 +69,10 @@ def apply_id_maps(files: Sequence[TextFile], entries: Iterable[Entry]) -> None:
         for name in both:
             if names.setdefault(name, both) != both:
                 raise ReelcapError(f"{place}: {name} is mapped twice")
-    for entry in entries:
+
+    def rename(entry: Entry) -> None:
         if entry.key in names:
             entry.id, media = names[entry.key]
             entry.media = entry.media or media
+
+    return rename

@@ -1,7 +1,7 @@
 """Any number of texts, which are read again and again and never held, and a summary that spares most readings."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 from heapq import nlargest
 from itertools import count, islice, pairwise
@@ -31,10 +31,10 @@ class TextSummary(BaseModel):
 
 
 class Texts:
-    """`read` starts a pass over the texts. Whatever `summary` lacks is found by such a pass, and added to it."""
+    """`read` starts a pass over the texts. Whatever `summary` lacks is found by such a pass, once."""
 
     def __init__(self, read: Callable[[], Iterable[str]], summary: TextSummary | None = None) -> None:
-        self._read = read
+        self._read, self._by_style = read, summary.by_style if summary else {}
         if summary:
             self.summary = summary
 
@@ -42,7 +42,7 @@ class Texts:
     def of(cls, texts: Iterable[str]) -> Self:
         if isinstance(texts, cls):
             return texts
-        held = list(texts)
+        held = texts if isinstance(texts, Collection) else list(texts)
         return cls(lambda: held)
 
     def __iter__(self) -> Iterator[str]:
@@ -56,7 +56,7 @@ class Texts:
         numbers = count()
         counted = (text for text, _ in zip(self, numbers, strict=False))
         longest, total = nlargest(LONGEST, counted, key=lambda text: len(text.encode())), next(numbers)
-        spread = [text for text in islice(self, 0, None, total // TEXTS_FOR_SCRIPT + 1)] if total else []  # noqa: C416
+        spread = list(islice(self, 0, None, total // TEXTS_FOR_SCRIPT + 1)) if total else []
         return TextSummary(count=total, spread=spread, longest=longest)
 
     @cached_property
@@ -66,11 +66,11 @@ class Texts:
 
     def word_counts(self, style: Style) -> WordCounts:
         """Count the words between spaces, once the texts are prepared in `style`."""
-        if style not in self.summary.by_style:
+        if style not in self._by_style:
             words, units, sentences = Counter[str](), set[str](), (prepared(text, style) for text in self)
             while some := list(islice(sentences, _JOINED)):
                 words.update(" ".join(some).split())
                 for sentence in filter(_DIGIT.search, some):
                     units.update(unit for number, unit in pairwise(sentence.split()) if _DIGIT.match(number[-1]))
-            self.summary.by_style[style] = WordCounts(words=words, units=sorted(units))
-        return self.summary.by_style[style]
+            self._by_style[style] = WordCounts(words=words, units=sorted(units))
+        return self._by_style[style]
