@@ -70,6 +70,11 @@ class RewardPool:
         for actor in self.actors:
             actor.score.remote([self.shared_reward], [], [], [], [])
 
+    def restart_here(self, number: int) -> None:
+        """Replace an actor whose node is out of reach by one on this node."""
+        ray.kill(self.actors[number])
+        self.actors[number] = _new_actor(label_selector={NODE_ID: ray.get_runtime_context().get_node_id()})
+
     def close(self) -> None:
         for actor in filter(None, [*self.actors, self._fallback]):
             ray.kill(actor)
