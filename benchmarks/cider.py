@@ -8,7 +8,6 @@ DATA_FOLDER holds msrvtt-1k/videodatainfo.json and scores/msrvtt_train_val_video
 import argparse
 import gzip
 import json
-import pickle
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -27,7 +26,9 @@ from plain.training import TrainingScorer
 from reelcap.cluster.rewards import RewardPool
 from reelcap.cluster.session import ray_session
 from reelcap.eval.cider import CiderD
-from reelcap.eval.rewards import MetricRewards
+from reelcap.eval.rewards import Rewards
+from reelcap.eval.rewards.overlap import CiderWithEnd
+from reelcap.eval.rewards.statistics import RewardStatistics
 from reelcap.eval.text.tokenize import tokenize
 from timing import header, in_turns, ratios, row, spread
 
@@ -67,7 +68,14 @@ def sample_batches(references: References, count: int) -> list[Batch]:
 
 def compare_scoring(captions: References, references: References, repeats: int) -> None:
     cider, training = CiderD(references), TrainingScorer(references)
-    reward, batches = MetricRewards(captions, "en", ["cider"]), sample_batches(references, FAST_BATCHES)
+    statistics, batches = RewardStatistics.in_memory(captions.values(), "en"), sample_batches(references, FAST_BATCHES)
+    reward, uncached = Rewards(statistics, ["cider"]), Rewards(statistics, ["cider"])
+    uncached._rewards = [CiderWithEnd(statistics, cache_bytes=0)]
+
+    def ask(reward: Rewards, ids: list[str], sentences: list[str]) -> object:
+        return reward(ids, sentences, [True] * len(ids), [captions[clip_id] for clip_id in ids])
+
+    ask(reward, list(captions), [""] * len(captions))
     np.testing.assert_allclose(cider.score(*batches[0]), training.score(*batches[0]), atol=1e-6)
 
     def pycocoevalcap(ids: list[str], sentences: list[str]) -> object:
@@ -78,7 +86,8 @@ def compare_scoring(captions: References, references: References, repeats: int) 
         "pycocoevalcap": (pycocoevalcap, batches[:SLOW_BATCHES]),
         "The training scorer": (training.score, batches[:SLOW_BATCHES]),
         "`CiderD`, from tokens": (cider.score, batches),
-        "An actor's reward, from raw text": (lambda ids, texts: reward(ids, texts, [True] * len(ids)), batches),
+        "An actor's reward, from raw text": (partial(ask, reward), batches),
+        "The same for clips that it has not cached": (partial(ask, uncached), batches[: FAST_BATCHES // 4]),
     }
     times = in_turns({name: partial(score_all, *scorer) for name, scorer in scorers.items()}, repeats)
     rates = {name: [BATCH * len(scorers[name][1]) / taken for taken in times[name]] for name in scorers}
@@ -96,7 +105,7 @@ def compare_preparation(captions: References, references: References, repeats: i
     contenders = {
         "pycocoevalcap's counting pass, from tokens": lambda: TrainingScorer(references),
         "`CiderD`, from tokens": lambda: CiderD(references),
-        "An actor's reward, from raw text": lambda: MetricRewards(captions, "en", ["cider"]),
+        "The rewards' statistics, from raw text": lambda: RewardStatistics.in_memory(captions.values(), "en"),
     }
     times = in_turns(contenders, repeats)
     header("Preparing the references", "Seconds", "Times as fast")
@@ -106,13 +115,14 @@ def compare_preparation(captions: References, references: References, repeats: i
 
 def watch_actors(captions: References, references: References, sentences: int) -> None:
     """Each sentence has a word that no other has, which a scorer that remembers n-grams would keep."""
-    reward, batches = MetricRewards(captions, "en", ["cider"]), sample_batches(references, FAST_BATCHES)
+    reward = Rewards(RewardStatistics.in_memory(captions.values(), "en"), ["cider"])
+    batches = sample_batches(references, FAST_BATCHES)
     new_words = map("".join, product(ascii_lowercase, repeat=6))
-    size = len(pickle.dumps(reward)) / 1e6
-    header(f"Sentences scored against a reward of {size:.0f} MB", "Each actor's private memory, MB")
+    header(f"Sentences scored for {len(captions):,} clips", "Each actor's private memory, MB")
     with closing(RewardPool.start(reward, 2)) as pool:
         for number, (ids, texts) in enumerate(islice(cycle(batches), sentences // BATCH), 1):
-            pool.submit(ids, [f"{text} {next(new_words)}" for text in texts], [True] * BATCH)()
+            texts = [f"{text} {next(new_words)}" for text in texts]
+            pool.submit(ids, texts, [True] * BATCH, [captions[clip_id] for clip_id in ids])()
             if number * BATCH in (sentences // 10, sentences):
                 private = ray.get([actor.__ray_call__.remote(private_megabytes) for actor in pool.actors])
                 row(f"{number * BATCH:,}", ", ".join(f"{each:.1f}" for each in private))

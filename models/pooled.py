@@ -53,7 +53,7 @@ class Pooled(RecurrentCaptioner):
         """Fit the word prior. Special tokens are like no clip."""
         if self.prior and self.text_encoder:
             words = [clips.tokenizer.piece(token) for token in range(SPECIAL_COUNT, len(clips.tokenizer))]
-            vectors = embed_words(self.text_encoder, words, clips.appearance_width, clips.console, clips.spread.device)
+            vectors = embed_words(self.text_encoder, words, clips.appearance_width, clips.console)
             means = torch.cat([masked_mean(batch.streams["features"], batch.mask) for batch in clips.visuals()])
             self.prior.fit(F.pad(vectors, (0, 0, SPECIAL_COUNT, 0)), clips.spread, means)
 

@@ -1,8 +1,10 @@
 """SigLIP's text tower, which places words among its image tower's features."""
 
 import os
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +15,36 @@ from torch import Tensor
 from reelcap.base.errors import ReelcapError, explained
 from reelcap.base.settings import EncoderSpec
 from reelcap.base.terminal import ProgressBar, quiet_transformers
-from reelcap.models.precision import autocast
+from reelcap.models.precision import autocast, best_device
 
 _WORDS_AT_ONCE = 32
 _WITHOUT = "set model.text_encoder=null to train without it"
+
+# Takes whether to use a GPU if there is one, and returns the function from tokens to vectors.
+LoadTower = Callable[[bool], Callable[[Tensor], Tensor]]
+# Runs a tower on each of some numbered batches of tokens, and hands each one's number and vectors to a function.
+RunTower = Callable[[LoadTower, Mapping[int, Tensor], Callable[[int, Tensor], None]], None]
+
+
+def run_here(
+    load: LoadTower, jobs: Mapping[int, Tensor], finished: Callable[[int, Tensor], None], use_gpu: bool = False
+) -> None:
+    embed = load(use_gpu)
+    for number, tokens in jobs.items():
+        finished(number, embed(tokens))
+
+
+_runner: ContextVar[RunTower] = ContextVar("runner", default=run_here)
+
+
+@contextmanager
+def running_towers(runner: RunTower) -> Iterator[None]:
+    """Within the block, `embed_words` has `runner` run its tower. Elsewhere it runs on this process's CPU."""
+    token = _runner.set(runner)
+    try:
+        yield
+    finally:
+        _runner.reset(token)
 
 
 def check_text_tower(name: str, encoder: EncoderSpec, regions: bool) -> None:
@@ -35,8 +63,8 @@ def check_text_tower(name: str, encoder: EncoderSpec, regions: bool) -> None:
         raise ReelcapError(f"words cannot be compared with regions: set model.regions=false, or {_WITHOUT}")
 
 
-def embed_words(name: str, words: Sequence[str], width: int, console: Console, device: torch.device) -> Tensor:
-    """Run the tower on `device`, and return the vectors there. Raises ReelcapError if it cannot be loaded."""
+def embed_words(name: str, words: Sequence[str], width: int, console: Console) -> Tensor:
+    """Return each word's vector. Raises ReelcapError if the tower cannot be loaded."""
     known = _known_vectors(name, width)
     if new := [word for word in dict.fromkeys(words) if word not in known]:
         with (
@@ -44,13 +72,29 @@ def embed_words(name: str, words: Sequence[str], width: int, console: Console, d
             explained(f"cannot download or read the text tower and tokenizer of {name}", _WITHOUT),
         ):
             tower, tokens = _tower_and_tokens(str(_as_path(name)), new, width)
-        tower, tokens = tower.to(device), tokens.to(device)
-        with ProgressBar(console, "word prior", len(new)) as progress, torch.no_grad(), autocast("auto", device):
-            for at in range(0, len(new), _WORDS_AT_ONCE):
-                vectors = tower(tokens[at : at + _WORDS_AT_ONCE]).pooler_output.float().cpu()
-                known.update(zip(new[at:], vectors, strict=False))
+        jobs = {at: tokens[at : at + _WORDS_AT_ONCE].clone() for at in range(0, len(new), _WORDS_AT_ONCE)}
+        with ProgressBar(console, "word prior", len(new)) as progress:
+
+            def finished(at: int, vectors: Tensor) -> None:
+                known.update(zip(new[at : at + _WORDS_AT_ONCE], vectors, strict=True))
                 progress.advance(len(vectors))
-    return torch.stack([known[word] for word in words]).to(device)
+
+            _runner.get()(partial(_embedder, tower), jobs, finished)
+        del tower
+        torch.cuda.empty_cache()  # a worker may be about to use the same GPU
+    return torch.stack([known[word] for word in words])
+
+
+def _embedder(tower: torch.nn.Module, use_gpu: bool) -> Callable[[Tensor], Tensor]:
+    device = best_device() if use_gpu else torch.device("cpu")
+    tower.to(device)
+
+    @torch.no_grad()
+    def embed(tokens: Tensor) -> Tensor:
+        with autocast("auto", device):
+            return tower(tokens.to(device)).pooler_output.float().cpu()
+
+    return embed
 
 
 def _as_path(name: str) -> Path:

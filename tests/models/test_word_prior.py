@@ -17,6 +17,7 @@ from reelcap.models.captioner.inputs import Visuals
 from reelcap.models.encoders.text_tower import check_text_tower, embed_words
 from reelcap.models.layers.word_prior import WordPrior
 from reelcap.training.config.loading import parse_overrides
+from reelcap.training.config.recipe import ClusterConfig
 from support import CPU, plan, prepare, train_here
 
 pytestmark = pytest.mark.usefixtures("process_group")
@@ -115,7 +116,7 @@ def test_a_tower_that_does_not_go_with_the_features_is_refused(siglip, siglip_sh
     with pytest.raises(ReelcapError, match=r"model\.regions=false"):
         check_text_tower(siglip, encoder.model_copy(update={"grid": 2}), True)
     with pytest.raises(ReelcapError, match="16 wide, and the shards' features 8"):
-        embed_words(siglip, ["red"], 8, make_console(quiet=True), CPU)
+        embed_words(siglip, ["red"], 8, make_console(quiet=True))
 
     shutil.copytree(snapshot_download(siglip, local_files_only=True), tmp_path / last)
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -124,10 +125,33 @@ def test_a_tower_that_does_not_go_with_the_features_is_refused(siglip, siglip_sh
 
 def test_a_word_is_embedded_once_and_keeps_its_vector_among_others(siglip, monkeypatch):
     words, console = [f"red {letter} {other}" for letter in "abcdefg" for other in "abcdefg"], make_console(quiet=True)
-    vectors = embed_words(siglip, words, 16, console, CPU)
+    vectors = embed_words(siglip, words, 16, console)
     folder = snapshot_download(siglip, local_files_only=True)
-    torch.testing.assert_close(
-        embed_words(folder, words[::-1], 16, console, CPU), vectors.flip(0), atol=0.02, rtol=0.02
-    )
+    torch.testing.assert_close(embed_words(folder, words[::-1], 16, console), vectors.flip(0), atol=0.02, rtol=0.02)
     monkeypatch.setattr("reelcap.models.encoders.text_tower._tower_and_tokens", None)
-    assert embed_words(folder, words[:2], 16, console, CPU).shape == (2, 16)
+    assert embed_words(folder, words[:2], 16, console).shape == (2, 16)
+
+
+def test_for_workers_with_gpus_the_tower_goes_to_an_actor_with_its_weights(siglip, monkeypatch):
+    from ray import cloudpickle
+
+    from reelcap.cluster import towers
+    from reelcap.cluster.plan import Plan
+
+    console, sent = make_console(quiet=True), []
+    words = [" ".join(["red"] * (1 + at % 3) + ["abcdefg"[at % 7]] * (1 + at // 21)) for at in range(40)]
+
+    def fan_out(load, jobs, workers, finished):
+        embed = cloudpickle.loads(cloudpickle.dumps(load))()
+        for number in reversed(list(jobs)):
+            sent.append(len(jobs[number]))
+            finished(number, embed(jobs[number]))
+
+    monkeypatch.setattr("reelcap.models.encoders.text_tower._known_vectors", lambda *_: {})
+    monkeypatch.setattr(towers, "fan_out", fan_out)
+    vectors = {}
+    for gpu in (False, True):
+        with towers.towers_on_gpu(ClusterConfig(), [Plan(1, 1, capacity=1, gpu=gpu, threads=1, embedded=False)]):
+            vectors[gpu] = embed_words(siglip, words, 16, console)
+        assert sent == ([8, 32] if gpu else [])
+    torch.testing.assert_close(vectors[True], vectors[False], atol=0.02, rtol=0.02)
