@@ -1,4 +1,7 @@
+import pickle
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -82,6 +85,16 @@ def test_a_table_that_changes_during_a_run_is_refused(frame_shards, tmp_path):
     (data / "captions/statistics.en.frequencies.bin").write_bytes(bytes(64))
     with pytest.raises(ReelcapError, match="has changed since the run began"):
         rewards([], [], [], [])
+
+
+def test_an_actor_is_sent_no_captions_and_scores_without_torch(frame_shards, tmp_path):
+    sent = pickle.dumps(planned(frame_shards, tmp_path).rewards())
+    assert len(sent) < 2000
+    code = (
+        "import pickle, sys; text = 'a b c d'; rewards = pickle.load(sys.stdin.buffer);"
+        "print(rewards(['x'], [text], [True], [[text]]).round(3).tolist(), 'torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], input=sent) == b"[[1.0, 1.0, 10.0]] False\n"
 
 
 def test_a_long_text_beyond_the_sample_still_sets_the_limit(monkeypatch):

@@ -5,18 +5,13 @@ The stored files are a cache. One that is damaged, or was counted from other cap
 
 import hashlib
 import json
-import shutil
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
 from functools import cached_property, partial
-from pathlib import Path
-from tempfile import TemporaryFile
-from typing import IO, ClassVar, Self
+from typing import ClassVar, Self
 
 from pydantic import BaseModel
 
-from reelcap.base.errors import ReelcapError
 from reelcap.base.files import has_sha256, load_if_intact, sha256_of, staged_file, write_file
 from reelcap.base.storage import Location
 from reelcap.base.task import Example, Task
@@ -27,7 +22,7 @@ from reelcap.base.text.texts import Texts, TextSummary
 from reelcap.datasets.examples import examples_of
 from reelcap.datasets.shards.manifest import captions_file
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.eval.frequencies import InverseDocumentFrequency
+from reelcap.eval.frequencies import map_table
 from reelcap.eval.rewards.statistics import RewardStatistics, count_statistics
 from reelcap.models.processor import Corpus
 
@@ -122,7 +117,7 @@ class TrainingText:
         """Find the statistics in `own_folder`, or else in the shards. If neither has them, count them in memory."""
         for folder in (own_folder, self._folder):
             if stored := self._stored_rewards(folder, scored_as):
-                load = partial(_map_table, self._table(folder).absolute(), stored.table_sha256)
+                load = partial(map_table, self._table(folder).absolute(), stored.table_sha256)
                 return RewardStatistics(scored_as, frozenset(stored.dangling_words), load)
         return RewardStatistics.in_memory(self.references(), scored_as)
 
@@ -195,18 +190,3 @@ def store_statistics(shards: ShardFolder) -> None:
 def _shard_statistics(shards: ShardFolder) -> Location:
     """They lie beside the captions that they were counted from."""
     return (shards.path / captions_file("SHARD")).parent
-
-
-def _map_table(path: Location, sha256: str) -> InverseDocumentFrequency:
-    """Map a table into memory, from S3 through a temporary file. Raises ReelcapError if it is missing or altered."""
-    if not path.is_file():
-        raise ReelcapError(f"{path} is not there: every node must see the shards and the output under one path")
-    with ExitStack() as files:
-        file: IO[bytes] = files.enter_context(path.open("rb"))
-        if not isinstance(path, Path):
-            remote, file = file, files.enter_context(TemporaryFile())
-            shutil.copyfileobj(remote, file)
-            file.seek(0)
-        if hashlib.file_digest(file, "sha256").hexdigest() != sha256:  # type: ignore[arg-type]
-            raise ReelcapError(f"{path} has changed since the run began: the same command counts it again")
-        return InverseDocumentFrequency.of_file(file)
