@@ -7,7 +7,7 @@ from typing import Any
 
 from aiohttp import ClientPayloadError
 from botocore import exceptions
-from fsspec.asyn import sync
+from fsspec.asyn import sync_wrapper
 from s3fs import S3FileSystem
 
 from reelcap.base.errors import ReelcapError
@@ -45,7 +45,7 @@ class RetryingS3(S3FileSystem):
 
     def request(self, method: str, **parameters: Any) -> Any:
         """Call a method of the S3 API, such as `put_object`."""
-        return sync(self.loop, self._call_s3, method, **parameters)
+        return self.call_s3(method, **parameters)
 
     def check_bucket(self, bucket: str, prefix: str) -> None:
         """Raise ReelcapError at once if the server does not answer, which later requests would take for an outage."""
@@ -71,6 +71,8 @@ class RetryingS3(S3FileSystem):
                     raise _final_error(error, address) from None
             await asyncio.sleep(pause)
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+
+    call_s3 = sync_wrapper(_call_s3)  # an open file uploads its parts through this, which s3fs binds to its own method
 
 
 def s3_client() -> RetryingS3:

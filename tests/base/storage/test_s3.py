@@ -210,7 +210,11 @@ def test_each_part_of_an_upload_and_each_broken_body_is_retried(folder, faults, 
     data = os.urandom(11 << 20)
     faults += [("?uploads", "busy"), *[("partNumber=2", "hang up"), ("partNumber=2", "busy")] * 4, ("POST", "busy")]
     write_file(folder / "large", data)
-    assert not faults
+    faults += [("?uploads", "busy"), ("partNumber=1", "hang up"), ("partNumber=2", "busy"), ("POST", "busy")]
+    with (folder / "streamed").open("wb", block_size=5 << 20) as stream:
+        stream.write(data[: 6 << 20])
+        stream.write(data[6 << 20 :])
+    assert not faults and (folder / "streamed").read_bytes() == data
     for read, wanted in ((S3Path.read_bytes, data), (sha256_of, hashlib.sha256(data).hexdigest())):
         faults += [("GET", "cut")] * 6
         assert read(folder / "large") == wanted and not faults
