@@ -1,5 +1,5 @@
 # A cluster on AWS for `ray up`: a head, GPU trainer nodes, and cheap CPU nodes for rewards. See docs/clusters.md.
-# Fill in the image and the instance profile first.
+# Fill in the image and the instance profiles first.
 cluster_name: reelcap
 max_workers: 6
 idle_timeout_minutes: 10
@@ -20,7 +20,8 @@ available_node_types:
     node_config:
       InstanceType: m6i.xlarge
       ImageId: &image ami-CHANGE-ME  # Ubuntu with NVIDIA's driver, and Python 3.11 or later with venv
-      IamInstanceProfile: &profile {Name: CHANGE-ME}  # it must start instances, and read and write your bucket
+      # Its role must manage instances, read and write your bucket, and have iam:PassRole for the other nodes' role.
+      IamInstanceProfile: {Name: CHANGE-ME-HEAD}
       BlockDeviceMappings: &disk [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}]
   trainer:
     min_workers: 0
@@ -29,7 +30,7 @@ available_node_types:
     node_config:
       InstanceType: g5.2xlarge
       ImageId: *image
-      IamInstanceProfile: *profile
+      IamInstanceProfile: &profile {Name: CHANGE-ME-NODE}  # its role needs only your bucket
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk
   reward:

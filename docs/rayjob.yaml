@@ -1,6 +1,6 @@
-# A KubeRay job with the nodes of ray_config.yaml. See clusters.md.
+# A job for KubeRay 1.5.1 or later, with the nodes of ray_config.yaml. See clusters.md.
 # Replace the image with one that has reelcap installed, and the bucket and the MLflow server with yours. The secret
-# `reelcap-s3` holds the AWS_ variables.
+# `reelcap-s3` holds the AWS_ variables. Start the MLflow server with `--allowed-hosts mlflow:5000`.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -26,7 +26,7 @@ spec:
                 - {name: RAY_JOB_STOP_WAIT_TIME_S, value: "120"}
               envFrom: &s3 [{secretRef: {name: reelcap-s3}}]
               resources:
-                limits: {cpu: 4, memory: 16Gi}
+                limits: {cpu: "4", memory: 16Gi}
     enableInTreeAutoscaling: true
     workerGroupSpecs:
       - groupName: trainer
@@ -42,7 +42,7 @@ spec:
                 env: *env
                 envFrom: *s3
                 resources:
-                  limits: {cpu: 8, memory: 32Gi, nvidia.com/gpu: 1}
+                  limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}
       - groupName: reward
         replicas: 1
         minReplicas: 1
@@ -56,4 +56,4 @@ spec:
                 env: *env
                 envFrom: *s3
                 resources:
-                  limits: {cpu: 4, memory: 8Gi}
+                  limits: {cpu: "4", memory: 8Gi}
