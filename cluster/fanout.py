@@ -50,7 +50,7 @@ def plan_actors(workers: int | None, jobs: int, cpus: int, gpus: int, embedded: 
 
 def fan_out_session(workers: int | None) -> AbstractContextManager[None]:
     """Return a context in which calls of `fan_out` share one cluster. Outside it, each starts its own."""
-    return ray_session(max(workers or 1, local_cores()))
+    return ray_session(max(workers or 1, local_cores()), preload=["torch"])
 
 
 def fan_out(
@@ -58,16 +58,18 @@ def fan_out(
     jobs: Mapping[Key, Job],
     workers: int | None,
     finished: Callable[[Key, Result], None],
+    use_gpus: bool = True,
 ) -> None:
     """Call `finished` with each job's key and result as they arrive. `load` returns the function that does a job.
 
+    Each actor takes a GPU if there are any and `use_gpus`, or else a CPU.
     Raises the first `ReelcapError` of a job, or one that names the remedy if an actor keeps dying.
     """
     embedded = is_embedded()
     with fan_out_session(workers):
-        cpus, gpus = _capacity("CPU"), _capacity("GPU")
+        cpus, gpus = _capacity("CPU"), _capacity("GPU") if use_gpus else 0
         if not cpus + gpus:
-            raise ReelcapError("the cluster declares no CPU and no GPU: add a node, or give the head --num-cpus")
+            raise ReelcapError("the cluster declares no CPU: add a node, or give the head --num-cpus")
         count = plan_actors(workers, len(jobs), cpus, gpus, embedded)
         threads = max(1, local_cores() // count) if embedded else 1
         remote = ray.remote(

@@ -2,8 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from ray.util.placement_group import PlacementGroup, placement_group, remove_pla
 
 from reelcap.base.errors import ReelcapError
 from reelcap.cluster import NODE_ID
+from reelcap.cluster.liveness import Endpoint, ping, unanswered
 from reelcap.cluster.plan import NodeType, Plan, plan_attached, plan_embedded
 from reelcap.cluster.probe import MarkerFile, probe_node
 from reelcap.cluster.ray_internals import available_resources_per_node
@@ -20,12 +20,17 @@ from reelcap.cluster.session import is_embedded
 from reelcap.training.config.recipe import ClusterConfig
 
 PREFLIGHT_SECONDS, PROBE_AGAIN_SECONDS = 30, 30
-# By node, what the runs of this process have reserved. Ray shows it as free for some seconds more.
-_reserved: defaultdict[str, Counter[str]] = defaultdict(Counter)
+# By node, what the slots of this process hold. Ray shows it as free for some seconds more.
+reserved: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
 
 def living_nodes() -> dict[str, dict[str, Any]]:
     return {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
+
+
+def raylets() -> dict[str, Endpoint]:
+    """Return where each node's raylet listens, by the node's id."""
+    return {name: (node["NodeManagerAddress"], node["NodeManagerPort"]) for name, node in living_nodes().items()}
 
 
 def plan_cluster(config: ClusterConfig) -> Plan:
@@ -53,7 +58,9 @@ class Nodes:
     """Probes the nodes that could hold a worker of `plan`, and keeps track of those that have passed."""
 
     def __init__(self, plan: Plan, markers: Sequence[MarkerFile]) -> None:
-        self.plan, self.markers = plan, markers
+        self.plan, self._markers = plan, markers
+        self.unfit: set[str] = set()  # these get no more workers of this job
+        self._cut_links: dict[tuple[str, str], Any] = {}  # with the task that pings over each
         self._probes: dict[str, Any] = {}  # those without an answer yet
         self._ready: set[str] = set()
         self._refused: dict[str, float] = {}  # when each failed its probe
@@ -76,17 +83,18 @@ class Nodes:
         nodes = {
             node_id: node
             for node_id, node in living_nodes().items()
-            if self.plan.slots(node["Resources"], free=node["Resources"])
+            if self.plan.slots(node["Resources"], free=node["Resources"]) and node_id not in self.unfit
         }
         if self.plan.embedded:
             self._ready = set(nodes)
+        self._retry_links()
         now, faults = time.monotonic(), []
         self._ready &= nodes.keys()
         self._probes = {node_id: probe for node_id, probe in self._probes.items() if node_id in nodes}
         self._refused = {node_id: when for node_id, when in self._refused.items() if now - when < PROBE_AGAIN_SECONDS}
         for node_id in nodes.keys() - self._ready - self._probes.keys() - self._refused.keys():
             task = ray.remote(num_cpus=0, label_selector={NODE_ID: node_id})(probe_node)
-            self._probes[node_id] = task.remote(self.markers)
+            self._probes[node_id] = task.remote(self._markers)
         for node_id, probe in list(self._probes.items()):
             if not ray.wait([probe], timeout=0)[0]:
                 continue
@@ -105,32 +113,39 @@ class Nodes:
             self._faults[node_id], self._refused[node_id] = fault, now
         return faults
 
-    def probe_again(self) -> None:
-        """Use no node until it has answered a new probe."""
-        self._ready.clear()
+    def expect(self, markers: Sequence[MarkerFile]) -> None:
+        """Look for these files from here on. Probes that still look for the old ones are sent again."""
+        self._markers, self._probes = markers, {}
 
-    def free_slots(self) -> list[str]:
-        """Return a node id for each further worker that fits, up to the plan's maximum. The emptiest node is first."""
-        available, nodes, slots = available_resources_per_node(), living_nodes(), Counter[str]()
-        for node_id in sorted(self._ready & nodes.keys()):
+    def forget_silent(self) -> set[str]:
+        """Ping the nodes in use, and return those that do not answer. They must pass a new probe to be used."""
+        silent = {*unanswered({name: raylet for name, raylet in raylets().items() if name in self._ready})}
+        self._ready -= silent
+        return silent
+
+    def keep_apart(self, links: Iterable[tuple[str, str]]) -> None:
+        """Use only one node of each pair, until the first can reach the second again."""
+        self._cut_links |= dict.fromkeys(links)
+
+    def choose(self, held: Sequence[str]) -> list[str]:
+        """Return a node id for each worker that fits, up to the plan's maximum.
+
+        `held` has a node id for each slot that the job has. Those nodes come first, and then the emptiest.
+        """
+        available, nodes, own, free = available_resources_per_node(), living_nodes(), Counter(held), Counter[str]()
+        for node_id in self._ready & nodes.keys():
             total = nodes[node_id]["Resources"]
-            free = {
-                name: min(amount, total.get(name, 0) - _reserved[node_id][name])
+            left = {
+                name: min(amount, total.get(name, 0) - reserved[node_id][name])
                 for name, amount in available.get(node_id, {}).items()
             }
-            slots[node_id] = self.plan.slots(total, free)
-        return [node_id for node_id, count in slots.most_common() for _ in range(count)][: self.plan.max_workers]
-
-    @contextmanager
-    def reserve(self, worker_nodes: Sequence[str]) -> Iterator[None]:
-        """Keep this process's other runs out of these slots for the block."""
-        for node_id in worker_nodes:
-            _reserved[node_id].update(self.plan.worker_resources)
-        try:
-            yield
-        finally:
-            for node_id in worker_nodes:
-                _reserved[node_id].subtract(self.plan.worker_resources)
+            free[node_id] = self.plan.slots(total, left)
+        cuts, linked = Counter(node for link in self._cut_links for node in link), list[str]()
+        for node_id in sorted(free, key=lambda node: (cuts[node], -own[node], -free[node], node)):
+            is_apart = any({(node_id, other), (other, node_id)} & self._cut_links.keys() for other in linked)
+            if own[node_id] + free[node_id] and not is_apart:
+                linked.append(node_id)
+        return [node for counts in (own, free) for node in linked for _ in range(counts[node])][: self.plan.max_workers]
 
     def request_workers(self, wanted: int) -> None:
         """Ask the autoscaler for room for so many more workers, by a placement group that is removed once placed."""
@@ -142,3 +157,22 @@ class Nodes:
             self._request, self._request_removed_at = None, time.monotonic()
         if wanted > 0 and not self._request and time.monotonic() - self._request_removed_at > PROBE_AGAIN_SECONDS:
             self._request = placement_group([self.plan.worker_resources] * wanted)
+
+    def _retry_links(self) -> None:
+        """Ping over each cut link, and forget those that work again or have lost a node."""
+        endpoints = raylets() if self._cut_links else {}
+        for (one, other), call in list(self._cut_links.items()):
+            if call is not None and not ray.wait([call], timeout=0)[0] and one in endpoints:
+                continue
+            if not {one, other} <= endpoints.keys() or (call is not None and _succeeded(call)):
+                del self._cut_links[one, other]
+            else:
+                task = ray.remote(num_cpus=0, label_selector={NODE_ID: one})(ping)
+                self._cut_links[one, other] = task.remote(endpoints[other])
+
+
+def _succeeded(call: Any) -> bool:
+    try:
+        return ray.get(call)
+    except ray.exceptions.RayError:
+        return False

@@ -1,11 +1,11 @@
-"""The Ray Train backend of an embedded cluster, whose workers form their process group through a file.
+"""The Ray Train backend that forms the process group. Ray Train's own would make the controller import PyTorch.
 
-PyTorch's usual TCP store listens on every interface, and asks the name server about each peer, even a loopback one.
-PyTorch is imported late, because the controller loads this module and needs none of it.
+An embedded cluster's workers meet through a file: PyTorch's TCP store listens on every interface, and asks the name
+server about each peer, even a loopback one.
 """
 
 import os
-import tempfile
+import socket
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -14,44 +14,51 @@ from typing import Any
 import ray
 from ray.train.backend import Backend, BackendConfig
 
-COLLECTIVE_TIMEOUT = timedelta(minutes=30)  # as in Ray Train's own backend
+from reelcap.cluster.devices import select_device
+from reelcap.cluster.liveness import Endpoint
+
+COLLECTIVE_TIMEOUT = timedelta(minutes=30)  # as in Ray Train's own backend. The driver notices a lost peer far sooner
 
 
-def _init_process_group(backend: str, file: Path, rank: int, world_size: int) -> None:
+def _free_endpoint() -> Endpoint:
+    host = ray.util.get_node_ip_address()
+    with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as server:
+        return host, server.getsockname()[1]
+
+
+def _init_process_group(backend: str, place: Path | Endpoint, rank: int, world_size: int) -> None:
+    import torch
     from torch import distributed
 
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(world_size))
-    store = distributed.FileStore(str(file), world_size)
+    device = select_device()
+    store = (
+        distributed.FileStore(str(place), world_size)
+        if isinstance(place, Path)
+        else distributed.TCPStore(*place, world_size, is_master=rank == 0, timeout=COLLECTIVE_TIMEOUT)
+    )
     distributed.init_process_group(backend, store=store, rank=rank, world_size=world_size, timeout=COLLECTIVE_TIMEOUT)
+    distributed.all_reduce(total := torch.zeros(1, device=device))  # NCCL connects only at its first collective
+    total.item()
 
 
-class _FileStoreBackend(Backend):
-    share_cuda_visible_devices = True
-
+class _Rendezvous(Backend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="reelcap-")
-        file, size = Path(self._folder.name) / "group", len(worker_group)
+        place, size = backend_config.file or worker_group.execute_single(0, _free_endpoint), len(worker_group)
         calls = [
-            worker_group.execute_single_async(rank, _init_process_group, backend_config.backend, file, rank, size)
+            worker_group.execute_single_async(rank, _init_process_group, backend_config.backend, place, rank, size)
             for rank in range(size)
         ]
-        ray.get(calls)
-
-    def on_shutdown(self, worker_group: Any, backend_config: Any) -> None:
-        self._folder.cleanup()
+        while calls:  # an error comes at once, though the other workers wait for ever
+            (call,), calls = ray.wait(calls)
+            ray.get(call)
 
 
 @dataclass
-class FileStoreConfig(BackendConfig):
+class RendezvousConfig(BackendConfig):
     backend: str  # gloo or nccl
+    file: Path | None  # where workers on one machine meet
 
     @property
     def backend_cls(self) -> type[Backend]:
-        return _FileStoreBackend
-
-    @property
-    def train_func_context(self) -> Any:
-        """The context that makes each worker's own GPU the current one."""
-        from ray.train.torch import TorchConfig
-
-        return TorchConfig().train_func_context
+        return _Rendezvous

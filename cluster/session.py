@@ -7,8 +7,8 @@ import signal
 import site
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,15 @@ import ray
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.privacy import NO_TELEMETRY
+from reelcap.cluster.devices import usable_gpus
+from reelcap.cluster.fork_server import fork_server
+from reelcap.cluster.plan import WORKER_TUNING
 from reelcap.cluster.ray_internals import EMBEDDED_VARIABLES, embedded_node_settings
+from reelcap.cluster.setup_worker import SOCKET_VARIABLE
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 _OBJECT_STORE_BYTES = 512 << 20  # it holds the reward's references and little else, and spills to disk beyond this
+_TRAINING_MODULES = ("ray.train", "reelcap.cluster.worker", "torch._dynamo")  # DeepSpeed and optimisers import the last
 _embedded_is_open = ContextVar("embedded_is_open", default=False)
 
 
@@ -31,16 +36,24 @@ def is_embedded() -> bool:
     return os.environ.get("RAY_ADDRESS", "local") in ("", "local")
 
 
+def training_session(embedded_cpus: int) -> AbstractContextManager[None]:
+    """Return a `ray_session` whose processes are made ready for training."""
+    return ray_session(embedded_cpus, _TRAINING_MODULES, WORKER_TUNING)
+
+
 @contextmanager
-def ray_session(embedded_cpus: int) -> Iterator[None]:
+def ray_session(
+    embedded_cpus: int, preload: Sequence[str] = (), variables: Mapping[str, str] | None = None
+) -> Iterator[None]:
     """Connect to Ray for the block. A connection that the caller had already opened is used, and left open.
 
+    An embedded cluster on CPUs imports the modules `preload` once for all its processes, under `variables`.
     Raises if RAY_ADDRESS names a cluster that cannot be joined.
     """
     if ray.is_initialized():
         yield
     elif is_embedded():
-        with _embedded_cluster(embedded_cpus):
+        with _embedded_cluster(embedded_cpus, preload, variables or {}):
             yield
     else:
         try:
@@ -65,9 +78,12 @@ def _init(address: str | None = None, **options: Any) -> None:
 
 
 @contextmanager
-def _embedded_cluster(cpus: int) -> Iterator[None]:
+def _embedded_cluster(cpus: int, preload: Sequence[str], preload_variables: Mapping[str, str]) -> Iterator[None]:
     """Run a one-node cluster that listens on loopback only, and lets in only this process and its children."""
-    real_home = str(Path.home())
+    real_home, gpus = str(Path.home()), usable_gpus()
+    forks = bool(preload) and sys.platform == "linux" and not gpus  # neither CUDA nor macOS's libraries survive a fork
+    scratch = Path(os.environ.get("RAY_TMPDIR", tempfile.gettempdir()))  # short enough for a socket's path
+    scratch.mkdir(parents=True, exist_ok=True)
     variables = {
         **NO_TELEMETRY,
         **EMBEDDED_VARIABLES,
@@ -75,10 +91,15 @@ def _embedded_cluster(cpus: int) -> Iterator[None]:
         "NCCL_SOCKET_IFNAME": "lo",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         # In Ray's usual folder, Ray Train would find the address of the last `ray start`, and connect to it.
-        "RAY_TMPDIR": str(Path(os.environ.get("RAY_TMPDIR", tempfile.gettempdir())) / f"reelcap-{os.getuid()}"),
+        "RAY_TMPDIR": str(scratch / f"reelcap-{os.getuid()}"),
         "PYTHONUSERBASE": site.getuserbase(),
     }
-    with tempfile.TemporaryDirectory(prefix="reelcap-") as home, _environment(variables), embedded_node_settings():
+    with (
+        tempfile.TemporaryDirectory(prefix="reelcap-", dir=scratch) as home,
+        _environment(variables | {SOCKET_VARIABLE: f"{home}/fork"}),
+        fork_server(Path(home, "fork"), preload, preload_variables) if forks else nullcontext(),
+        embedded_node_settings(forks=forks),
+    ):
         # Without this file in its home, Ray's head may ask cloud metadata addresses which cloud it is on.
         (Path(home) / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         try:
@@ -86,6 +107,7 @@ def _embedded_cluster(cpus: int) -> Iterator[None]:
                 _init(
                     "local",
                     num_cpus=cpus,
+                    num_gpus=gpus,
                     include_dashboard=False,
                     object_store_memory=_OBJECT_STORE_BYTES,
                     runtime_env={"env_vars": {"HOME": real_home}},

@@ -66,7 +66,7 @@ def compare(
 def _train_all(runs: Mapping[Trial, Run], shards: ShardFolder, parent_id: str, parallel: int, console: Console) -> None:
     """Train `parallel` runs at a time. They are polled in turn from this thread, as seeding is not thread-safe."""
     from reelcap.cluster.plan import embedded_cpus
-    from reelcap.cluster.session import ray_session
+    from reelcap.cluster.session import training_session
 
     def train(trial: Trial, run: Run) -> Generator[list[Event], None, None]:
         with open_run(run, shards, console):
@@ -77,7 +77,8 @@ def _train_all(runs: Mapping[Trial, Run], shards: ShardFolder, parent_id: str, p
     waiting, running = deque(runs.items()), deque[Iterator[list[Event]]]()
     console.print(f"Training {len(runs)} runs, {min(parallel, len(runs))} at a time. The same command resumes.")
     with deferred_signals() as stopping, ExitStack() as stack:
-        stack.enter_context(ray_session(parallel * max(embedded_cpus(run.recipe.cluster) for run in runs.values())))
+        cpus = parallel * max(embedded_cpus(run.recipe.cluster) for run in runs.values())
+        stack.enter_context(training_session(cpus))
         bar = stack.enter_context(ProgressBar(console, "steps", sum(run.total_steps for run in runs.values()), done))
         while running or (waiting and not stopping()):
             if waiting and len(running) < parallel and not stopping():

@@ -128,7 +128,7 @@ def build_shards(
         visual = visual.model_copy(update={"motion": motion_spec})
 
     config = BuildConfig(visual=visual, vocab_size=vocab_size, roots=inputs.roots)
-    with exclusive(out), _ray_fan_out(workers) as fan_out:
+    with exclusive(out), _ray_fan_out(workers, use_gpus=store == "features" and bool(encoders)) as fan_out:
         loaded = encoders if store == "features" and not fan_out else {}  # actors load their own
         worker = BuildWorker(inputs, out, probe, partial(_node_extractors, loaded))
         summary = build_folder(
@@ -153,7 +153,7 @@ def _node_extractors(loaded: Encoders, visual: VisualSpec, folder: Location) -> 
 
 
 @contextmanager
-def _ray_fan_out(workers: int | None) -> Iterator[FanOut | None]:
+def _ray_fan_out(workers: int | None, use_gpus: bool) -> Iterator[FanOut | None]:
     """Yield a way to run jobs on Ray actors if `workers` is given, or in a submitted job. Ray starts on first use."""
     with ExitStack() as cluster:
 
@@ -161,7 +161,7 @@ def _ray_fan_out(workers: int | None) -> Iterator[FanOut | None]:
             from reelcap.cluster.fanout import fan_out, fan_out_session
 
             cluster.enter_context(fan_out_session(workers))  # so that later calls share it
-            fan_out(load, jobs, workers, finished)
+            fan_out(load, jobs, workers, finished, use_gpus)
 
         yield run if workers or os.environ.get("RAY_ADDRESS", "local") not in ("", "local") else None
 

@@ -4,7 +4,7 @@ import errno
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from os import PathLike, fspath
+from os import PathLike, environ, fspath
 from pathlib import Path
 
 from rich.console import Console
@@ -65,14 +65,19 @@ def train(
     refuse_another_run(run, shards)
     # MLflow and Ray take seconds to import, which a mistake above should not wait for.
     from reelcap.cluster.preflight import checked_cluster
+    from reelcap.cluster.towers import towers_on_gpu
 
-    with checked_cluster([] if is_finished(run) else [run]), open_run(run, shards, console):
-        from reelcap.training.tracking.mlflow_store import tracking_uri, ui_command
-
+    with (
+        checked_cluster([] if is_finished(run) else [run]) as plans,
+        towers_on_gpu(run.recipe.cluster, plans),
+        open_run(run, shards, console),
+    ):
         if is_finished(run):
             console.print(f"{run.out} has already finished its {run.total_steps} steps")
         else:
             _show_training(run, shards, Path(recipe).stem, console)
+        from reelcap.training.tracking.mlflow_store import tracking_uri, ui_command
+
         stages = {
             stage: StageResult(run.model_folder(stage), best.step, best.scores)
             for stage, best in run.train_state().best.items()
@@ -120,24 +125,36 @@ def advance(
 ) -> Generator[list[Event], None, None]:
     """Train an open run as the MLflow run `name`, to its end or until `stopping`, yielding events as they arrive."""
     from reelcap.cluster.launch import launch
-    from reelcap.training.tracking.tracker import Tracker
 
-    tracker = Tracker(run, shards, name, parent, lambda text: make_console().print(f"warning: {text}"))
+    tracker, first_step = None, run.train_state().step
+
+    def open_tracker() -> None:
+        nonlocal tracker
+        from reelcap.training.tracking.tracker import Tracker
+
+        if tracker is None:
+            tracker = Tracker(run, shards, name, parent, lambda text: make_console().print(f"warning: {text}"))
+            tracker.log(run.journal.replay(first_step))
+
     status, watchdog = "FAILED", Watchdog(run.stage_steps(), len(validation_examples(shards, run.card.task)))
     try:
-        tracker.log(run.journal.replay(run.train_state().step))
-        if run.train_state().step < run.total_steps:
-            with closing(launch(run, stopping)) as arrivals:
+        # A store that the user names may be out of reach. The default one takes seconds to open, as the workers start.
+        if run.recipe.mlflow.uri or environ.get("MLFLOW_TRACKING_URI") or first_step == run.total_steps:
+            open_tracker()
+        if first_step < run.total_steps:
+            with closing(launch(run, stopping, meanwhile=open_tracker)) as arrivals:
                 for events in arrivals:
                     events += watchdog.watch(events)
-                    tracker.log(events)
+                    if tracker:
+                        tracker.log(events)
                     yield events
         status = "FINISHED" if run.train_state().step == run.total_steps else "KILLED"
     except (KeyboardInterrupt, SystemExit, GeneratorExit):
         status = "KILLED"
         raise
     finally:
-        tracker.close(status)
+        if tracker:
+            tracker.close(status)
 
 
 def _show_training(run: Run, shards: ShardFolder, name: str, console: Console) -> None:

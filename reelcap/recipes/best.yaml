@@ -30,4 +30,4 @@ scst:
 decode: {beam: 5, length_penalty: 1, samples: 32, temperature: 1}
 checkpoint: {every: 250}
 deepspeed: {zero: 2, checkpoint_activations: true}
-cluster: {workers: [2, 8], reward_actors: 2, lost_after: 60}
+cluster: {workers: [2, 8], reward_actors: 2}

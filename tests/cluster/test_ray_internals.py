@@ -18,17 +18,24 @@ MEMBERS = [
     "ray._private.node.Node.start_log_monitor",
     "ray._private.node.Node.start_monitor",
     "ray._private.ray_constants.ENABLE_RAY_CLUSTER",
+    "ray._private.ray_constants.SETUP_WORKER_FILENAME",
+    "ray._private.runtime_env.context.RuntimeEnvContext.exec_worker",
     "ray._private.services.ConsolePopen",
+    "ray._private.utils.get_dashboard_dependency_error",
     "ray._raylet.AuthenticationTokenLoader.reset_cache",
-    "ray._raylet.GlobalStateAccessor.get_placement_group_table",
-    "ray.core.generated.gcs_pb2.PlacementGroupTableData.CREATOR_ACTOR_ID_FIELD_NUMBER",
     "ray.train.torch.TorchTrainer._initialize_and_run_controller",
     "ray.train.v2._internal.execution.callback.WorkerGroupCallback.before_init_train_context",
     "ray.train.v2._internal.execution.controller.TrainController.get_result",
     "ray.train.v2._internal.execution.controller.TrainController.run",
+    "ray.train.v2._internal.execution.controller.TrainController.worker_group_cls",
     "ray.train.v2._internal.execution.scaling_policy.FixedScalingPolicy._maybe_send_resource_request",
     "ray.train.v2._internal.execution.scaling_policy.FixedScalingPolicy.after_controller_start",
-    "ray.train.v2._internal.execution.worker_group.Worker.execute_async",
+    "ray.train.v2._internal.execution.worker_group.WorkerGroup._assign_worker_ranks",
+    "ray.train.v2._internal.execution.worker_group.WorkerGroup._create_placement_group",
+    "ray.train.v2._internal.execution.worker_group.WorkerGroup._create_workers",
+    "ray.train.v2._internal.execution.worker_group.worker.RayTrainWorker.execute",
+    "ray.train.v2._internal.execution.worker_group.worker.RayTrainWorker.get_metadata",
+    "ray.train.v2._internal.execution.worker_group.worker_group.SynchronizationActor",
 ]
 
 
@@ -58,7 +65,7 @@ def private_names(source):
 @pytest.mark.slow
 def test_ray_has_every_name_that_is_used():
     names = ray_names(MODULE.read_text())
-    assert "ray.train.v2._internal.constants.get_env_vars_to_propagate" in names
+    assert "ray._private.state.actors" in names
     for name in (*names, *MEMBERS):
         pkgutil.resolve_name(name)
     worker = pkgutil.resolve_name("ray.train.v2._internal.execution.worker_group.worker.RayTrainWorker")
@@ -68,5 +75,7 @@ def test_ray_has_every_name_that_is_used():
 def test_no_other_module_uses_a_private_name():
     """import-linter lets only this package import Ray."""
     found = {file.name: private_names(file.read_text()) for file in MODULE.parent.rglob("*.py")}
-    assert {"_actor_id", "ray._private.services", "ray.train.v2._internal.constants"} <= found.pop(MODULE.name)
+    assert {"_actor_id", "ray._private.services", "ray.train.v2._internal.callbacks.DatasetsCallback"} <= found.pop(
+        MODULE.name
+    )
     assert {name: names for name, names in found.items() if names} == {}

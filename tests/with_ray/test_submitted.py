@@ -86,14 +86,15 @@ def test_a_job_makes_the_autoscaler_start_each_type_of_node(submitted):
     assert "Waiting for nodes" in printed
     types = {node["node_id"]: node["resources_total"].keys() & {TRAINER, REWARD} for node in listed(home, "nodes")}
     actors = listed(home, "actors")
-    for name, expected in {"RayTrainWorker": [{TRAINER}] * 2, "RewardActor": [{REWARD}] * 2}.items():
-        assert [types[actor["node_id"]] for actor in actors if actor["class_name"] == name] == expected
+    for name, expected in {"RayTrainWorker": TRAINER, "RewardActor": REWARD}.items():
+        placed = [types[actor["node_id"]] for actor in actors if actor["class_name"] == name and actor["node_id"]]
+        assert len(placed) >= 2 and placed == [{expected}] * len(placed)  # a worker may have had a spare
 
 
 def test_ray_train_starts_no_actor_that_the_job_does_not_use(submitted):
     names = {actor["class_name"] for actor in listed(submitted[0], "actors")}
     ours = {"Controller", "WorkerMonitor", "RewardActor", "JobActor"}
-    assert names == {*ours, "JobSupervisor", "RayTrainWorker", "SynchronizationActor"}
+    assert names == {*ours, "JobSupervisor", "RayTrainWorker"}
 
 
 def test_a_wrong_token_is_refused(submitted):

@@ -136,7 +136,7 @@ class ClusterConfig(Settings):
     device: Literal["auto", "cpu", "gpu"] = Field("auto", description="`auto` gives each worker a GPU if there are any")
     threads: PositiveInt | None = Field(None, description="Threads in a worker: by default its share, or 1 in a job")
     reward_actors: PositiveInt = Field(1, description="Processes that compute rewards")
-    lost_after: float = Field(10.0, ge=2, description="Seconds without a heartbeat before a process counts as lost")
+    lost_after: float = Field(5.0, ge=2, description="Seconds without an answer before a worker counts as lost")
     restarts: NonNegativeInt = Field(5, description="The most restarts in a row with no new checkpoint")
 
     @property

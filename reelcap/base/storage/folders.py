@@ -81,7 +81,7 @@ RUN = FolderKind(
     "run",
     "run.json",
     ("recipe", "data_fingerprint"),
-    ("model", "stages", "checkpoints", "journal", "consensus", "traces", FROZEN_WEIGHTS, *_TEXT),
+    ("model", "stages", "checkpoints", "journal", "consensus", "statistics", "traces", FROZEN_WEIGHTS, *_TEXT),
 )
 MODEL = FolderKind("model", "config.json", ("model", "visual", "decode"), ("model.safetensors", *_ENCODERS, *_TEXT))
 CHECKPOINT = FolderKind(
