@@ -21,8 +21,6 @@ from reelcap.training.run.trainer import Trainer
 from reelcap.training.tracking.events import Event, StepEvent
 from reelcap.training.tracking.mlflow_store import tracking_uri
 
-RECIPE = "dcrl-tiny"
-
 
 class Job:
     """A command under `ray job submit`, in an empty working directory. Every node has reelcap installed."""
@@ -47,18 +45,21 @@ class Job:
 
 
 class Training:
-    def __init__(self, cluster: Cluster, data: object, out: object, overrides: Mapping[str, object]) -> None:
-        self.cluster, self.overrides = cluster, overrides
-        self.run = plan_run(load_recipe(RECIPE, overrides), ShardFolder(locate(str(data))), locate(str(out)))
+    def __init__(
+        self, cluster: Cluster, recipe: str, data: object, out: object, overrides: Mapping[str, object]
+    ) -> None:
+        self.cluster, self.recipe, self.overrides = cluster, recipe, overrides
+        self.run = plan_run(load_recipe(recipe, overrides), ShardFolder(locate(str(data))), locate(str(out)))
         self.submit()
 
     def submit(self) -> None:
         settings = [f"{key}={value}".replace(" ", "") for key, value in self.overrides.items()]
         places = "--data", self.run.data, "--out", self.run.out
-        self.job = Job(self.cluster, self.run.out.name, "train", RECIPE, *places, *settings)
+        self.job = Job(self.cluster, self.run.out.name, "train", self.recipe, *places, *settings)
 
     def saved_step(self) -> int:
-        return max((int(folder.name[5:]) for folder in self.run.checkpoints.folder.glob("step-*")), default=0)
+        folders = sorted(self.run.checkpoints.folder.glob("step-*"), key=str, reverse=True)
+        return next((int(folder.name[5:]) for folder in folders if (folder / "checkpoint.json").is_file()), 0)
 
     def reach(self, step: int, workers: int | None = None) -> None:
         """Wait for a checkpoint of at least that step, written by that many workers."""
@@ -81,12 +82,18 @@ class Training:
     def weights(self) -> dict[str, torch.Tensor]:
         return read_checkpoint(self.run.checkpoints.folder / f"step-{self.saved_step():09d}")
 
+    def first_step_at(self, workers: int) -> float:
+        """When the driver heard of the first step that so many workers took, and no others had taken before."""
+        client, run_id = self._logged()
+        points = client.get_metric_history(run_id, "cluster/workers")
+        return min(point.timestamp for point in points if point.value == workers) / 1000
+
+    def _logged(self) -> tuple[MlflowClient, str]:
+        return MlflowClient(tracking_uri(self.run.recipe, self.run.out)), str(RunRecord.load(self.run.out).mlflow_run)
+
     def check_mlflow(self) -> None:
         """One run, which has each step once."""
-        client, run_id = (
-            MlflowClient(tracking_uri(self.run.recipe, self.run.out)),
-            RunRecord.load(self.run.out).mlflow_run,
-        )
+        client, run_id = self._logged()
         runs = client.search_runs([client.get_run(run_id).info.experiment_id], f"tags.`reelcap.out` = '{self.run.out}'")
         logged = sorted(point.step for point in client.get_metric_history(run_id, "loss/total"))
         assert len(runs) == 1, f"{len(runs)} MLflow runs"
@@ -95,7 +102,7 @@ class Training:
     def in_one_process(self, out: Path) -> tuple[list[StepEvent], dict[str, torch.Tensor]]:
         """The same steps without Ray and without a fault."""
         shards, last, events = ShardFolder(self.run.data), self.saved_step(), list[Event]()
-        run = plan_run(load_recipe(RECIPE, self.overrides, {"checkpoint.every": last}), shards, out)
+        run = plan_run(load_recipe(self.recipe, self.overrides, {"checkpoint.every": last}), shards, out)
         out.mkdir()
         prepare_folder(run, shards)
         if not distributed.is_initialized():

@@ -5,9 +5,11 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -15,22 +17,25 @@ from pathlib import Path
 import torch
 
 import reelcap
-from fault_jobs import RECIPE, Job, Training
-from namespace_cluster import HEAD, Cluster, listens, processes, shell, wait_for
+from fault_jobs import Job, Training
+from namespace_cluster import HEAD, Cluster, is_idle, listens, processes, shell, wait_for
 from reelcap.base.storage import locate
 from reelcap.base.storage.s3_client import s3_client
 from reelcap.datasets.synthetic.shapes import write_synthetic_set
 
-WORKER, REWARD_ACTOR, DRIVER = "ray::RayTrainWorker", "ray::RewardActor", "python -m reelcap train"
-OUTAGE_SECONDS = 60
+WORKER, SPARE, REWARD_ACTOR = "ray::RayTrainWorker", "ray::SpareWorker", "ray::RewardActor"
+DRIVER = "python -m reelcap train"
+RECIPE, OUTAGE_SECONDS = "dcrl-tiny", 60
 BUILD = {"encoder": "tiny", "frames": 2, "clips_per_shard": 10}
 COMMON = {"precision": "fp32", "xe.batch_clips": 5, "scst.batch_clips": 5, "checkpoint.every": 10}
-# Dropout and sampling are on.
-FIXED = COMMON | {"cluster.workers": 2, "model.dropout": 0.3, "xe.steps": 80, "scst.steps": 80}
+DROPOUT = {"model.dropout": 0.3}
+FIXED = COMMON | {"cluster.workers": 2, "xe.steps": 80, "scst.steps": 80}
 FIXED |= {"xe.validate_every": 40, "scst.validate_every": 40}
 # This is stopped once it has shrunk and grown. Each worker draws its own dropout, so none is used.
 ELASTIC = COMMON | {"cluster.workers": [1, 2], "xe.steps": 10**6, "xe.validate_every": 10**6, "scst.steps": 0}
 ELASTIC |= {"xe.lr": 1e-4, "deepspeed.zero": 2}
+HUB = {"deepspeed.zero": 3, "language.tune": "whole", "data.max_tokens": 12, "decode.beam": 1, "xe.captions": 2}
+HUB |= {"scst.samples": 2, "scst.kl": 0.1, "xe.warmup": 10, "xe.decay": "none"}
 
 
 class Skipped(Exception):
@@ -42,10 +47,16 @@ def need(program: str) -> None:
         raise Skipped(f"{program} is not installed")
 
 
+def workers() -> list[int]:
+    """The two that train. Their spares are younger, and have the same title until they have started."""
+    return processes(WORKER)[:2]
+
+
 class Faults:
     def __init__(self, root: Path) -> None:
         self.root, self.cluster = root, Cluster(root)
         self.clips, self.shards, self.small_disk = root / "clips", root / "shards", root / "small-disk"
+        self.runs, self.recipe, self.keys, self.dropout = root, RECIPE, dict[str, object](), DROPOUT
         self.small_disk.mkdir()
         shell(f"mount -t tmpfs -o size=100m small {self.small_disk}")
         write_synthetic_set(self.clips, {"train": 43, "val": 5, "test": 6})
@@ -58,10 +69,29 @@ class Faults:
             os.kill(driver, signal.SIGKILL)
 
     @cached_property
+    def hub(self) -> "Faults":
+        """The same rows on the same cluster, for a tiny hub model with random weights at ZeRO stage 3."""
+        sys.path.append(str(Path(__file__).parents[1] / "tests"))
+        from chat_models import save_chat_model
+
+        hub = copy(self)
+        vars(hub).pop("undisturbed", None)
+        hub.runs, hub.shards, hub.recipe, hub.keys, hub.dropout = (
+            self.root / "hub",
+            self.root / "tokens",
+            "tune",
+            HUB,
+            {},
+        )
+        build = BUILD | {"encoder": str(save_chat_model("smolvlm", self.root / "chat-model"))}
+        reelcap.build_shards(self.clips / "captions.jsonl", media=self.clips, out=hub.shards, quiet=True, **build)
+        return hub
+
+    @cached_property
     def undisturbed(self) -> Training:
         training = self._train("undisturbed")
         training.reach(10)
-        assert sorted(map(self.cluster.node_of, processes(WORKER))) == [1, 2], "the workers are not on the two nodes"
+        assert sorted(map(self.cluster.node_of, workers())) == [1, 2], "the workers are not on the two nodes"
         assert list(map(self.cluster.node_of, processes(REWARD_ACTOR))) == [None], "rewards are not on their own node"
         training.job.wait()
         return training
@@ -111,7 +141,7 @@ class Faults:
         training = self._disturbed("worker")
         for step, victim, fault in ((20, 0, signal.SIGKILL), (90, 1, signal.SIGKILL), (120, 0, signal.SIGSTOP)):
             training.reach(step)
-            os.kill(processes(WORKER)[victim], fault)
+            os.kill(workers()[victim], fault)
         assert training.job.wait().count("Training on 2 of 2 workers") == 3
         return self._same_bits(training)
 
@@ -140,24 +170,27 @@ class Faults:
     def checkpoint(self) -> str:
         training = self._disturbed("checkpoint")
         training.reach(10)
-        workers, folder = processes(WORKER), Path(training.run.checkpoints.folder)
+        pair, folder = workers(), Path(training.run.checkpoints.folder)
 
         def send(number: int) -> None:
-            for worker in workers:
+            for worker in pair:
                 os.kill(worker, number)
 
+        def is_saving() -> bool:
+            return not (max(folder.glob("step-*")) / "checkpoint.json").exists()
+
         def frozen_while_saving() -> bool:
-            if not any(folder.glob(".step-*.partial")):
+            if not is_saving():
                 return False
             send(signal.SIGSTOP)
             time.sleep(0.1)
-            if not (caught := any(folder.glob(".step-*.partial"))):
+            if not (caught := is_saving()):
                 send(signal.SIGCONT)
             return caught
 
         wait_for(frozen_while_saving, "a checkpoint to begin", pause=0.002)
         send(signal.SIGKILL)
-        assert ".partial was unfinished or damaged" in self._kill_driver(training, 100)
+        assert "was unfinished or damaged" in self._kill_driver(training, 100)
         newest = folder / f"step-{training.saved_step():09d}"
         with (newest / "optimizer.safetensors").open("r+b") as file:
             file.seek(-64, os.SEEK_END)
@@ -224,41 +257,56 @@ class Faults:
 
     def cut_off(self) -> str:
         need("nft")
-        return self._shrink_and_grow("cut-off", self.cluster.cut_off, self.cluster.reconnect)
+        return self._shrink_and_grow("cut-off", lambda: self.cluster.cut_off(1), lambda: self.cluster.reconnect(1))
 
     def node(self) -> str:
-        return self._shrink_and_grow("node", self.cluster.kill_node, self.cluster.start_node)
+        return self._shrink_and_grow("node", lambda: self.cluster.kill_node(1), lambda: self.cluster.start_node(1))
+
+    def apart(self) -> str:
+        isolate = self.cluster.isolate_nodes
+        return self._shrink_and_grow("apart", isolate, lambda: isolate(False), warning="cannot reach node")
 
     def starting(self) -> str:
-        training = Training(self.cluster, self.shards, self.root / "starting", ELASTIC)
-        wait_for(lambda: len(processes(WORKER)) == 2, "the workers' processes", pause=0.01)
-        self.cluster.kill_node(2)
-        lost_at = time.monotonic()
-        training.reach(10, workers=1)
-        seconds = time.monotonic() - lost_at
-        training.job.stop()
+        outcome = self._while_starting("starting", lambda: self.cluster.kill_node(2), "has been silent")
         self.cluster.start_node(2)
-        return f"One worker has a checkpoint after {seconds:.0f} s"
+        return outcome
 
-    def _shrink_and_grow(self, name: str, lose: Callable[[int], None], regain: Callable[[int], None]) -> str:
-        training = Training(self.cluster, self.shards, self.root / name, ELASTIC)
+    def starting_apart(self) -> str:
+        outcome = self._while_starting("starting-apart", self.cluster.isolate_nodes, "cannot reach node")
+        self.cluster.isolate_nodes(False)
+        return outcome
+
+    def _while_starting(self, name: str, fault: Callable[[], None], warning: str) -> str:
+        training = self._elastic(name)
+        wait_for(lambda: len(workers()) == 2, "the workers' processes", pause=0.02)
+        fault()
+        lost_at = time.time()
+        training.reach(10, workers=1)
+        assert warning in (printed := training.job.stop()), printed[-2000:]
+        return f"One worker takes a step after {training.first_step_at(1) - lost_at:.1f} s"
+
+    def _shrink_and_grow(
+        self, name: str, lose: Callable[[], None], regain: Callable[[], None], warning: str = "has been silent"
+    ) -> str:
+        training = self._elastic(name)
         training.reach(20, workers=2)
-        lose(1)
-        lost_at = time.monotonic()
+        wait_for(lambda: sum(map(is_idle, processes(SPARE))) == 2, "the spares' imports")
+        lose()
+        lost_at = time.time()
         training.reach(training.saved_step() + 1, workers=1)
-        seconds = time.monotonic() - lost_at
-        regain(1)
+        regain()
         training.reach(training.saved_step() + 1, workers=2)
         printed = training.job.stop()
-        steps, (expected, weights) = training.steps(), training.in_one_process(self.root / f"{name}-alone")
-        assert "has been silent for 10 s" in printed and f"resumes after step {len(steps)}." in printed, printed[-2000:]
-        assert [workers for workers, _ in groupby(step.metrics["cluster/workers"] for step in steps)] == [2, 1, 2]
+        seconds = training.first_step_at(1) - lost_at
+        steps, (expected, weights) = training.steps(), training.in_one_process(self.runs / f"{name}-alone")
+        assert warning in printed and f"resumes after step {len(steps)}." in printed, printed[-2000:]
+        assert [count for count, _ in groupby(step.metrics["cluster/workers"] for step in steps)] == [2, 1, 2]
         assert [(step.step, step.digest) for step in steps] == [(step.step, step.digest) for step in expected]
         difference = max(float((weight - weights[key]).abs().max()) for key, weight in training.weights().items())
         assert difference < 1e-4, f"the weights differ by {difference}"
         training.check_mlflow()
         return (
-            f"One worker has a new checkpoint after {seconds:.0f} s; later two go on. All {len(steps)} steps have the "
+            f"One worker takes a new step after {seconds:.1f} s; later two go on. All {len(steps)} steps have the "
             f"clips of one undisturbed process, and the weights differ from its by {difference:.0e}"
         )
 
@@ -274,7 +322,11 @@ class Faults:
         return printed
 
     def _train(self, name: str, data: object = None, out: object = None, **keys: object) -> Training:
-        return Training(self.cluster, data or self.shards, out or self.root / name, FIXED | keys)
+        overrides = FIXED | self.dropout | self.keys | keys
+        return Training(self.cluster, self.recipe, data or self.shards, out or self.runs / name, overrides)
+
+    def _elastic(self, name: str) -> Training:
+        return Training(self.cluster, self.recipe, self.shards, self.runs / name, ELASTIC | self.keys)
 
     def _disturbed(self, name: str, **options: object) -> Training:
         _ = self.undisturbed  # which needs the nodes first
@@ -310,4 +362,8 @@ ROWS: dict[str, tuple[str, Callable[[Faults], str]]] = {
     "cut-off": ("A node is cut off by nftables, and stays alive", Faults.cut_off),
     "node": ("A node is lost, then returns", Faults.node),
     "starting": ("A node is lost while the workers start", Faults.starting),
+    "apart": ("Two nodes reach the head, but no longer each other", Faults.apart),
+    "starting-apart": ("The same, while the workers start", Faults.starting_apart),
+    "hub-worker": ("A hub model at stage 3: the row for a killed worker", lambda faults: faults.hub.worker()),
+    "hub-node": ("A hub model at stage 3: the row for a lost node", lambda faults: faults.hub.node()),
 }

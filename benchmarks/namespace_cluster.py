@@ -40,7 +40,7 @@ def enter_namespaces() -> str | None:
     os.execvpe("unshare", [*_UNSHARE, *reaper, sys.executable, *sys.argv], os.environ | {_INSIDE: "1"})
 
 
-def wait_for(condition: Callable[[], object], what: str, seconds: float = 240, pause: float = 0.1) -> None:
+def wait_for(condition: Callable[[], object], what: str, seconds: float = 600, pause: float = 0.1) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
@@ -65,6 +65,15 @@ def processes(title: str) -> list[int]:
             if file.read_text().replace("\0", " ").startswith(title):
                 found.append(int(file.parent.name))
     return sorted(found)
+
+
+def is_idle(process: int) -> bool:
+    """Whether its main thread sleeps each time that it is looked at, for half a second."""
+    for _ in range(5):
+        if Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0] != "S":
+            return False
+        time.sleep(0.1)
+    return True
 
 
 class Cluster:
@@ -148,6 +157,11 @@ class Cluster:
 
     def reconnect(self, number: int) -> None:
         self._on_node(number, "nft", "delete table inet cut")
+
+    def isolate_nodes(self, isolated: bool = True) -> None:
+        """Let the nodes reach the head but not each other, or undo that."""
+        for number in NODES:
+            shell(f"ip link set node{number} type bridge_slave isolated {'on' if isolated else 'off'}")
 
     def node_of(self, process: int) -> int | None:
         """None for the head."""

@@ -15,4 +15,4 @@ def test_a_job_shrinks_when_a_node_is_lost_and_grows_when_it_returns(tmp_path):
     if result.returncode == 77:
         pytest.skip(result.stdout)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "| A node is lost, then returns | One worker has a new checkpoint" in result.stdout
+    assert "| A node is lost, then returns | One worker takes a new step" in result.stdout
