@@ -114,6 +114,8 @@ def time_steps(title, run, options):
         rates[stage] = measure(name, partial(bare.take_all, "auto"), len(bare.batches) * bare.config.batch_clips)
     decode, batch = run.card.decode.with_precision("auto"), bare.batches[0]
     measure(f"beam search, width {decode.beam}", partial(generate_captions, model, batch, decode), len(batch.ids))
+    if path := getattr(model.policy, "path", None):
+        print(f"\nIt decoded with {type(path).__name__}.")
     return rates
 
 

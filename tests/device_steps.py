@@ -1,20 +1,25 @@
 """What a run does with its model, without DeepSpeed, on any device. The stand-in's process imports this."""
 
 import math
+import os
 from dataclasses import replace
 from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
 import torch
+from torch import distributed
 
-from bare_step import BareStep, first_model
+from bare_step import BareStep, InlineScorer, first_model
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.samples import CLIP, FRAMES, MILLISECONDS
 from reelcap.inference.generation import candidates, generate_captions
 from reelcap.inference.media_reader import load_extractors
 from reelcap.models.layers.common import positions
 from reelcap.models.layers.words import WordLayer
+from reelcap.models.precision import autocast
+from reelcap.training.run.trainer import Trainer
+from reelcap.training.tracking.events import StepEvent
 from stand_in import counting_waits
 
 
@@ -38,6 +43,8 @@ def whole_run(run, device, precision):
     waits = {}
     for stage in run.recipe.stages():
         bare = BareStep(run, first_model(run, stage, precision, device), stage, 1, device)
+        with autocast(precision, device):
+            getattr(bare.policy, "path", None)  # a hub model chooses it once, at its first use
         with counting_waits() as waits[stage]:
             bare.take_all(precision)
         assert 0 < bare.gradient().norm() < math.inf, f"the gradient of {stage}"
@@ -46,6 +53,15 @@ def whole_run(run, device, precision):
         captions = generate_captions(bare.model, replace(bare.batches[0], longest_answers=[]), decode)
     assert len(captions) == len(bare.batches[0].ids)
     return waits
+
+
+def trained_losses(run, device):
+    """The cross-entropy losses of a whole run by the trainer, which needs no DeepSpeed at ZeRO 3."""
+    os.environ["GLOO_SOCKET_IFNAME"], events = "lo", []
+    if not distributed.is_initialized():
+        distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    Trainer(run, device, InlineScorer(run.rewards()), events.append).train()
+    return [event.metrics["loss/total"] for event in events if isinstance(event, StepEvent) and event.stage == "xe"]
 
 
 def extracted(folder, device):

@@ -11,6 +11,7 @@ import os
 import sys
 import threading
 import time
+import traceback
 from collections import Counter
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -19,9 +20,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils import checkpoint
 from torch.utils._device import _device_constructors
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+from reelcap.base.garbage import postpone_full_collections
 
 aten = torch.ops.aten
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
@@ -53,14 +57,6 @@ class StandIn(Tensor):
     def __repr__(self):
         return f"StandIn({self.on_host})"
 
-    def backward(self):
-        _local.in_backward = True
-        try:
-            with torch.no_grad():
-                super().backward()
-        finally:
-            _local.in_backward = False
-
     @property
     def grad(self):
         return None if (gradient := super().grad) is None else StandIn(gradient.on_host)
@@ -68,6 +64,9 @@ class StandIn(Tensor):
     @grad.setter
     def grad(self, gradient):
         Tensor.grad.__set__(self, gradient)
+
+    def new_tensor(self, data, dtype=None):
+        return torch.tensor(data, dtype=dtype or self.dtype, device=GPU)
 
     def tolist(self):
         return self.cpu().tolist()
@@ -108,14 +107,15 @@ def _dispatch(function, args, kwargs):
             return type(value)(map(wrap, value))
         if not isinstance(value, Tensor):
             return value
-        if function._schema.is_mutable and id(value) in on_device:
+        if (function._schema.is_mutable or function.namespace == "c10d") and id(value) in on_device:
             return on_device[id(value)]
-        is_gradient = _local.in_backward and not torch.is_grad_enabled()  # and not a recomputed activation
-        return StandIn(value, args[0].device if kind is aten.detach else META if is_gradient else GPU)
+        return StandIn(value, META if _local.in_backward else GPU)
 
     plain, options = unwrap(args), {name: unwrap(value) for name, value in kwargs.items() if name != "pin_memory"}
     kind, target = function.overloadpacket, kwargs.get("device")
     is_on_device = target.type == "cuda" or (_local.in_backward and target == META) if target else bool(on_device)
+    if function.namespace == "c10d" and on_host and kind is not torch.ops.c10d.barrier and not _sends_objects():
+        raise RuntimeError(f"{function} was given a tensor on the CPU, which NCCL refuses")
     if not on_device and not is_on_device:
         return function(*args, **kwargs | ({"pin_memory": False} if kwargs.get("pin_memory") else {}))
     if kind is aten._to_copy:
@@ -149,6 +149,11 @@ def _check_devices(function, on_host, written=None):
     """A GPU takes a single number from the host, but does not write to it."""
     if any(tensor.ndim or tensor is written for tensor in on_host):
         raise RuntimeError(f"{function} was given tensors on both {GPU} and the CPU")
+
+
+def _sends_objects():
+    """torch chooses the device for pickled objects, by the backend."""
+    return any(frame.f_code.co_name.endswith(("_object", "_object_list")) for frame, _ in traceback.walk_stack(None))
 
 
 def _wait():
@@ -194,6 +199,21 @@ def _set_data(weight, values, usual=Tensor.data):
     torch._C._swap_tensor_impl(weight, moved)
 
 
+@contextmanager
+def _in_backward(answer):
+    before, _local.in_backward = _local.in_backward, answer
+    try:
+        yield
+    finally:
+        _local.in_backward = before
+
+
+@contextmanager
+def _recomputing(*arguments, usual=checkpoint._recomputation_hook):
+    with _in_backward(False), usual(*arguments):
+        yield
+
+
 def _enter_no_grad(context):
     """In inference mode, an operation would not be broken into those that it is made of."""
     context.prev = torch.is_grad_enabled()
@@ -217,6 +237,7 @@ class _Stream:
 
 
 def install():
+    postpone_full_collections()
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     # With another accelerator registered, autograd asks CUDA's driver for no streams.
     _setup_privateuseone_for_python_backend("unused")
@@ -227,6 +248,7 @@ def install():
     torch.inference_mode.__enter__, torch.inference_mode.__exit__ = _enter_no_grad, torch.no_grad.__exit__
     _device_constructors()  # `with torch.device(...)` must remember the real torch.tensor
     F.scaled_dot_product_attention, torch.tensor = _attention, _tensor
+    Tensor.backward, checkpoint._recomputation_hook = _in_backward(True)(Tensor.backward), _recomputing
     Tensor.data, Tensor.pin_memory = property(Tensor.data.__get__, _set_data), Tensor.clone
     answers = {"_lazy_init": None, "is_available": True, "is_bf16_supported": True, "current_device": 0}
     answers |= {"is_current_stream_capturing": False, "current_stream": _Stream(), "device": nullcontext()}

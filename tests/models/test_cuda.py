@@ -12,7 +12,14 @@ import torch
 import reelcap
 import stand_in
 from chat_models import FAMILIES
-from device_steps import extracted, outcome, whole_run, with_a_read_at_each_token, with_positions_on_the_host
+from device_steps import (
+    extracted,
+    outcome,
+    trained_losses,
+    whole_run,
+    with_a_read_at_each_token,
+    with_positions_on_the_host,
+)
 from stand_in import CPU, GPU
 from support import CAPTIONERS, prepare
 
@@ -85,8 +92,8 @@ def assert_alike(found, expected, tolerance):
     assert np.linalg.norm(found.gradient - expected.gradient) < 10 * tolerance * np.linalg.norm(expected.gradient)
 
 
-# The other hub models share these ones' code for a GPU.
-@pytest.mark.parametrize("case", [case for case in CASES if case not in HUB_MODELS or case in ("qwen2_5_vl", "gemma3")])
+# The other cases share these ones' code for a GPU.
+@pytest.mark.parametrize("case", [*CAPTIONERS, "stored tokens", "gemma3"])
 def test_the_stand_in_follows_a_cpu(case, run_of, on_stand_in):
     run = run_of(case)
     assert_alike(on_stand_in(outcome, run, GPU, "fp32"), outcome(run, CPU, "fp32"), 1e-4)
@@ -101,6 +108,20 @@ def too_many(waits, case):
 @pytest.mark.parametrize("case", CASES)
 def test_a_run_in_bf16_seldom_waits_for_the_device(case, run_of, on_stand_in):
     assert not too_many(on_stand_in(whole_run, run_of(case), GPU, "bf16"), case)
+
+
+@pytest.mark.parametrize(("case", "offload"), [("nic", "none"), ("stored tokens", "all")])
+def test_the_trainer_at_zero_3_follows_a_cpu(case, offload, request, on_stand_in, tmp_path):
+    """With its validation, its checkpoints and the KL penalty's second policy."""
+    recipe, shards, _ = CASES[case]
+    overrides = BRIEF | {"xe.steps": 2, "scst.steps": 1, "scst.kl": 0.1, "validate_first": False, "model.dropout": 0}
+    overrides |= {"deepspeed.zero": 3, "deepspeed.offload": offload}
+    runs = [prepare(request.getfixturevalue(shards), tmp_path / name, overrides, recipe) for name in ("gpu", "cpu")]
+    for run in runs:
+        run.card.usual_tokens = TOKENS
+    found = on_stand_in(trained_losses, runs[0], GPU)
+    request.getfixturevalue("process_group")
+    assert len(found) == 2 and found == pytest.approx(trained_losses(runs[1], CPU), rel=1e-4)
 
 
 def test_planted_mistakes_are_caught(run_of, on_stand_in):
