@@ -38,7 +38,7 @@ from chat_models import save_chat_model
 WIDE = {"hidden_size": 1024, "intermediate_size": 2816, "num_attention_heads": 8, "num_key_value_heads": 8}
 WIDE |= {"head_dim": 128, "vocab_size": 8192}
 STAGE = {"batch_clips": 4, "captions": 1, "lr": 1e-5, "warmup": 0}
-KEYS = {"xe": STAGE | {"steps": 2}, "scst": STAGE | {"steps": 1, "samples": 2}, "data.max_tokens": 12}
+KEYS = {"xe": STAGE | {"steps": 2}, "scst": STAGE | {"steps": 1, "samples": 2}, "data.max_tokens": 4}
 KEYS |= {"decode.beam": 1, "precision": "fp32", "validate_first": False, "checkpoint": {"every": 99, "keep": 1}}
 
 
@@ -59,7 +59,7 @@ def prepare(kind: str, root: Path, layers: int | None) -> None:
     folder = write_model(kind, root, layers)
     encoder = str(folder) if kind == "hub" else "tiny"
     out = root / f"shards-{kind}-{layers}"
-    reelcap.build_shards(root / "captions.jsonl", media=root, out=out, encoder=encoder, frames=1, quiet=True)
+    reelcap.build_shards(root / "captions.csv", media=root, out=out, encoder=encoder, frames=1, quiet=True)
 
 
 def planned(kind: str, root: Path, layers: int | None, keys: dict):
@@ -110,6 +110,10 @@ def main() -> None:
     gc.freeze()
     with tempfile.TemporaryDirectory() as scratch:
         write_synthetic_set(root := Path(scratch), {"train": 8, "val": 2, "test": 1})
+        # Stage 3 gathers every block for each token, which takes long on a CPU.
+        names = sorted(path.name for path in root.glob("*.mp4"))
+        rows = (f"{name},{name.split('-')[1]},{'ab'[number % 2]}" for number, name in enumerate(names))
+        (root / "captions.csv").write_text("\n".join(["media,split,caption", *rows]))
         for kind in options.kinds:
             in_new_processes(prepare, [(kind, root, layers) for layers in (None, options.layers)])
             published = (root / f"{kind}-{options.layers}/model.safetensors").stat().st_size

@@ -22,7 +22,7 @@ from reelcap.training.config.sizing import sized
 from reelcap.training.run.checkpoints import read_checkpoint
 from reelcap.training.run.model import trainable_model
 from reelcap.training.tracking.events import StepEvent, ValidationEvent
-from support import CPU, loader, plan, prepare, train_here
+from support import CPU, SHORT, loader, plan, prepare, train_here
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("process_group")]
 BRIEF = {"xe.lr": 0.02, "xe.captions": 2, "scst.lr": 0.01, "scst.kl": 0.1, "scst.samples": 2, "language.rank": 4}
@@ -239,3 +239,34 @@ def test_a_model_that_is_published_in_bf16_trains_and_exports_in_fp32(chat_model
     torch.testing.assert_close(dict(full.network.named_buffers()), dict(load(folder, dtype="float32").named_buffers()))
     exported = load(reelcap.export(tmp_path / "run/stages/xe", out=tmp_path / "exported"))
     assert {weight.dtype for weight in exported.parameters()} == {torch.float32}
+
+
+def test_compare_scores_it_with_its_own_and_other_clips(tokens, tmp_path):
+    keys, variants = (
+        BRIEF | {"scst.steps": 0},
+        {"tuned": None, "blind": {"train": None, "model": "tuned", "shuffle": True}},
+    )
+    (tmp_path / "out/tuned").mkdir(parents=True)
+    train_here(tokens, out := tmp_path / "out/tuned/seed-0", keys, recipe="tune-small")
+    (tmp_path / "set.yaml").write_text(
+        json.dumps({"recipe": "tune-small", "settings": SHORT | keys, "variants": variants})
+    )
+    rows = reelcap.compare(tmp_path / "set.yaml", data=tokens, out=tmp_path / "out", seeds=1, meteor=False).rows
+    expected = [evaluate(out / "model", tokens, shuffle=shuffle).scores.cider for shuffle in (False, True)]
+    assert [row.means["cider"] for row in rows] == pytest.approx(expected)
+
+
+def test_a_caption_of_500_tokens_is_learnt_whole_with_its_case_in_fp16(clips, chat_model, tmp_path):
+    chat, caption = Model.load(chat_model(), CPU).processor.chat, "A Square, RED!"
+    while len(chat.answer_ids(caption)) < 495:
+        caption += " Up."
+    names = sorted(clip.name for clip in clips.glob("*train*.mp4"))[:2]
+    rows = (json.dumps({"media": name, "split": "train", "caption": caption}) for name in names)
+    (tmp_path / "long.jsonl").write_text("\n".join(rows))
+    data = build(clips, chat_model(), tmp_path / "shards", tmp_path / "long.jsonl")
+    keys = {"precision": "fp16", "xe.steps": 2, "xe.warmup": 0, "xe.batch_clips": 2, "xe.lr": 0.01, "scst.steps": 0}
+    first, second = losses(train_here(data, tmp_path / "run", keys, recipe="tune-small"))
+    model = Model.load(tmp_path / "run/model", CPU)
+    (batch,) = loader(ShardFolder(data), model, 2, 1).batches(range(1), 0, 1, CPU)
+    assert [chat.decode(answer) for answer in batch.references.sentences.lists()] == [caption] * 2
+    assert second < first and model.card.max_tokens >= 495

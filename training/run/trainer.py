@@ -1,5 +1,6 @@
 """The training loop that every worker runs. It needs a process group, and knows nothing of Ray."""
 
+import gc
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -50,14 +51,18 @@ class Trainer:
 
     def train(self) -> None:
         """Continue from the last checkpoint to the end of the recipe or, if asked to stop, to a new checkpoint."""
+        has_trained = False
         for stage, steps in self.run.stage_steps().items():
             if self._stopping:
                 return
+            if has_trained:
+                gc.collect()  # cycles hold the last stage's model and optimiser
             shared: list[Any] = [None if self.rank else self.run.train_state()]
             distributed.broadcast_object_list(shared)
             state: TrainState = shared[0]
             if state.step < steps.stop:
                 self._train_stage(stage, steps, state)
+                has_trained = True
 
     def _train_stage(self, stage: str, steps: range, state: TrainState) -> None:
         config, passes = self.recipe.stages()[stage], self.recipe.deepspeed.accumulate
