@@ -14,6 +14,7 @@ from torch import distributed
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.scores import main_metric
+from reelcap.eval.warnings import FEW_SCORED_CLIPS
 from reelcap.inference.model_folder import Model
 from reelcap.models.batch import Batch
 from reelcap.models.card import ModelCard, ValidationResult
@@ -176,8 +177,8 @@ class Trainer:
         if stage in self.recipe.own_stages:
             model.save(folder, result, self.shards)
             return
-        is_best = all(_beats(result, earlier) for earlier in state.best.values())
-        if stage not in state.best or _beats(result, state.best[stage]):
+        is_best = all(self._beats(result, earlier) for earlier in state.best.values())
+        if stage not in state.best or self._beats(result, state.best[stage]):
             model.save(folder, result, self.shards)
             state.best[stage] = result
         elif state.step == self.run.stage_steps()[stage].stop:
@@ -188,8 +189,13 @@ class Trainer:
         if result.scores:
             self._emit(ValidationEvent(result, is_best, shown))
 
+    def _beats(self, result: ValidationResult, earlier: ValidationResult) -> bool:
+        """Without a validation split, the later model wins.
 
-def _beats(result: ValidationResult, earlier: ValidationResult) -> bool:
-    """Without a validation split, the later model wins."""
-    metric = main_metric(result.scores)
-    return not result.scores or result.scores[metric] > earlier.scores[metric]
+        On very few clips, a lower loss is enough to beat the untrained model, whose score often leads by chance.
+        """
+        if not result.scores:
+            return True
+        metric, is_noisy = main_metric(result.scores), len(self.validator.examples) < FEW_SCORED_CLIPS
+        has_learnt = is_noisy and not earlier.step and result.scores["loss"] < earlier.scores["loss"]
+        return has_learnt or result.scores[metric] > earlier.scores[metric]
