@@ -67,7 +67,7 @@ def map_table(path: Location, sha256: str) -> InverseDocumentFrequency:
             remote, file = file, files.enter_context(TemporaryFile())
             shutil.copyfileobj(remote, file)
             file.seek(0)
-        if hashlib.file_digest(file, "sha256").hexdigest() != sha256:  # type: ignore[arg-type]
+        if hashlib.file_digest(file, "sha256").hexdigest() != sha256:  # type: ignore[call-overload]
             raise ReelcapError(f"{path} has changed since the run began: the same command counts it again")
         return InverseDocumentFrequency.of_file(file)
 

@@ -134,7 +134,7 @@ def assign_splits(
         batch = [clips[place] for place in places]
         grouped, fixed = _group(batch, copies, before, written)
         _follow_renamed(grouped.groups.values(), grouped.keys, renamed, written)
-        followed = {}
+        followed: dict[str, int] = {}
         for group in grouped.groups.values():
             followed |= dict.fromkeys((clip.id for clip in group.clips), len(sources))
             sources.append(known.setdefault(source := _Source.of(group, unreadable), source))

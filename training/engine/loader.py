@@ -44,7 +44,7 @@ class BatchLoader:
         return prefetch(lambda own: self._load(own, device), positions, ahead=2 * passes)
 
     def _load(self, positions: list[SamplePosition], device: torch.device) -> Batch:
-        card, clips, references = self.processor.card, [], {}
+        card, clips, references = self.processor.card, [], dict[str, list[str]]()
         samples = self._read(positions)
         captions = {sample.id: sample.captions.get(card.lang, []) for sample in samples}
         weights = self.weights(captions) if self.weights else {}

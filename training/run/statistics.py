@@ -6,7 +6,7 @@ The stored files are a cache. One that is damaged, or was counted from other cap
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from typing import ClassVar, Self
 
@@ -95,9 +95,9 @@ class TrainingText:
     @cached_property
     def corpus(self) -> Corpus:
         stored = self._stored_text
-        prompts = stored.prompts if stored and (self.task.by_prompt or not stored.task.by_prompt) else None
+        targets, prompts = (stored.targets, stored.prompts) if stored else (None, None)
         return Corpus(
-            targets=Texts(lambda: (text for own in self.references() for text in own), stored and stored.targets),
+            targets=Texts(lambda: (text for own in self.references() for text in own), targets),
             prompts=Texts(lambda: (example.prompt for example in self.examples() if example.prompt), prompts),
             shard_tokenizer=lambda: self.shards.tokenizer(self.task.lang),
         )
@@ -182,7 +182,8 @@ def store_statistics(shards: ShardFolder) -> None:
         # Shards that were built for a hub model are trained on by one, and it reads prompts.
         TrainingText(shards, Task(lang, by_prompt=bool(shards.manifest.visual.encoder.revision))).store()
     for kind in kinds:
-        for file in list(_shard_statistics(shards).glob(_FILE.format("*", kind))):
+        files: Iterable[Location] = _shard_statistics(shards).glob(_FILE.format("*", kind))
+        for file in list(files):
             if file.name not in {_FILE.format(lang, kind) for lang in languages}:
                 file.unlink()
 

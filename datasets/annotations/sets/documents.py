@@ -106,7 +106,7 @@ def _read_youcook2(path: Path, document: dict[str, Any], options: ReadOptions) -
         yield from read_or_leave_out(read_video, f"{path}, {name[:200]}", name, video)
 
 
-def _read_by_name(path: Path, document: dict[str, Any], options: ReadOptions) -> list[Row]:
+def _read_by_name(path: Path, document: dict[str, Any], options: ReadOptions) -> Iterable[Row]:
     """An object from each clip's name to its record, as in ActivityNet Captions, or to its captions alone."""
 
     def as_record(name: str, value: object) -> Record:
