@@ -111,7 +111,7 @@ def _tower_and_tokens(name: str, words: list[str], width: int) -> tuple[torch.nn
     import transformers
 
     kind: Any = transformers.SiglipTextModel
-    tower, report = kind.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
+    tower, report = kind.from_pretrained(name, dtype=torch.float32, use_kernels=False, output_loading_info=True)
     if report["missing_keys"]:
         raise ValueError(f"its weights lack {min(report['missing_keys'])}")
     if tower.head.out_features != width:

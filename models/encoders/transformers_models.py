@@ -86,7 +86,9 @@ def load_transformers(name: str, grid: int) -> tuple[nn.Module, dict[str, Any]]:
         if kind.main_input_name != "pixel_values" or settings.is_encoder_decoder:
             raise ReelcapError(f"{name} is a {settings.model_type} model, not an image encoder: {_OTHER_MODEL}")
         preprocessing = _preprocessing(transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False))
-        model, report = kind.from_pretrained(name, config=settings, dtype=torch.float32, output_loading_info=True)
+        model, report = kind.from_pretrained(
+            name, config=settings, dtype=torch.float32, use_kernels=False, output_loading_info=True
+        )
     backbone = TransformersBackbone(config, grid, "first", model)
     if missing := set(report["missing_keys"]) & model.state_dict().keys():
         raise ReelcapError(f"the weights of encoder {name} lack {min(missing)}: {_OTHER_MODEL}")

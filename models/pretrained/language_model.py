@@ -79,7 +79,7 @@ def load_language_model(name: str) -> PretrainedLanguageModel:
             raise ValueError("it has no config.json that names a model_type of transformers")
         kind, settings = _architecture(config)
         model, report = kind.from_pretrained(
-            name, config=settings, dtype="auto", trust_remote_code=False, output_loading_info=True
+            name, config=settings, dtype="auto", trust_remote_code=False, use_kernels=False, output_loading_info=True
         )
         tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         serialised = tokenizer.backend_tokenizer.to_str().encode()

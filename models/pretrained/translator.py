@@ -55,7 +55,7 @@ class HuggingFaceTranslator:
         os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
         with loading(name), quiet_transformers():
             self._model, report = AutoModelForSeq2SeqLM.from_pretrained(
-                name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+                name, dtype=torch.float32, trust_remote_code=False, use_kernels=False, output_loading_info=True
             )
             self._tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             # transformers makes up whatever is missing.
