@@ -58,7 +58,7 @@ def keep_in_fp32(model: Any) -> None:
     """Exempt from fp16 autocast the layers that transformers keeps in fp32, such as T5's, whose outputs pass 65,504."""
     for name, layer in model.named_modules():
         if isinstance(layer, torch.nn.Linear) and name.rpartition(".")[2] in model._keep_in_fp32_modules:
-            layer.forward = partial(_without_fp16, layer.forward)
+            layer.forward = partial(_without_fp16, layer.forward)  # type: ignore[method-assign]
 
 
 def _without_fp16(forward: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:

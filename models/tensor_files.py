@@ -48,7 +48,7 @@ def write_tensors(
     values = (_bytes((fetch or layout.__getitem__)(name).to("cpu", layout[name].dtype)) for name in names)
     digest = hashlib.sha256()
     with path.open("wb") as file:
-        for part in chain([len(text).to_bytes(8, "little"), text], values):
+        for part in chain([memoryview(len(text).to_bytes(8, "little") + text)], values):
             digest.update(part)
             file.write(part)
     return digest.hexdigest()
@@ -74,7 +74,7 @@ class _Stored(NamedTuple):
     path: Location
     offset: int  # in bytes
     start: int
-    count: int
+    size: int
     dtype: torch.dtype
 
 
@@ -99,7 +99,7 @@ class TensorFiles:
                     afterwards.callback(values.copy_, values := values.contiguous())
                 missing = values.numel()
                 for stored in self._stored[name]:
-                    first, last = max(start, stored.start), min(start + values.numel(), stored.start + stored.count)
+                    first, last = max(start, stored.start), min(start + values.numel(), stored.start + stored.size)
                     if first < last:
                         offset = stored.offset + (first - stored.start) * stored.dtype.itemsize
                         reads[stored.path].append((offset, stored.dtype, values.view(-1)[first - start : last - start]))

@@ -173,7 +173,7 @@ def test_commands_and_options_in_running_text_exist(page):
     def options(*commands):
         return {name for command in commands for one in command.params for name in one.opts + one.secondary_opts}
 
-    of_other_programs = {"--working-dir", "--entrypoint-num-gpus", "--"}
+    of_other_programs = {"--working-dir", "--entrypoint-num-gpus", "--allowed-hosts", "--only", "--"}
     for text in code_spans(page):
         line = "reelcap " + text.removeprefix("reelcap ")
         named = [command for name, command in COMMANDS.items() if f"{line} ".startswith(f"{name} ")]

@@ -161,8 +161,7 @@ class Sharding:
         return self.units[unit].holding(_Gather.apply(anchor, self, unit))
 
     def _gather_one(self, number: int) -> Tensor:
-        (tensor,) = self.exchange(_WEIGHT, number) or ()
-        return tensor
+        return (self.exchange(_WEIGHT, number) or [])[0]
 
     def _gather(self, weights: Sequence[Tensor]) -> list[Tensor]:
         tensors = {}

@@ -132,7 +132,7 @@ def optimizer_state(
     zero: Zero, optimizer: torch.optim.Optimizer, groups: Mapping[str, tuple[Tensor, int]]
 ) -> dict[str, Piece]:
     """Views of as much of Adam's state as this worker holds. `groups` has each weight, and the number of its group."""
-    pieces = {}
+    pieces: dict[str, Piece] = {}
     for name, (weight, group) in groups.items() if optimizer.state else ():
         pieces |= {f"{name}/{key}": piece for key in _MOMENTS if (piece := zero.moment(weight, key))}
         state = optimizer.state.get(values_of(weight)) or optimizer.state[optimizer.param_groups[group]["params"][0]]
