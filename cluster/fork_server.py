@@ -58,7 +58,7 @@ def _serve(listener: socket.socket, modules: Sequence[str]) -> socket.socket:
             listener.close()
             return connection
         connection.close()
-    sys.exit()
+    os._exit(0)  # without the seconds that unloading the libraries takes
 
 
 def _take_over(connection: socket.socket) -> list[str]:

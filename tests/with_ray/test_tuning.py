@@ -21,6 +21,7 @@ KEYS = SHORT | {"cluster.workers": 2, "cluster.threads": 1, "cluster.reward_acto
 KEYS |= {"xe.steps": 16, "xe.validate_every": 16, "xe.lr": 0.02, "xe.captions": 2, "language.rank": 4}
 KEYS |= {"scst.steps": 10, "scst.validate_every": 10, "scst.samples": 2, "scst.kl": 0.1, "scst.reward": "rouge_l"}
 KEYS |= {"data.max_tokens": 12, "decode.beam": 1, "checkpoint.every": 2, "checkpoint.keep": 99}
+KEYS |= {"validate_first": False}  # so the second stage starts from a model whose samples earn rewards
 
 
 def checkpoint(out, step):
