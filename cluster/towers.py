@@ -1,4 +1,4 @@
-"""Giving a word prior's text tower a GPU. A run's first weights are made on the driver, which often has none."""
+"""Giving a GPU to a tower that a run's first weights come from. They are made on the driver, which often has none."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from reelcap.cluster.fanout import fan_out
 from reelcap.cluster.plan import Plan
-from reelcap.models.encoders.text_tower import LoadTower, run_here, running_towers
+from reelcap.models.towers import LoadTower, run_here, running_towers
 from reelcap.training.config.recipe import ClusterConfig
 
 

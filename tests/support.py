@@ -64,8 +64,8 @@ def tiny_model(name="dcrl", words=9, seed=0, **settings):
     language = tiny_spec(config.language, words) if name == "vlm" else None
     model = kind(config, LanguageVocabulary(**marks, language=language) if language else Vocabulary(**marks), WIDTHS)
     if language:  # its weights are left empty, for the published ones
-        for weight in model.language.parameters():
-            torch.nn.init.normal_(weight, mean=float(weight.ndim == 1), std=0.2)
+        torch.manual_seed(seed)
+        model.language.load_state_dict(type(model.language)(model.language.config).state_dict())
     if settings.get("shortcuts"):  # they start at zero, where they would hide any fault
         for weight in model.resampler.shortcuts.parameters():
             torch.nn.init.normal_(weight, std=0.3)

@@ -1,9 +1,7 @@
 """SigLIP's text tower, which places words among its image tower's features."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -16,35 +14,10 @@ from reelcap.base.errors import ReelcapError, explained
 from reelcap.base.settings import EncoderSpec
 from reelcap.base.terminal import ProgressBar, quiet_transformers
 from reelcap.models.precision import autocast, best_device
+from reelcap.models.towers import tower_runner
 
 _WORDS_AT_ONCE = 32
 _WITHOUT = "set model.text_encoder=null to train without it"
-
-# Takes whether to use a GPU if there is one, and returns the function from tokens to vectors.
-LoadTower = Callable[[bool], Callable[[Tensor], Tensor]]
-# Runs a tower on each of some numbered batches of tokens, and hands each one's number and vectors to a function.
-RunTower = Callable[[LoadTower, Mapping[int, Tensor], Callable[[int, Tensor], None]], None]
-
-
-def run_here(
-    load: LoadTower, jobs: Mapping[int, Tensor], finished: Callable[[int, Tensor], None], use_gpu: bool = False
-) -> None:
-    embed = load(use_gpu)
-    for number, tokens in jobs.items():
-        finished(number, embed(tokens))
-
-
-_runner: ContextVar[RunTower] = ContextVar("runner", default=run_here)
-
-
-@contextmanager
-def running_towers(runner: RunTower) -> Iterator[None]:
-    """Within the block, `embed_words` has `runner` run its tower. Elsewhere it runs on this process's CPU."""
-    token = _runner.set(runner)
-    try:
-        yield
-    finally:
-        _runner.reset(token)
 
 
 def check_text_tower(name: str, encoder: EncoderSpec, regions: bool) -> None:
@@ -79,7 +52,7 @@ def embed_words(name: str, words: Sequence[str], width: int, console: Console) -
                 known.update(zip(new[at : at + _WORDS_AT_ONCE], vectors, strict=True))
                 progress.advance(len(vectors))
 
-            _runner.get()(partial(_embedder, tower), jobs, finished)
+            tower_runner.get()(partial(_embedder, tower), jobs, finished)
         del tower
         torch.cuda.empty_cache()  # a worker may be about to use the same GPU
     return torch.stack([known[word] for word in words])

@@ -56,9 +56,9 @@ def ray_names(source):
 
 
 def private_names(source):
-    """Ray's private names, and the private attributes of any object but `self`, since that may be one of Ray's."""
+    """Ray's private names, and the private attributes of any object but `self` and `os`, which may be Ray's."""
     attributes = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Attribute))
-    of_others = (node.attr for node in attributes if ast.unparse(node.value) != "self")
+    of_others = (node.attr for node in attributes if ast.unparse(node.value) not in ("self", "os"))
     return {*filter(PRIVATE.search, ray_names(source)), *filter(re.compile(r"_(?!_)|__ray").match, of_others)}
 
 

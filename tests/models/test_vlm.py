@@ -41,8 +41,10 @@ def test_cached_decoding_writes_what_transformers_does_without_a_cache(language_
     spec = load_language_model(language_models[family]).spec
     ids, is_t5 = torch.tensor(spec.target_ids()), family == "t5"
     config = VLMConfig(name="vlm", tokens=3, language=language_models[family])
+    torch.manual_seed(0)
     model = VLM(config, LanguageVocabulary(len(ids), 2, END, (0, 1, 2), language=spec), WIDTHS).eval()
     model.initialise_from(None)
+    model.resampler.scale *= 5  # so that the clip matters to random weights
     visuals = random_visuals([4, 2, 3])
     memory = model.encode(Visuals(visuals.streams, visuals.mask))
     written = generate(model, memory, torch.arange(3), 10).lists()

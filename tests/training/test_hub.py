@@ -72,7 +72,7 @@ def test_it_learns_and_stores_only_its_adapter(tuned, tokens, chat_model):
     assert abs(drift[0]) < 1e-4 < abs(drift[1])
     assert all(".lora_" in name for name in (*saved(out, 42), *load_file(out / "model/model.safetensors")))
     untuned = next(event.validated for event in events if isinstance(event, ValidationEvent))
-    assert untuned.step == 0 and evaluate(out / "model", tokens, split="val").scores.cider > untuned.scores["cider"]
+    assert untuned.step == 0 and evaluate(out / "model", tokens, split="val").scores.bleu1 > 2 * untuned.scores["bleu1"]
 
 
 def test_the_model_that_was_brought_is_kept_if_training_makes_it_worse(tuned, tokens, tmp_path):

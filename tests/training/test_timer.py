@@ -66,7 +66,7 @@ def test_each_step_reports_its_parts_and_a_trace_changes_nothing(feature_shards,
     for step in plain:
         times = {name[5:]: value for name, value in step.metrics.items() if name.startswith("time/")}
         assert times.pop("step") == pytest.approx(sum(times.values()))
-        assert times.keys() == expected[step.stage] | {"other"}
+        assert times.keys() == expected[step.stage] | {"checkpoint_wait", "other"}
 
     assert not (tmp_path / "plain" / "traces").exists()
     for stage, parts in expected.items():

@@ -124,7 +124,7 @@ def test_a_pretrained_encoder_trains_only_when_asked(clips, timm_encoder, tmp_pa
         clips / "captions.jsonl", media=clips, out=shards, encoder=timm_encoder, frames=1, store="frames"
     )
     train_here(shards, tmp_path / "run", {"xe.steps": 2, "scst.steps": 0, "encoder.tune": trainable})
-    published, trained = load_file(shards / "encoder.safetensors"), last_weights(tmp_path / "run")
+    published, trained = map(load_file, (shards / "encoder.safetensors", tmp_path / "run/model/model.safetensors"))
     changed = {name for name, weight in published.items() if not torch.equal(weight, trained[f"encoder.{name}"])}
     assert bool(changed) == bool(trainable)
     assert not any("running" in name for name in changed)

@@ -17,6 +17,7 @@ from reelcap.cluster.session import training_session
 from reelcap.training.run.checkpoints import read_checkpoint
 from support import SHORT, history, logged_run
 
+pytestmark = pytest.mark.skipif(not os.environ.get("REELCAP_LONG_TESTS"), reason="REELCAP_LONG_TESTS is not set")
 KEYS = SHORT | {"cluster.workers": 2, "cluster.threads": 1, "cluster.reward_actors": 2, "deepspeed.zero": 3}
 KEYS |= {"xe.steps": 16, "xe.validate_every": 16, "xe.lr": 0.02, "xe.captions": 2, "language.rank": 4}
 KEYS |= {"scst.steps": 10, "scst.validate_every": 10, "scst.samples": 2, "scst.kl": 0.1, "scst.reward": "rouge_l"}

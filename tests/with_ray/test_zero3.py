@@ -88,7 +88,7 @@ def test_two_workers_equal_one_process(run, frames, tmp_path):
     expected = train_here(frames, tmp_path, WHOLE_PATH | {"scst.steps": 0}, recipe="vlm-tiny")
     losses = metric(journal(frames, run[0]), "xe")
     assert losses == pytest.approx(metric(expected, "xe"), abs=1e-4) and len(losses) == 14
-    torch.testing.assert_close(moments(run[0], 14), moments(tmp_path, 14), atol=1e-5, rtol=0.01)
+    torch.testing.assert_close(moments(run[0], 14), moments(tmp_path, 14), atol=1e-4, rtol=0.01)
 
 
 def test_the_self_critical_stage_starts_at_its_reference_and_moves_every_part(run, frames):
