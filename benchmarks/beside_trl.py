@@ -126,8 +126,8 @@ def compare(options):
     with TemporaryDirectory(prefix="reelcap-") as folder:
         build(Path(folder), options)
         header("Stage", "Contender", "Seconds a clip", "Times TRL's rate", "Peak memory, GB")
-        for stage, title in STAGES.items():
-            found = {}
+        for stage in options.stages:
+            title, found = STAGES[stage], {}
             for name, label in {"trl": "TRL", "features": "reelcap on tokens", "frames": "reelcap on frames"}.items():
                 line = [sys.executable, *sys.argv, "--contender", folder, stage, name]
                 seconds, memory = found[name] = json.loads(subprocess.check_output(line).splitlines()[-1])
@@ -139,6 +139,7 @@ if __name__ == "__main__":
     parser.add_argument("annotations", type=Path)
     parser.add_argument("media", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM2-256M-Video-Instruct")
+    parser.add_argument("--stages", nargs="+", choices=STAGES, default=list(STAGES))
     parser.add_argument("--frames", type=int, default=1)
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--batch", type=int, default=8, help="clips in a step of reelcap")

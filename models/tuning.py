@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from reelcap.models.shares import piece_of, whole, whole_weights
@@ -14,6 +15,7 @@ from reelcap.models.tensor_files import TensorFiles
 
 Tuning = Literal["frozen", "lora", "whole"]
 _BASE, _ADAPTER = ".base_layer.", ".lora_"
+_ALPHA_PER_RANK = 2
 
 
 def set_tuning(part: nn.Module, tuning: Tuning, rank: int) -> None:
@@ -29,7 +31,22 @@ def set_tuning(part: nn.Module, tuning: Tuning, rank: int) -> None:
 
     names = [name for name, layer in part.named_modules() if fits(layer)]
     with warnings.catch_warnings(action="ignore"):  # that GPT-2 keeps its matrices transposed
-        inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=names), part)
+        inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=_ALPHA_PER_RANK * rank, target_modules=names), part)
+
+
+def fuse_adapters(network: nn.Module) -> None:
+    """Add each linear adapter's product straight into its layer's output. peft makes four more passes over it."""
+    layers: Iterator[Any] = network.modules()
+    for layer in layers:
+        if type(getattr(layer, "base_layer", None)) is nn.Linear:
+            layer.forward = partial(_adapted_linear, layer.base_layer, layer.lora_A.default, layer.lora_B.default)
+
+
+def _adapted_linear(base: nn.Linear, down: nn.Linear, up: nn.Linear, values: Tensor) -> Tensor:
+    rows = values.reshape(-1, values.shape[-1])
+    output = F.linear(rows, base.weight, base.bias)
+    output.addmm_(F.linear(rows, down.weight), up.weight.to(output.dtype).T, alpha=_ALPHA_PER_RANK)
+    return output.view(*values.shape[:-1], -1)
 
 
 def is_adapter(name: str) -> bool:

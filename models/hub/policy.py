@@ -1,6 +1,6 @@
 """The Policy of a hub model. Its checkpoints and model folders hold only what was trained."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from copy import deepcopy
 from functools import cached_property
@@ -27,7 +27,7 @@ from reelcap.models.policy import WEIGHTS, Policy, TrainingData
 from reelcap.models.precision import Precision, cast_frozen
 from reelcap.models.shares import cast, piece_of, whole
 from reelcap.models.tensor_files import TensorFiles, write_tensors
-from reelcap.models.tuning import is_adapter, merge_adapters, repeated_blocks, set_tuning
+from reelcap.models.tuning import fuse_adapters, is_adapter, merge_adapters, repeated_blocks, set_tuning
 
 
 class HubPolicy(Policy):
@@ -77,10 +77,7 @@ class HubPolicy(Policy):
         self.dtype = cast_frozen(self, precision, device)
         for weight in self.stored_weights().values():
             cast(weight, torch.float32)
-        layers: Iterator[Any] = self.modules()
-        for layer in layers:
-            if hasattr(layer, "base_layer"):  # peft would copy each input to fp32, for autocast to copy it back
-                layer.cast_input_dtype_enabled = False
+        fuse_adapters(self)
 
     def encode(self, inputs: Sequence[Inputs]) -> Any:
         clips = [on_device(clip, self.device, self.dtype) for clip in inputs]

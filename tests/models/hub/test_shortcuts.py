@@ -14,7 +14,7 @@ from reelcap.models.decoding.beam import DecodeConfig
 from reelcap.models.decoding.sampling import greedy, multinomial
 from reelcap.models.hub.shared_decoder import SharedDecoder
 from reelcap.models.hub.visual_tokens import with_visual_tokens
-from reelcap.models.tuning import recompute_activations
+from reelcap.models.tuning import fuse_adapters, recompute_activations, set_tuning
 from support import CPU
 
 RNG = np.random.default_rng(0)
@@ -160,3 +160,15 @@ def test_special_tokens_in_a_prompt_or_a_caption_are_text(model):
 
     assert special(odd) == special(usual) and text in chat.tokenizer.decode(odd.inputs[0]["input_ids"][0])
     assert chat.decode(odd.references.sentences.lists()[0]) == text
+
+
+def test_fused_adapters_equal_pefts():
+    torch.manual_seed(0)
+    network, values, found = torch.nn.Sequential(torch.nn.Linear(6, 5)), torch.randn(2, 3, 6, requires_grad=True), []
+    set_tuning(network, "lora", 2)
+    torch.nn.init.normal_(network[0].lora_B.default.weight)
+    trained = [values, *(weight for weight in network.parameters() if weight.requires_grad)]
+    for _ in range(2):
+        found.append((output := network(values), torch.autograd.grad(output.square().sum(), trained)))
+        fuse_adapters(network)
+    torch.testing.assert_close(*found)
