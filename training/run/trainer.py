@@ -192,10 +192,11 @@ class Trainer:
     def _beats(self, result: ValidationResult, earlier: ValidationResult) -> bool:
         """Without a validation split, the later model wins.
 
-        On very few clips, a lower loss is enough to beat the untrained model, whose score often leads by chance.
+        On very few clips a score is mostly chance, so the loss decides whether training has helped.
         """
         if not result.scores:
             return True
-        metric, is_noisy = main_metric(result.scores), len(self.validator.examples) < FEW_SCORED_CLIPS
-        has_learnt = is_noisy and not earlier.step and result.scores["loss"] < earlier.scores["loss"]
-        return has_learnt or result.scores[metric] > earlier.scores[metric]
+        if not earlier.step and len(self.validator.examples) < FEW_SCORED_CLIPS:
+            return result.scores["loss"] < earlier.scores["loss"]
+        metric = main_metric(result.scores)
+        return result.scores[metric] > earlier.scores[metric]
