@@ -15,7 +15,7 @@ from reelcap.models.tensor_files import TensorFiles
 
 Tuning = Literal["frozen", "lora", "whole"]
 _BASE, _ADAPTER = ".base_layer.", ".lora_"
-_ALPHA_PER_RANK = 2
+ALPHA_PER_RANK = 2
 
 
 def set_tuning(part: nn.Module, tuning: Tuning, rank: int) -> None:
@@ -31,7 +31,7 @@ def set_tuning(part: nn.Module, tuning: Tuning, rank: int) -> None:
 
     names = [name for name, layer in part.named_modules() if fits(layer)]
     with warnings.catch_warnings(action="ignore"):  # that GPT-2 keeps its matrices transposed
-        inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=_ALPHA_PER_RANK * rank, target_modules=names), part)
+        inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=ALPHA_PER_RANK * rank, target_modules=names), part)
 
 
 def fuse_adapters(network: nn.Module) -> None:
@@ -45,7 +45,7 @@ def fuse_adapters(network: nn.Module) -> None:
 def _adapted_linear(base: nn.Linear, down: nn.Linear, up: nn.Linear, values: Tensor) -> Tensor:
     rows = values.reshape(-1, values.shape[-1])
     output = F.linear(rows, base.weight, base.bias)
-    output.addmm_(F.linear(rows, down.weight), up.weight.to(output.dtype).T, alpha=_ALPHA_PER_RANK)
+    output.addmm_(F.linear(rows, down.weight), up.weight.to(output.dtype).T, alpha=ALPHA_PER_RANK)
     return output.view(*values.shape[:-1], -1)
 
 

@@ -9,6 +9,7 @@ import torch
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.terminal import quiet_transformers
+from reelcap.models.tuning import ALPHA_PER_RANK, is_adapter
 from reelcap.models.weights import tensor_bytes
 
 if TYPE_CHECKING:
@@ -61,17 +62,17 @@ def _save_adapter(policy: "HubPolicy", folder: Path) -> None:
     from peft import LoraConfig
 
     weights = {name.removeprefix("network.").replace(".default.", "."): value for name, value in policy.loaded.items()}
-    if not weights or not all(".lora_" in name for name in weights):
+    if not weights or not all(map(is_adapter, weights)):
         raise ReelcapError("only a model that was tuned through LoRA alone has an adapter: leave out --adapter")
     ranks = {name.partition(".lora_")[0]: len(value) for name, value in weights.items() if ".lora_A." in name}
     rank = max(ranks.values())
     others = {name: own for name, own in ranks.items() if own != rank}
     LoraConfig(
         r=rank,
-        lora_alpha=2 * rank,
+        lora_alpha=ALPHA_PER_RANK * rank,
         target_modules=sorted(ranks),
         rank_pattern=others,
-        alpha_pattern={name: 2 * own for name, own in others.items()},
+        alpha_pattern={name: ALPHA_PER_RANK * own for name, own in others.items()},
         base_model_name_or_path=policy.processor.source.name,
         inference_mode=True,
     ).save_pretrained(str(folder))
