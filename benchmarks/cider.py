@@ -27,7 +27,6 @@ from reelcap.cluster.rewards import RewardPool
 from reelcap.cluster.session import ray_session
 from reelcap.eval.cider import CiderD
 from reelcap.eval.rewards import Rewards
-from reelcap.eval.rewards.overlap import CiderWithEnd
 from reelcap.eval.rewards.statistics import RewardStatistics
 from reelcap.eval.text.tokenize import tokenize
 from timing import header, in_turns, ratios, row, spread
@@ -69,13 +68,12 @@ def sample_batches(references: References, count: int) -> list[Batch]:
 def compare_scoring(captions: References, references: References, repeats: int) -> None:
     cider, training = CiderD(references), TrainingScorer(references)
     statistics, batches = RewardStatistics.in_memory(captions.values(), "en"), sample_batches(references, FAST_BATCHES)
-    reward, uncached = Rewards(statistics, ["cider"]), Rewards(statistics, ["cider"])
-    uncached._rewards = [CiderWithEnd(statistics, cache_bytes=0)]
+    reward = Rewards(statistics, ["cider"])
 
-    def ask(reward: Rewards, ids: list[str], sentences: list[str]) -> object:
+    def ask(ids: list[str], sentences: list[str]) -> object:
         return reward(ids, sentences, [True] * len(ids), [captions[clip_id] for clip_id in ids])
 
-    ask(reward, list(captions), [""] * len(captions))
+    ask(*batches[0])  # it compiles
     np.testing.assert_allclose(cider.score(*batches[0]), training.score(*batches[0]), atol=1e-6)
 
     def pycocoevalcap(ids: list[str], sentences: list[str]) -> object:
@@ -86,8 +84,7 @@ def compare_scoring(captions: References, references: References, repeats: int) 
         "pycocoevalcap": (pycocoevalcap, batches[:SLOW_BATCHES]),
         "The training scorer": (training.score, batches[:SLOW_BATCHES]),
         "`CiderD`, from tokens": (cider.score, batches),
-        "An actor's reward, from raw text": (partial(ask, reward), batches),
-        "The same for clips that it has not cached": (partial(ask, uncached), batches[: FAST_BATCHES // 4]),
+        "An actor's reward, from raw text": (ask, batches),
     }
     times = in_turns({name: partial(score_all, *scorer) for name, scorer in scorers.items()}, repeats)
     rates = {name: [BATCH * len(scorers[name][1]) / taken for taken in times[name]] for name in scorers}

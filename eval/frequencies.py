@@ -48,6 +48,10 @@ class InverseDocumentFrequency:
         file.flush()
         return cls.of_table(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, int, np.ndarray, int]:
+        """For a compiled loop: the index's `arrays`, each hash's frequency, and the number of clips."""
+        return *self._index.arrays(), self._frequencies, self._clips
+
     def weigh(self, ngrams: NGrams) -> np.ndarray:
         """Return the weight of each row's n-gram."""
         hashes, weights = ngrams.hashes(), np.full(len(ngrams.keys), np.log(max(1, self._clips)))

@@ -65,5 +65,9 @@ class HashIndex:
         equal = (wanted.take(asked) == self._hashes.take(held)).nonzero()[0]
         return asked.take(equal), held.take(equal)
 
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """The hashes, where each bucket starts, and the shift that gives a hash's bucket."""
+        return self._hashes, self._bucket_starts, self._shift
+
     def _buckets(self, hashes: np.ndarray) -> np.ndarray:
         return (hashes >> self._shift).view(np.int64)

@@ -3,16 +3,17 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from reelcap.eval.cider import MAX_SCORE
+from reelcap.eval.frequencies import InverseDocumentFrequency
 from reelcap.eval.metrics.bleu import bleu_from_statistics, count_bleu_statistics
 from reelcap.eval.metrics.ngrams import MAX_ORDER, NGramIndex
 from reelcap.eval.metrics.rouge import RougeL
 from reelcap.eval.rewards.base import Reward, Samples
-from reelcap.eval.rewards.cached_cider import CACHE_BYTES, CachedCiderD
-from reelcap.eval.rewards.statistics import END_MARKER, RewardStatistics
+from reelcap.eval.rewards.statistics import END_MARKER
 from reelcap.eval.text.tokenize import tokenize
 
 Tokenized = Mapping[str, Sequence[str]]  # references, by their clip's id
@@ -24,33 +25,40 @@ class CiderWithEnd(Reward):
     Without that word, a caption that breaks off at "with a" earns the n-grams of many endings and pays for none.
     """
 
-    def __init__(self, statistics: RewardStatistics, cache_bytes: int = CACHE_BYTES) -> None:
-        super().__init__(statistics)
-        self._cache_bytes = cache_bytes
-
     def score(self, samples: Samples) -> np.ndarray:
+        rows: dict[str, list[int]] = {}
+        for row, clip_id in enumerate(samples.ids):
+            rows.setdefault(clip_id, []).append(row)
         pairs = zip(samples.tokenized, samples.ended, strict=True)
         sentences = [f"{text} {END_MARKER}" if ended else text for text, ended in pairs]
-        return self._cider.score(samples.ids, sentences, samples.references)
+        scores = np.zeros(len(sentences))
+        scores[list(chain(*rows.values()))] = self._score_clips(
+            [self._with_ends(samples.references[own[0]]) for own in rows.values()],
+            [[sentences[row] for row in own] for own in rows.values()],
+        )
+        return scores
 
     def consensus(self, references: Mapping[str, Sequence[str]]) -> dict[str, np.ndarray]:
         """The reward of each of a clip's raw references against the others alone, by the clip's id."""
-        ids = [clip_id for clip_id, own in references.items() for _ in own]
-        sentences = [self._with_end(text) for own in references.values() for text in own]
-        sizes = np.array([len(references[clip_id]) for clip_id in ids])
-        summed = self._cider.score(ids, sentences, [references[clip_id] for clip_id in ids]) * sizes
+        clips = list(map(self._with_ends, references.values()))
+        sizes = np.array([len(own) for own in clips for _ in own])
+        summed = self._score_clips(clips, clips) * sizes
         # A sentence earns full marks from itself for each order of n-gram that it has.
-        from_itself = MAX_SCORE / MAX_ORDER * np.minimum(MAX_ORDER, [len(sentence.split()) for sentence in sentences])
+        from_itself = MAX_SCORE / MAX_ORDER * np.minimum(MAX_ORDER, [len(text.split()) for text in chain(*clips)])
         scores = np.maximum(summed - from_itself, 0) / np.maximum(1, sizes - 1)
-        stops = np.cumsum(list(map(len, references.values())), dtype=int)
-        return dict(zip(references, np.split(scores, stops), strict=False))
+        return dict(zip(references, np.split(scores, np.cumsum(list(map(len, clips)), dtype=int)), strict=False))
 
     @cached_property
-    def _cider(self) -> CachedCiderD:
-        return CachedCiderD(self.statistics.load_idf(), self._with_end, self._cache_bytes)
+    def _idf(self) -> InverseDocumentFrequency:
+        return self.statistics.load_idf()
 
-    def _with_end(self, caption: str) -> str:
-        return f"{tokenize(caption, self.statistics.lang)} {END_MARKER}"
+    def _score_clips(self, references: Sequence[Sequence[str]], samples: Sequence[Sequence[str]]) -> np.ndarray:
+        from reelcap.eval.rewards.cider_kernel import score_clips  # Numba is slow to import
+
+        return score_clips(self._idf, references, samples)
+
+    def _with_ends(self, captions: Sequence[str]) -> list[str]:
+        return [f"{tokenize(caption, self.statistics.lang)} {END_MARKER}" for caption in captions]
 
 
 class FinishedOnly(Reward):

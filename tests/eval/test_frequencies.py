@@ -9,7 +9,7 @@ from reelcap.eval import frequencies
 from reelcap.eval.cider import CiderD
 from reelcap.eval.frequencies import InverseDocumentFrequency, write_frequencies
 from reelcap.eval.metrics.ngrams import count_ngrams, hash_words
-from reelcap.eval.rewards.cached_cider import CachedCiderD
+from reelcap.eval.rewards.cider_kernel import score_clips
 from reelcap.eval.scores import score_captions, score_in_blocks
 
 WORDS, rng = ("a", "the", "dog", "cat", "runs", "sits", "on", "in", "red", "big"), random.Random(0)
@@ -49,23 +49,17 @@ def test_blocks_that_are_counted_apart_give_each_ngram_its_number_of_clips(clips
     np.testing.assert_allclose(found, [expected[asked[at]] or 1 for at in ngrams.sentences[is_whole]])
 
 
-def test_the_cache_is_bounded_and_changes_no_score():
-    idf, tokenized, whole = counted(CLIPS.values()), [], CiderD(CLIPS)
-    small = CachedCiderD(idf, lambda text: tokenized.append(text) or text, cache_bytes=20_000)
+def test_the_compiled_reward_equals_the_metric_whatever_comes_with_it():
+    idf, whole = counted(CLIPS.values()), CiderD(CLIPS)
     for _ in range(20):
-        ids = rng.choices(list(CLIPS)[:30], k=12)
-        samples = ids, [sentence() for _ in ids], [CLIPS[clip] for clip in ids]
-        scores = small.score(*samples)
-        np.testing.assert_allclose(scores, whole.score(*samples[:2]), atol=1e-12)
-        alone = [
-            CachedCiderD(idf, str, 0).score([one], [text], [own])[0] for one, text, own in zip(*samples, strict=True)
-        ]
+        samples = {clip: [sentence() for _ in range(rng.randrange(4))] for clip in rng.sample(list(CLIPS), 12)}
+        scores = score_clips(idf, [CLIPS[clip] for clip in samples], list(samples.values()))
+        ids, sentences = zip(*((clip, text) for clip, own in samples.items() for text in own), strict=True)
+        np.testing.assert_allclose(scores, whole.score(ids, sentences), atol=1e-12)
+        alone = [score_clips(idf, [CLIPS[clip]], [[text]])[0] for clip, text in zip(ids, sentences, strict=True)]
         assert list(scores) == alone
-        assert 0 < sum(vectors.size for vectors in small._cache.values()) <= 20_000
-    tokenized.clear()
-    small.score(*(column[-1:] for column in samples))
-    assert not tokenized
-    assert small.score(ids[-1:], ["big red dog runs on"], [["big red dog runs on"]]) == pytest.approx(10)
+    assert score_clips(idf, [["big red dog runs on"]], [["big red dog runs on"]]) == pytest.approx([10])
+    assert not len(score_clips(idf, [], []))
 
 
 def test_scoring_in_blocks_equals_scoring_at_once():

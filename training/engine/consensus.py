@@ -24,7 +24,7 @@ class Consensus:
     statistics: RewardStatistics
 
     def weights(self, stage: StageConfig) -> CaptionWeights | None:
-        cider, known = CiderWithEnd(self.statistics, cache_bytes=0), OrderedDict[str, np.ndarray]()
+        cider, known = CiderWithEnd(self.statistics), OrderedDict[str, np.ndarray]()
 
         def weigh(captions: Mapping[str, Sequence[str]]) -> dict[str, np.ndarray]:
             new = {clip_id: own for clip_id, own in captions.items() if clip_id not in known}
