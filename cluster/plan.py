@@ -6,18 +6,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from reelcap.base.errors import ReelcapError
+from reelcap.base.memory import KEEP_FREED_MEMORY
 from reelcap.training.config.recipe import ClusterConfig
 
 # A node that declares one of these as a custom resource is of that type. Each actor takes a token amount.
 TRAINER, REWARD, TOKEN_AMOUNT = "reelcap_trainer", "reelcap_reward", 0.001
 # Together these take a third off a step on a CPU: keep generated bf16 kernels, and keep freed memory mapped.
-WORKER_TUNING = {
-    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "8192",
-    "LRU_CACHE_CAPACITY": "8192",
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
-    "MALLOC_TOP_PAD_": str(64 << 20),
-}
+WORKER_TUNING = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "8192", "LRU_CACHE_CAPACITY": "8192", **KEEP_FREED_MEMORY}
 Resources = Mapping[str, float]
 
 
