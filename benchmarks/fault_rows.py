@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -22,10 +23,11 @@ from namespace_cluster import HEAD, Cluster, is_idle, listens, processes, shell,
 from reelcap.base.storage import locate
 from reelcap.base.storage.s3_client import s3_client
 from reelcap.datasets.synthetic.shapes import write_synthetic_set
+from reelcap.inference.archive.journal import journal_folder
 
 WORKER, SPARE, REWARD_ACTOR = "ray::RayTrainWorker", "ray::SpareWorker", "ray::RewardActor"
 DRIVER = "python -m reelcap train"
-RECIPE, OUTAGE_SECONDS = "dcrl-tiny", 60
+RECIPE, OUTAGE_SECONDS, ARCHIVE_COPIES = "dcrl-tiny", 60, 16
 BUILD = {"encoder": "tiny", "frames": 2, "clips_per_shard": 10}
 COMMON = {"precision": "fp32", "xe.batch_clips": 5, "scst.batch_clips": 5, "checkpoint.every": 10}
 DROPOUT = {"model.dropout": 0.3}
@@ -235,11 +237,7 @@ class Faults:
         return outcome
 
     def s3(self) -> str:
-        need("weed")
-        (self.root / "weed").mkdir()
-        command = ["weed", "server", f"-dir={self.root / 'weed'}", f"-ip={HEAD}", "-s3", "-master.telemetry=false"]
-        command += ["-master.volumeSizeLimitMB=256", "-volume.max=64", "-volume.minFreeSpace=100MiB"]
-        server = self._serve("weed", command, 8333)
+        server = self._serve_s3()
         s3_client().request("create_bucket", Bucket="faults")
         reelcap.build_shards(
             self.clips / "captions.jsonl", media=self.clips, out="s3://faults/shards", quiet=True, **BUILD
@@ -248,12 +246,47 @@ class Faults:
         training.reach(30)
         server.kill()
         time.sleep(OUTAGE_SECONDS)
-        server = self._serve("weed", command, 8333)
+        server = self._serve_s3()
         assert "warning" not in training.job.wait()
         outcome = f"With shards and output there, training waits, and no worker restarts. {self._same_bits(training)}"
         assert locate("s3://faults/run/model/config.json").is_file()
         server.kill()
         return outcome
+
+    def archive(self) -> str:
+        server, model = self._serve_s3(), Path(__file__).parents[1] / "tests/released/format-1/models/frames"
+        s3_client().request("create_bucket", Bucket="archive")
+        for number, clip in enumerate(sorted(self.clips.glob("*.mp4")) * ARCHIVE_COPIES):
+            s3_client().request("put_object", Bucket="archive", Key=f"videos/{number}.mp4", Body=clip.read_bytes())
+        expected, out = locate("s3://archive/alone.jsonl"), locate("s3://archive/captions.jsonl")
+        rows = reelcap.caption_archive(model, "s3://archive/videos", window=0.25, out=expected, quiet=True).rows
+        command = "caption", model, "s3://archive/videos", "--window=0.25", "--workers=2", "--out", out
+
+        def wait_for_commits(job: Job, more: int) -> float:
+            def commits() -> int:
+                assert job.process.poll() is None, f"the job ended early: {job.log.read_text()[-3000:]}"
+                return len(list(journal_folder(out).glob("part-*")))
+
+            wanted, started = commits() + more, time.monotonic()
+            wait_for(lambda: commits() >= wanted, "rows", pause=0.3)
+            return time.monotonic() - started
+
+        wait_for_commits(job := Job(self.cluster, "archive", *command), 2)
+        os.kill(processes("python -m reelcap caption")[0], signal.SIGKILL)
+        job.wait(succeeds=False)
+        wait_for_commits(job := Job(self.cluster, "archive", *command), 1)
+        actors = processes("ray::MapWorker")
+        assert sorted(map(self.cluster.node_of, actors)) == [1, 2], "the actors are not on the two nodes"
+        self.cluster.kill_node(1)
+        pause = wait_for_commits(job, 2)
+        new_rows = int(re.findall(r"of which ([\d,]+) are new", job.wait())[0].replace(",", ""))
+        assert 0 < new_rows < rows and out.read_bytes() == expected.read_bytes(), "the rows differ"
+        server.kill()
+        self.cluster.start_node(1)
+        return (
+            f"All {rows:,} rows equal one process's, byte for byte. The second command captions {new_rows:,}, and has "
+            f"made two more commits {pause:.0f} s after the node's loss"
+        )
 
     def cut_off(self) -> str:
         need("nft")
@@ -342,6 +375,13 @@ class Faults:
         os.kill(processes(DRIVER)[0], signal.SIGKILL)
         return training.job.wait(succeeds=False)
 
+    def _serve_s3(self) -> subprocess.Popen[bytes]:
+        need("weed")
+        (self.root / "weed").mkdir(exist_ok=True)
+        command = ["weed", "server", f"-dir={self.root / 'weed'}", f"-ip={HEAD}", "-s3", "-master.telemetry=false"]
+        command += ["-master.volumeSizeLimitMB=256", "-volume.max=64", "-volume.minFreeSpace=100MiB"]
+        return self._serve("weed", command, 8333)
+
     def _serve(self, name: str, command: list[str], port: int) -> subprocess.Popen[bytes]:
         """In a namespace of its own, so that a kill takes its children too."""
         server = self.cluster.spawn(name, ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", *command])
@@ -364,6 +404,7 @@ ROWS: dict[str, tuple[str, Callable[[Faults], str]]] = {
     "starting": ("A node is lost while the workers start", Faults.starting),
     "apart": ("Two nodes reach the head, but no longer each other", Faults.apart),
     "starting-apart": ("The same, while the workers start", Faults.starting_apart),
+    "archive": ("`caption` on S3: the driver is killed, and then a node of the same command", Faults.archive),
     "hub-worker": ("A hub model at stage 3: the row for a killed worker", lambda faults: faults.hub.worker()),
     "hub-node": ("A hub model at stage 3: the row for a lost node", lambda faults: faults.hub.node()),
 }

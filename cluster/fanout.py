@@ -39,8 +39,12 @@ class JobActor:
             self.function = self.function or self.load()
             return self.function(job)
         except (ReelcapError, OSError) as error:
-            node = ray.util.get_node_ip_address()
-            return ReelcapError(str(error) if node == "127.0.0.1" else f"on node {node}: {error}")
+            return on_this_node(error)
+
+
+def on_this_node(error: Exception) -> ReelcapError:
+    node = ray.util.get_node_ip_address()
+    return ReelcapError(str(error) if node == "127.0.0.1" else f"on node {node}: {error}")
 
 
 def plan_actors(workers: int | None, jobs: int, cpus: int, gpus: int, embedded: bool = True) -> int:
@@ -67,7 +71,7 @@ def fan_out(
     """
     embedded = is_embedded()
     with fan_out_session(workers):
-        cpus, gpus = _capacity("CPU"), _capacity("GPU") if use_gpus else 0
+        cpus, gpus = capacity("CPU"), capacity("GPU") if use_gpus else 0
         if not cpus + gpus:
             raise ReelcapError("the cluster declares no CPU: add a node, or give the head --num-cpus")
         count = plan_actors(workers, len(jobs), cpus, gpus, embedded)
@@ -91,7 +95,7 @@ def fan_out(
                 ray.kill(actor)
 
 
-def _capacity(resource: str) -> int:
+def capacity(resource: str) -> int:
     """Return how much of a resource the cluster has, or can scale to."""
     return int(max(sum(each.get(resource, 0) * count for each, count in types) for types in node_types()))
 

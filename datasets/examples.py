@@ -3,16 +3,18 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from copy import copy
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import accumulate, islice
 from typing import NamedTuple, Self, overload
 
+from reelcap.base.storage import Location
 from reelcap.base.task import Example, Task
 from reelcap.base.text.tags import match_language
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.shards.manifest import Shard
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.datasets.shards.samples import Sample
+from reelcap.datasets.shards.samples import Sample, Streams
 
 
 class StoredExample(NamedTuple):
@@ -98,6 +100,35 @@ def first_clips(shards: ShardFolder, task: Task, count: int) -> list[StoredExamp
     """One example of each of the first training clips. Clips were shuffled into shards, so they are a fair sample."""
     by_sample = ({one.address[1]: one for one in _examples_in(shards, shard, task)} for shard in shards.shards("train"))
     return list(islice((one for own in by_sample for one in own.values()), count))
+
+
+def clips_of(shards: ShardFolder, stored: Sequence[StoredExample], with_media: bool) -> list[Streams]:
+    """Read each example's streams, which are empty for a model that reads no pictures."""
+    if not with_media:
+        return [{} for _ in stored]
+    return [sample.streams for sample in shards.read_many([one.address for one in stored])]
+
+
+class ExampleBatch(NamedTuple):
+    start: int  # the place of its first example
+    examples: list[Example]
+    clips: list[Streams]
+
+
+@dataclass
+class ExampleReader:
+    """Reads batches on any node, where it opens the folder once."""
+
+    path: Location
+    with_media: bool
+
+    def __call__(self, job: tuple[int, Sequence[StoredExample]]) -> list[ExampleBatch]:
+        start, stored = job
+        return [ExampleBatch(start, [one.example for one in stored], clips_of(self._shards, stored, self.with_media))]
+
+    @cached_property
+    def _shards(self) -> ShardFolder:
+        return ShardFolder(self.path)
 
 
 def references_of(stored: Sequence[StoredExample]) -> dict[str, list[str]]:

@@ -1,38 +1,32 @@
 """Captioning raw files. This imports neither Ray, DeepSpeed nor MLflow."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import islice, pairwise
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 
 from reelcap.base.errors import ReelcapError, check_range
-from reelcap.base.paths import Addresses, Paths, as_locations, as_paths
+from reelcap.base.files import write_file
+from reelcap.base.paths import Addresses, Paths, as_locations, as_names, as_paths
 from reelcap.base.storage import Address, locate
-from reelcap.datasets.media.features import FEATURE_EXTENSIONS
-from reelcap.datasets.media.files import MEDIA_EXTENSIONS, MediaError, files_under
-from reelcap.datasets.media.loading import media_seconds
-from reelcap.inference.generation import Candidate, candidates, generate_captions
+from reelcap.datasets.archive.listing import list_media
+from reelcap.datasets.archive.parts import Part, PartDecoder
+from reelcap.datasets.media.cutting import Cutting
+from reelcap.datasets.shards.prefetch import DECODE_THREADS
+from reelcap.datasets.shards.writer import clips_ahead
+from reelcap.eval.metrics.fluency import loops
+from reelcap.eval.text.tokenize import tokenize
+from reelcap.inference.description import Candidate, Description
+from reelcap.inference.generation import Generated, generate, generate_captions
 from reelcap.inference.media_reader import MediaReader
 from reelcap.inference.model_folder import Model
 from reelcap.inference.pivot.translators import open_serial_translator
 from reelcap.inference.prediction import inference_batch
 from reelcap.models.batch import Batch
+from reelcap.models.card import ModelCard
 from reelcap.models.decoding.beam import MAX_BEAM, DecodeConfig
 from reelcap.models.precision import best_device
 
-MIN_WINDOW_SECONDS = 0.1
-
-
-@dataclass(frozen=True)
-class Description:
-    """The caption of a file or, with `start` and `end` in seconds, of a part of it. Without one, `error` says why."""
-
-    media: str
-    caption: str | None = None
-    start: float | None = None
-    end: float | None = None
-    error: str | None = None
-    best: list[Candidate] | None = None
+Described = tuple[Part, Description]  # the part has lost its pixels
 
 
 class CaptionModel:
@@ -55,95 +49,116 @@ class CaptionModel:
     ) -> None:
         folder = locate(folder)
         self._model = Model.load(folder, best_device(), precision, as_locations(ensemble), prompt=prompt, frames=frames)
-        card = self._model.card
-        self._decode, self._asked_for_samples = card.decode.with_samples(samples), bool(samples)
-        if card.task.translates:
-            raise ReelcapError(f"{folder} translates into {card.lang}: use `reelcap translate`")
-        self._translator = open_serial_translator(translator, card.lang, lang)
-        self._reader = MediaReader(card.visual, folder, self._model.policy.device)
+        self.card, self.batch_size = self._model.card, self._model.processor.batch_size
+        self._samples, self._name = samples, str(folder)
+        choose_decoding(self.card, self._name, samples=samples)
+        self._translator = open_serial_translator(translator, self.card.lang, lang)
+        self._reader = MediaReader(self.card.visual, folder, self._model.policy.device)
 
     def caption(self, media: Paths, *, beam: int | None = None) -> list[str]:
         """One caption for each video or image. `beam` defaults to the recipe's."""
-        decode = self._decode.with_beam(beam)
+        decode = self._decoding(beam, None)
         captions = [text for batch in self._batches(media) for text in generate_captions(self._model, batch, decode)]
         return self._translated(captions)
 
     def candidates(self, media: Paths, best: int, *, beam: int | None = None) -> list[list[Candidate]]:
         """The `best` captions of each file with their tokens' probabilities. The beam is at least that wide."""
         decode = self._decoding(beam, best)
-        return [found for batch in self._batches(media) for found in candidates(self._model, batch, decode, best)]
+        return [one.best or [] for batch in self._batches(media) for one in generate(self._model, batch, decode, best)]
 
     def describe(
-        self, media: Paths, *, window: float | None = None, beam: int | None = None, best: int | None = None
+        self,
+        media: Addresses,
+        *,
+        window: float | None = None,
+        shots: bool = False,
+        min_shot: float | None = None,
+        max_shot: float | None = None,
+        beam: int | None = None,
+        best: int | None = None,
     ) -> Iterator[Description]:
-        """Caption files and whole folders, going on past those that cannot be read.
+        """Caption files, folders, S3 prefixes, tables of paths and tars, going on past files that cannot be read.
 
-        With `window`, a video gets a caption for about every so many seconds. `best` adds the candidates.
+        A video gets a caption for each of its `shots`, or for about every `window` seconds. `best` adds the candidates.
         """
-        decode = self._decoding(beam, best)
-        if window is not None and not window >= MIN_WINDOW_SECONDS:
-            raise ReelcapError(f"--window is at least {MIN_WINDOW_SECONDS} seconds, not {window}")
-        if window and self._model.card.visual.is_imported:
-            raise ReelcapError("--window needs a model that reads video, and this one reads imported features")
-        given = [media] if isinstance(media, str) else media if isinstance(media, list | tuple) else as_paths(media)
-        parts = [part for name in given for file in self._files(str(name)) for part in _parts(file, window)]
-        return self._described(parts, decode, best)
+        self._decoding(beam, best)
+        decoder = PartDecoder(self.card.visual, self.batch_size, Cutting.choose(window, shots, min_shot, max_shot))
+        jobs = decoder.jobs(list_media(as_names(media), decoder.extensions))
+        batches = decoder.batches(jobs, DECODE_THREADS, clips_ahead(self.card.visual))
+        return (description for parts in batches for _, description in self.describe_parts(parts, beam, best))
 
-    def _described(self, parts: list[Description], decode: DecodeConfig, best: int | None) -> Iterator[Description]:
-        read = self._reader.read_parts((Path(part.media), (part.start, part.end)) for part in parts if not part.error)
-        size = self._model.processor.batch_size
-        for first in range(0, len(parts), size):
-            batch, clips = parts[first : first + size], {}
-            for at in (at for at, part in enumerate(batch) if not part.error):
-                if isinstance(streams := next(read), MediaError):
-                    batch[at] = replace(batch[at], error=streams.reason)
-                else:
-                    clips[at] = streams
-            if clips:
-                inputs = inference_batch(self._model, list(clips.values()))
-                found = candidates(self._model, inputs, decode, best) if best else None
-                texts = [own[0].caption for own in found] if found else generate_captions(self._model, inputs, decode)
-                for row, (at, text) in enumerate(zip(clips, self._translated(texts), strict=True)):
-                    batch[at] = replace(batch[at], caption=text, best=found[row] if found else None)
-            yield from batch
+    def describe_parts(self, parts: Sequence[Part], beam: int | None, best: int | None) -> list[Described]:
+        """Caption one batch. A part that was saved as a clip gets its caption in a text file beside it."""
+        clips = [self._reader.streams(part.pixels) for part in parts if part.pixels]
+        batch = inference_batch(self._model, clips) if clips else None
+        generated = generate(self._model, batch, self._decoding(beam, best), best) if batch else []
+        written = zip(generated, self._translated([one.caption for one in generated]), strict=True)
+        return [
+            (replace(part, pixels=None), self._row(part, *next(written)) if part.pixels else _failure(part))
+            for part in parts
+        ]
 
-    def _files(self, name: str) -> list[Description]:
-        if not name or not Path(name).is_dir():
-            return [Description(name)]
-        kinds = FEATURE_EXTENSIONS if self._model.card.visual.is_imported else MEDIA_EXTENSIONS
-        found = [Description(str(file)) for file in files_under(Path(name)) if file.suffix.lower() in kinds]
-        return found or [Description(name, error=f"the folder holds no {', '.join(kinds[:2])} or similar files")]
+    def _row(self, part: Part, generated: Generated, caption: str) -> Description:
+        (start, end), (width, height, seconds, fps) = part.span, part.info or (None,) * 4
+        if part.saved_as:
+            write_file(part.saved_as.with_suffix(".txt"), f"{caption}\n".encode())
+        return Description(
+            part.job.file.media,
+            caption,
+            start,
+            end,
+            best=generated.best,
+            shot=part.number if part.is_shot else None,
+            duration=seconds and round((end or seconds) - (start or 0), 3),
+            width=width,
+            height=height,
+            fps=fps and round(fps, 3),
+            confidence=round(generated.confidence, 3),
+            loops=loops(tokenize(generated.caption, self.card.lang).split()),
+            truncated=generated.truncated,
+            model=self._name,
+            prompt=getattr(self.card.model, "prompt", None) if self.card.model.reads_prompts else None,
+            saved_as=part.saved_as and str(part.saved_as),
+        )
 
     def _decoding(self, beam: int | None, best: int | None) -> DecodeConfig:
-        decode = self._decode.with_beam(beam)
-        if best is None:
-            return decode
-        check_range("--best", best, 1, MAX_BEAM)
-        if self._asked_for_samples:
-            raise ReelcapError("--best lists the sentences of beam search, so it takes no --samples")
-        if self._translator:
-            raise ReelcapError("--best gives the probabilities of the model's own words, so it takes no --translator")
-        return decode.with_beam(max(best, decode.beam))
+        options = {"beam": beam, "samples": self._samples, "best": best}
+        return choose_decoding(self.card, self._name, **options, has_translator=bool(self._translator))
 
     def _translated(self, captions: list[str]) -> list[str]:
         return self._translator.translate(captions) if self._translator else captions
 
     def _batches(self, media: Paths) -> Iterator[Batch]:
         clips = self._reader.read(as_paths(media))
-        while batch := list(islice(clips, self._model.processor.batch_size)):
+        while batch := list(islice(clips, self.batch_size)):
             yield inference_batch(self._model, batch)
 
 
-def _parts(file: Description, window: float | None) -> list[Description]:
-    """A rest of under half a window joins the last one."""
-    try:
-        seconds = media_seconds(Path(file.media)) if window and not file.error else None
-    except MediaError as error:
-        return [replace(file, error=error.reason)]
-    if not (window and seconds):
-        return [file]
-    starts = [0.0, *(number * window for number in range(1, round(seconds / window)))]
-    return [replace(file, start=round(start, 3), end=round(end, 3)) for start, end in pairwise([*starts, seconds])]
+def choose_decoding(
+    card: ModelCard,
+    name: str,
+    *,
+    beam: int | None = None,
+    samples: int | None = None,
+    best: int | None = None,
+    has_translator: bool = False,
+) -> DecodeConfig:
+    """Raises ReelcapError if the model does not caption, or the options do not go together."""
+    if card.task.translates:
+        raise ReelcapError(f"{name} translates into {card.lang}: use `reelcap translate`")
+    decode = card.decode.with_samples(samples).with_beam(beam)
+    if best is None:
+        return decode
+    check_range("--best", best, 1, MAX_BEAM)
+    if samples:
+        raise ReelcapError("--best lists the sentences of beam search, so it takes no --samples")
+    if has_translator:
+        raise ReelcapError("--best gives the probabilities of the model's own words, so it takes no --translator")
+    return decode.with_beam(max(best, decode.beam))
+
+
+def _failure(part: Part) -> Description:
+    return Description(part.job.file.media, None, *part.span, error=part.error)
 
 
 def caption(

@@ -1,12 +1,13 @@
 """Turning a batch into text: by beam search, or by minimum-risk decoding; with one model or an ensemble."""
 
-from dataclasses import dataclass
+from math import exp
 from typing import NamedTuple
 
 import torch
 
 from reelcap.base.errors import ReelcapError
 from reelcap.eval.metrics.minimum_risk import choose
+from reelcap.inference.description import Candidate
 from reelcap.inference.model_folder import Model
 from reelcap.models.batch import Batch, Completions, Sentences
 from reelcap.models.decoding.beam import DecodeConfig, Hypothesis
@@ -18,13 +19,11 @@ from reelcap.models.precision import autocast
 _SAMPLED_ROWS = 512  # at once
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """One of a clip's best captions. `tokens` gives each token's probability after those before it."""
-
+class Generated(NamedTuple):
     caption: str
-    score: float  # what beam search ranks by
-    tokens: list[tuple[str, float]]
+    confidence: float  # the geometric mean of its tokens' probabilities
+    truncated: bool  # it reached the limit on tokens
+    best: list[Candidate] | None = None
 
 
 class _Pool(NamedTuple):
@@ -32,6 +31,13 @@ class _Pool(NamedTuple):
 
     samples: list[str]
     complete: list[str]  # the sentences of its beam, and the samples, that have ended
+    tokens: dict[str, list[int]]  # of each
+
+
+class _Choice(NamedTuple):
+    text: str
+    member: int  # of the ensemble, that wrote it
+    tokens: list[int]
 
 
 @torch.no_grad()
@@ -42,7 +48,8 @@ def generate_captions(
     decode = decode or model.card.decode
     with autocast(decode.precision, model.policy.device):
         if decode.samples:
-            return _minimum_risk(model, batch, decode, encoded)
+            each = _encode_apart(model, batch) if encoded is None else [encoded]
+            return [choice.text for choice in _minimum_risk(model, batch, decode, each)]
         policy = _joint_policy(model)
         encoded = policy.encode(batch.inputs) if encoded is None else encoded
         found = _search(policy, encoded, batch, decode, model.card.decode_tokens)
@@ -50,21 +57,61 @@ def generate_captions(
 
 
 @torch.no_grad()
-def candidates(model: Model, batch: Batch, decode: DecodeConfig, best: int) -> list[list[Candidate]]:
-    """List up to `best` sentences of beam search for each example, best first."""
-    processor, policy, device = model.processor, _joint_policy(model), model.policy.device
-    with autocast(decode.precision, device):
+def generate(model: Model, batch: Batch, decode: DecodeConfig, best: int | None = None) -> list[Generated]:
+    """Write the same captions, with what the model thought of them. `best` lists up to so many of beam search."""
+    processor = model.processor
+    with autocast(decode.precision, model.policy.device):
+        if decode.samples and not best:
+            return _scored_choices(model, batch, decode)
+        policy = _joint_policy(model)
         encoded = policy.encode(batch.inputs)
-        found = _search(policy, encoded, batch, decode, model.card.decode_tokens, best)
-        rows = [(example, hypothesis) for example, hypotheses in enumerate(found) for hypothesis in hypotheses]
-        sentences = Sentences.pad([hypothesis.tokens for _, hypothesis in rows], device)
-        examples = torch.tensor([example for example, _ in rows], device=device)
-        log_probs = policy.log_probs(encoded, Completions(sentences, examples))
+        found = _search(policy, encoded, batch, decode, model.card.decode_tokens, best or 1)
+        listed = _candidates(model, policy, encoded, found) if best else [None] * len(found)
+    return [
+        Generated(
+            caption=processor.decode(first.tokens),
+            confidence=exp(first.score * len(first.tokens) ** (decode.length_penalty - 1)),
+            truncated=not processor.has_ended(first.tokens),
+            best=own,
+        )
+        for (first, *_), own in zip(found, listed, strict=True)
+    ]
+
+
+def _candidates(model: Model, policy: Policy, encoded: Encoded, found: list[list[Hypothesis]]) -> list[list[Candidate]]:
+    rows = [(example, hypothesis) for example, hypotheses in enumerate(found) for hypothesis in hypotheses]
+    log_probs = _log_probs(policy, encoded, [(example, hypothesis.tokens) for example, hypothesis in rows])
     listed: list[list[Candidate]] = [[] for _ in found]
     for (example, hypothesis), probabilities in zip(rows, log_probs.exp().tolist(), strict=True):
-        tokens = list(zip(map(processor.piece, hypothesis.tokens), probabilities, strict=False))
-        listed[example].append(Candidate(processor.decode(hypothesis.tokens), hypothesis.score, tokens))
+        tokens = list(zip(map(model.processor.piece, hypothesis.tokens), probabilities, strict=False))
+        listed[example].append(Candidate(model.processor.decode(hypothesis.tokens), hypothesis.score, tokens))
     return listed
+
+
+def _scored_choices(model: Model, batch: Batch, decode: DecodeConfig) -> list[Generated]:
+    """Each choice of minimum-risk decoding is scored by the model that wrote it."""
+    each, scored = _encode_apart(model, batch), {}
+    choices = _minimum_risk(model, batch, decode, each)
+    for number, (member, encoded) in enumerate(zip((model, *model.others), each, strict=True)):
+        rows = [(example, choice.tokens) for example, choice in enumerate(choices) if choice.member == number]
+        totals = _log_probs(member.policy, encoded, rows).sum(1).tolist() if rows else []
+        for (example, tokens), total in zip(rows, totals, strict=True):
+            ended = member.processor.has_ended(tokens)
+            scored[example] = Generated(choices[example].text, exp(total / len(tokens)), truncated=not ended)
+    return [scored[example] for example in range(len(choices))]
+
+
+def _log_probs(policy: Policy, encoded: Encoded, rows: list[tuple[int, list[int]]]) -> torch.Tensor:
+    """Score sentences, each given with the example that it answers."""
+    examples, sentences = zip(*rows, strict=True)
+    device = policy.device
+    return policy.log_probs(
+        encoded, Completions(Sentences.pad(sentences, device), torch.tensor(examples, device=device))
+    )
+
+
+def _encode_apart(model: Model, batch: Batch) -> list[Encoded]:
+    return [member.policy.eval().encode(batch.inputs) for member in (model, *model.others)]
 
 
 def _joint_policy(model: Model) -> Policy:
@@ -89,24 +136,21 @@ def _search(
     return found
 
 
-def _minimum_risk(model: Model, batch: Batch, decode: DecodeConfig, encoded: Encoded) -> list[str]:
-    """Each model of an ensemble draws its own samples, so their vocabularies may differ."""
-    frequencies, chosen = model.frequencies, []
-    for pools in zip(*(_pools(one, batch, decode, encoded) for one in (model, *model.others)), strict=True):
+def _minimum_risk(model: Model, batch: Batch, decode: DecodeConfig, encoded: list[Encoded]) -> list[_Choice]:
+    """Each model of an ensemble encodes, and draws its samples, on its own, so their vocabularies may differ."""
+    frequencies, chosen, members = model.frequencies, [], zip((model, *model.others), encoded, strict=True)
+    for pools in zip(*(_pools(member, batch, decode, own) for member, own in members), strict=True):
         samples = [text for pool in pools for text in pool.samples]
         complete = [text for pool in pools for text in pool.complete]
-        chosen.append(choose(samples, complete or samples, frequencies, model.card.scored_as))
+        text = choose(samples, complete or samples, frequencies, model.card.scored_as)
+        member = next(at for at, pool in enumerate(pools) if text in (pool.complete if complete else pool.samples))
+        chosen.append(_Choice(text, member, pools[member].tokens[text]))
     return chosen
 
 
 def _pools(model: Model, batch: Batch, decode: DecodeConfig, encoded: Encoded) -> list[_Pool]:
-    policy, processor, count, max_tokens = (
-        model.policy.eval(),
-        model.processor,
-        decode.samples,
-        model.card.decode_tokens,
-    )
-    encoded = policy.encode(batch.inputs) if encoded is None else encoded
+    policy, processor, count = model.policy.eval(), model.processor, decode.samples
+    max_tokens = model.card.decode_tokens
     beams, drawn = _search(policy, encoded, batch, decode, max_tokens, decode.beam), list[list[int]]()
     sampler = stratified(count, decode.temperature, max_tokens, policy.device)
     for examples in torch.arange(len(beams), device=policy.device).split(max(1, _SAMPLED_ROWS // count)):
@@ -115,7 +159,8 @@ def _pools(model: Model, batch: Batch, decode: DecodeConfig, encoded: Encoded) -
     for number, beam in enumerate(beams):
         samples = drawn[number * count : (number + 1) * count]
         texts = list(map(processor.decode, samples))
-        complete = [processor.decode(one.tokens) for one in beam if processor.has_ended(one.tokens)]
-        complete += [text for text, tokens in zip(texts, samples, strict=True) if processor.has_ended(tokens)]
-        pools.append(_Pool(texts, complete))
+        written = list(zip(texts, samples, strict=True))
+        searched = [(processor.decode(one.tokens), one.tokens) for one in beam]
+        ended = [(text, tokens) for text, tokens in (*searched, *written) if processor.has_ended(tokens)]
+        pools.append(_Pool(texts, [text for text, _ in ended], dict(written) | dict(reversed(ended))))
     return pools

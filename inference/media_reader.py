@@ -1,6 +1,5 @@
 """From raw files to a model's input, by the same route as a shard's samples."""
 
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -9,13 +8,11 @@ import torch
 
 from reelcap.base.settings import ENCODER_WEIGHTS, MOTION_WEIGHTS, VisualSpec
 from reelcap.base.storage import Location
-from reelcap.datasets.media.features import FEATURE_EXTENSIONS, join_features, read_feature_file
+from reelcap.datasets.media.features import FEATURE_EXTENSIONS, NEEDS_FEATURES
 from reelcap.datasets.media.files import MediaError
-from reelcap.datasets.media.frames import WHOLE, Span
 from reelcap.datasets.media.loading import MediaFile
 from reelcap.datasets.shards.prefetch import DECODE_THREADS, prefetch
 from reelcap.datasets.shards.samples import (
-    APPEARANCE,
     CLIP,
     FRAMES,
     WINDOWS,
@@ -23,7 +20,7 @@ from reelcap.datasets.shards.samples import (
     Pixels,
     Streams,
     decode_streams,
-    sample_pixels,
+    read_pixels,
     visual_members,
 )
 from reelcap.datasets.shards.writer import clips_ahead
@@ -64,40 +61,17 @@ class MediaReader:
         )
 
     def read(self, paths: Iterable[Path]) -> Iterator[Streams]:
-        for streams in self.read_parts((path, WHOLE) for path in paths):
-            if isinstance(streams, MediaError):
-                raise streams
-            yield streams
+        """Decode ahead in threads. Raises MediaError at the first file that cannot be used."""
+        with closing(prefetch(self._decode, paths, threads=DECODE_THREADS, ahead=clips_ahead(self.visual))) as decoded:
+            yield from map(self.streams, decoded)
 
-    def read_parts(self, parts: Iterable[tuple[Path, Span]]) -> Iterator[Streams | MediaError]:
-        """Each thread keeps its file open and moves on through it, so a video's parts in order cost linear time."""
-        files: dict[int, MediaFile] = {}  # by thread
+    def streams(self, pixels: Pixels) -> Streams:
+        if self.visual.encoder.revision:  # a chat model has its own tower
+            return pixels
+        return decode_streams(visual_members([pixels], self._extractors)[0])
 
-        def decode(part: tuple[Path, Span]) -> Pixels | MediaError:
-            (path, span), thread = part, threading.get_ident()
-            if thread in files and files[thread].path != path:
-                files.pop(thread).close()
-            return self._decode(files.setdefault(thread, MediaFile(path)), span)
-
-        try:
-            with closing(prefetch(decode, parts, threads=DECODE_THREADS, ahead=clips_ahead(self.visual))) as decoded:
-                for pixels in decoded:
-                    if isinstance(pixels, MediaError) or self.visual.encoder.revision:  # a chat model has its own tower
-                        yield pixels
-                    else:
-                        yield decode_streams(visual_members([pixels], self._extractors)[0])
-        finally:
-            for file in files.values():
-                file.close()
-
-    def _decode(self, file: MediaFile, span: Span) -> Pixels | MediaError:
-        path = file.path
-        try:
-            if not self.visual.is_imported:
-                return sample_pixels(file, self.visual, span)
-            if path.suffix.lower() not in FEATURE_EXTENSIONS:
-                raise MediaError(path, "this model was trained on imported features: give the clip's .npy or .npz")
-            width = self.visual.streams[APPEARANCE]
-            return {APPEARANCE: join_features([read_feature_file(path)], self.visual.frames, width, path)}
-        except MediaError as error:
-            return error
+    def _decode(self, path: Path) -> Pixels:
+        if self.visual.is_imported and path.suffix.lower() not in FEATURE_EXTENSIONS:
+            raise MediaError(path, NEEDS_FEATURES)
+        with closing(MediaFile(path)) as file:
+            return read_pixels(file, self.visual)

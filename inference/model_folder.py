@@ -27,6 +27,25 @@ def read_card(folder: Location) -> ModelCard:
     return ModelCard.load(folder)
 
 
+def open_card(
+    folder: Location,
+    device: torch.device,
+    precision: str | None = None,
+    *,
+    prompt: str | None = None,
+    frames: int | None = None,
+    lang: str = "en",
+) -> ModelCard:
+    """Return the card that `Model.load` would use, without loading any weights."""
+    card = (published_card(folder, lang, device) if is_published(folder) else read_card(folder)).asked(prompt, frames)
+    return card.model_copy(update={"decode": card.decode.with_precision(precision)})
+
+
+def from_anywhere(model: Location) -> Location:
+    """Name a model so that a process in another working folder finds it. A hub name stays as it is."""
+    return model if is_published(model) and not model.is_dir() else model.absolute()
+
+
 def load_processor(card: ModelCard, folder: Location) -> Processor:
     try:
         return model_class(card.model.name).Processor.load(card, folder)
@@ -62,10 +81,8 @@ class Model:
 
         `precision`, `prompt` and `frames` replace the model's own.
         """
-        untuned = is_published(folder)
-        card = (published_card(folder, lang, device) if untuned else read_card(folder)).asked(prompt, frames)
-        model = cls.create(card.model_copy(update={"decode": card.decode.with_precision(precision)}), folder)
-        if not untuned:
+        model = cls.create(open_card(folder, device, precision, prompt=prompt, frames=frames, lang=lang), folder)
+        if not is_published(folder):
             model.policy.load(folder)
         model.policy.set_precision(model.card.decode.precision, device)
         model.policy.to(device).eval()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from reelcap.base.task import Example
-from reelcap.datasets.examples import StoredExample
+from reelcap.datasets.examples import StoredExample, clips_of
 from reelcap.datasets.shards.prefetch import prefetch
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.samples import Streams
@@ -43,9 +43,8 @@ def stored_batches(
     size = model.processor.batch_size
 
     def load(start: int) -> Batch:
-        examples, addresses = zip(*stored[start : start + size], strict=True)
-        samples = shards.read_many(addresses) if model.card.model.uses_media else []
-        clips = [sample.streams for sample in samples] or [{} for _ in examples]
+        own = stored[start : start + size]
+        clips, examples = clips_of(shards, own, model.card.model.uses_media), [one.example for one in own]
         return inference_batch(model, clips, examples, model.card.mask_source if mask is None else mask, stage)
 
     return prefetch(load, range(0, len(stored), size))

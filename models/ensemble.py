@@ -21,6 +21,10 @@ class Ensemble(Policy):
         self.decoders, self.vocabulary = [member.decoder for member in members], members[0].decoder.vocabulary
 
     @property
+    def device(self) -> torch.device:
+        return self.members[0].device
+
+    @property
     def decoder(self) -> Decoder:
         return self
 

@@ -6,6 +6,7 @@ import torch
 from rich.console import Console
 from rich.table import Table
 
+from reelcap.api.evaluation import evaluate
 from reelcap.api.shards import build_shards
 from reelcap.api.training import TrainResult, train
 from reelcap.base.files import output_file
@@ -13,7 +14,6 @@ from reelcap.base.storage import Location
 from reelcap.base.storage.folders import RUN, SHARDS
 from reelcap.datasets.synthetic.shapes import OPPOSITE, Scene, write_synthetic_set
 from reelcap.inference.captioning import CaptionModel
-from reelcap.inference.evaluation import evaluate
 from reelcap.inference.reports.page import is_report, report
 
 CLIPS = {"train": 960, "val": 48, "test": 96}

@@ -1,6 +1,7 @@
 """Opens a report, or MLflow's pages, in headless Chromium, and prints what they show as JSON.
 
 python browser.py report FILE SCREENSHOTS
+python browser.py captions FILE SCREENSHOTS
 python browser.py mlflow TABLE SCREENSHOTS    # with `mlflow ui` starting on port 5000; TABLE is of the newest run
 """
 
@@ -50,9 +51,21 @@ def report(browser, file, screenshots):
         "worst": each(browser, "#worst h3"),
         "references": each(browser, "article li"),
         "attention": each(browser, "#worst .attention div", "[...one.querySelectorAll('i')].map(cell => cell.title)"),
-        "scripts": each(browser, "script"),
-        "fetched": browser.execute_script("return performance.getEntriesByType('resource').map(one => one.name)"),
-    }
+    } | active_content(browser)
+
+
+def captions(browser, file, screenshots):
+    browser.get(Path(file).absolute().as_uri())
+    browser.save_screenshot(f"{screenshots}/captions.png")
+    texts = {name: each(browser, f"#{name} .caption") for name in ("least", "flagged")}
+    texts |= {name: each(browser, f"#{name} td") for name in ("counts", "failures")}
+    pictures = {"picture_widths": each(browser, "img", "one.naturalWidth"), "missing": each(browser, ".missing")}
+    return texts | pictures | active_content(browser)
+
+
+def active_content(browser):
+    fetched = browser.execute_script("return performance.getEntriesByType('resource').map(one => one.name)")
+    return {"scripts": each(browser, "script"), "fetched": fetched}
 
 
 def ask(route, **body):
@@ -93,4 +106,6 @@ def mlflow(browser, table, screenshots):
 
 if __name__ == "__main__":
     with open_browser() as opened:
-        print(json.dumps({"report": report, "mlflow": mlflow}[sys.argv[1]](opened, *sys.argv[2:])))
+        print(
+            json.dumps({"report": report, "captions": captions, "mlflow": mlflow}[sys.argv[1]](opened, *sys.argv[2:]))
+        )

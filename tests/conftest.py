@@ -197,3 +197,18 @@ def chat_model(tmp_path_factory):
     from chat_models import save_chat_model
 
     return cache(lambda family="smolvlm": save_chat_model(family, tmp_path_factory.mktemp(family)))
+
+
+@pytest.fixture
+def film(clips, tmp_path):
+    """Six clips of 1.5 s end to end, and a still rest of a quarter of a second."""
+    import av
+
+    from reelcap.datasets.synthetic.shapes import write_video
+
+    frames = []
+    for number in range(6):
+        with av.open(clips / f"synthetic-train-000{number}.mp4") as container:
+            frames += [frame.to_image() for frame in container.decode(video=0)]
+    write_video(tmp_path / "film.mp4", frames + frames[-1:] * 2)
+    return tmp_path / "film.mp4"

@@ -13,7 +13,7 @@ from torch import distributed
 from bare_step import BareStep, InlineScorer, first_model
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.samples import CLIP, FRAMES, MILLISECONDS
-from reelcap.inference.generation import candidates, generate_captions
+from reelcap.inference.generation import generate, generate_captions
 from reelcap.inference.media_reader import load_extractors
 from reelcap.models.layers.common import positions
 from reelcap.models.layers.words import WordLayer
@@ -34,7 +34,7 @@ def outcome(run, device, precision):
     bare = BareStep(run, first_model(run, "xe", precision, device), "xe", 1, device, dropout=False)
     loss = bare.backward(precision, bare.batches[0]).item()
     decode = run.card.decode.model_copy(update={"precision": precision})
-    found = candidates(bare.model, replace(bare.batches[0], longest_answers=[]), decode, 1)
+    found = [one.best for one in generate(bare.model, replace(bare.batches[0], longest_answers=[]), decode, 1)]
     return Outcome(loss, bare.gradient().numpy(), [best.score for (best,) in found])
 
 

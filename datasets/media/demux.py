@@ -7,7 +7,7 @@ import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -20,6 +20,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from reelcap.datasets.media.frames import MAX_PIXELS, UnusableMedia, check_pixels
+from reelcap.datasets.media.isolation import keep_alive
 
 # Only containers that hold their own data. Playlists (HLS, DASH, concat, SDP) name other files and hosts.
 _CONTAINERS = "mov,matroska,avi,flv,mpegts,mpeg,asf,ogg,mxf,nut,dv,rm,ivf,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
@@ -93,13 +94,12 @@ def open_container(path: Path, first_byte: int = 0) -> InputContainer:
 
 def _demux(container: InputContainer, *streams: av.VideoStream) -> Iterator[av.Packet]:
     """The packets of these streams, or of all."""
-    if container.format.name not in _JOINABLE:
-        yield from container.demux(*streams)
-        return
-    reached: dict[int, int] = {}
-    with suppress(IndexError):  # after the last packet, PyAV trips over a stream that began in mid-file
+    is_joinable, reached = container.format.name in _JOINABLE, dict[int, int]()
+    # After the last packet, PyAV trips over a stream that began in mid-file.
+    with suppress(IndexError) if is_joinable else nullcontext():
         for packet in container.demux(*streams):
-            if packet.pos is not None:
+            keep_alive()
+            if is_joinable and packet.pos is not None:
                 if packet.pos < reached.get(packet.stream_index, 0):
                     continue  # the last one under a stream's old id comes out at the end of the file
                 reached[packet.stream_index] = packet.pos

@@ -18,6 +18,7 @@ from reelcap.datasets.media.frames import UnusableMedia, span_centres
 
 FEATURE_EXTENSIONS, HDF5_EXTENSIONS = (".npy", ".npz"), (".h5", ".hdf5", ".hdf", ".he5")
 MAX_VALUES = 100_000_000  # of one clip
+NEEDS_FEATURES = "this model was trained on imported features: give the clip's .npy or .npz"
 # Extraction scripts often keep the video's own extension, as in `clip.avi.npy`.
 _ENDINGS = tuple(media + own for media in ("", ".mp4", ".avi", ".jpg") for own in FEATURE_EXTENSIONS)
 _USUAL_NAMES = ("features", "feats", "feat")
@@ -127,9 +128,9 @@ def readable_sample(read: Callable[[Clip], Result], clips: Sequence[Clip]) -> li
 def read_feature_file(path: Path) -> np.ndarray:
     """One clip's features, [rows, width]."""
     with _reading(path):
-        if path.suffix.lower() == ".npy":
-            return _rows(np.load(path, mmap_mode="r", allow_pickle=False))
-        with _open(path) as archive:
+        if isinstance(loaded := np.load(path, mmap_mode="r", allow_pickle=False), np.ndarray):
+            return _rows(loaded)
+        with loaded as archive:
             return _rows(_array(archive, _only_name(archive)))
 
 

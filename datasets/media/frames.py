@@ -23,6 +23,15 @@ class Sampling(NamedTuple):
     fit: Callable[[Image.Image, float], Image.Image]  # from a picture and its pixel aspect ratio to a square
 
 
+class MediaInfo(NamedTuple):
+    """The size of the picture as a player shows it. A still image has no length and no frame rate."""
+
+    width: int
+    height: int
+    seconds: float | None = None
+    fps: float | None = None
+
+
 class UnusableMedia(Exception):
     """A decoder's reason to refuse a file. `load_frames` adds the path."""
 

@@ -4,7 +4,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import accumulate, islice
+from itertools import accumulate, islice, pairwise
 from pathlib import Path
 
 import av
@@ -17,6 +17,7 @@ from reelcap.datasets.media.demux import open_container
 from reelcap.datasets.media.frames import (
     TOO_MANY_PIXELS,
     WHOLE,
+    MediaInfo,
     Sampling,
     Span,
     UnusableMedia,
@@ -25,6 +26,7 @@ from reelcap.datasets.media.frames import (
     span_ticks,
     window_around,
 )
+from reelcap.datasets.media.isolation import keep_alive
 
 # Named, because some of Pillow's other readers start programs (EPS) or claim videos (MPEG).
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
@@ -58,6 +60,7 @@ class ImageSampler:
         self._first = int(image.info.get("default_image", 0))  # an APNG may start with a poster that is not played
         try:
             check_pixels(*image.size)
+            self._size = image.size
             self._colours = _colour_tags(path, image)
             if image.format in _ANIMATED_FORMATS and getattr(image, "is_animated", False):
                 frames = islice(ImageSequence.Iterator(image), self._first, None)
@@ -71,8 +74,23 @@ class ImageSampler:
     def close(self) -> None:
         self._image.close()
 
-    def seconds(self) -> float | None:
-        return self._ends[-1] / 1000 if self._ends else None
+    @property
+    def info(self) -> MediaInfo:
+        """A photograph that is stored on its side has its true size once it has been sampled."""
+        seconds = self._ends[-1] / 1000 if self._ends else None
+        return MediaInfo(*self._size, seconds, len(self._ends) / seconds if seconds else None)
+
+    def thumbnails(self, side: int) -> Iterator[tuple[float, np.ndarray]]:
+        """Yield the time in seconds of each frame of an animation, and its picture squeezed to a square, as BGR."""
+        for seconds, picture in self.play(WHOLE):
+            yield seconds, np.ascontiguousarray(np.asarray(picture.convert("RGB").resize((side, side)))[:, :, ::-1])
+
+    def play(self, span: Span) -> Iterator[tuple[float, Image.Image]]:
+        """Yield each picture of a part of an animation, with the seconds from the part's start at which it appears."""
+        start, end = span_ticks(span, 0, self._ends[-1], 0.001)
+        for number, (appears, goes) in enumerate(pairwise([0, *self._ends])):
+            if goes > start and appears < end:
+                yield max(0, appears - start) / 1000, self._fit(number)
 
     def windows(self, count: int, span: Span) -> Iterator[list[Image.Image]]:
         """Yield the consecutive pictures around the centres of `count` equal spans, or one window of a still image."""
@@ -89,9 +107,12 @@ class ImageSampler:
             yield [self._recent[at] for at in window]
 
     def _fit(self, number: int) -> Image.Image:
+        keep_alive()
         if self._ends:
             self._image.seek(self._first + number)
         picture = _eight_bits(ImageOps.exif_transpose(self._image))
+        if (picture.width > picture.height) != (self._size[0] > self._size[1]):
+            self._size = self._size[1], self._size[0]
         if needs_mapping(*self._colours):
             picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
             picture = picture.reduce(max(1, min(picture.size) // self._sampling.detail))
@@ -102,6 +123,7 @@ class ImageSampler:
 
 
 def _milliseconds_shown(frame: Image.Image) -> int:
+    keep_alive()
     check_pixels(*frame.size)  # a GIF's canvas may grow
     frame.load()  # WebP learns the duration only now
     duration = round(frame.info.get("duration", 0))

@@ -9,7 +9,17 @@ from PIL import Image
 
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.media.files import MediaError
-from reelcap.datasets.media.frames import WHOLE, Sampling, Span, UnusableMedia, fit_square, fit_window_frame, opaque
+from reelcap.datasets.media.frames import (
+    MAX_PIXELS,
+    WHOLE,
+    MediaInfo,
+    Sampling,
+    Span,
+    UnusableMedia,
+    fit_square,
+    fit_window_frame,
+    opaque,
+)
 from reelcap.datasets.media.images import ImageSampler, open_image
 from reelcap.datasets.media.video import VideoSampler
 
@@ -17,6 +27,13 @@ DECODER_VERSION = 2  # raised when some file's frames change, so that a rebuild 
 _AMPLE_DETAIL = 3  # times the target leaves the resizing filter enough to work on
 # Span centres often fall between two frames, where a copy with rounded timestamps would show the other one.
 _OFF_BOUNDARY_SECONDS = 0.007
+
+
+def _as_shown(picture: Image.Image, aspect: float) -> Image.Image:
+    return opaque(picture).resize((round(picture.width * aspect) or 1, picture.height))
+
+
+AS_SHOWN = Sampling(1, MAX_PIXELS, _as_shown)  # at full size, with square pixels
 
 
 class MediaFile:
@@ -30,13 +47,25 @@ class MediaFile:
         while self._samplers:
             self._samplers.popitem()[1].close()
 
+    def info(self) -> MediaInfo:
+        """It costs nothing after `sample`. Raises MediaError."""
+        if self._samplers:
+            return next(iter(self._samplers.values())).info
+        with self.sampler(AS_SHOWN, AS_SHOWN) as sampler:
+            return sampler.info
+
     def sample(self, key: object, sampling: Sampling, count: int, span: Span) -> np.ndarray:
-        """uint8 `[F, window, size, size, 3]`. Calls with one `key` share a place in the file. Raises MediaError."""
+        """uint8 `[F, window, size, size, 3]`. Raises MediaError."""
+        with self.sampler(key, sampling) as sampler:
+            return np.array([[np.asarray(square) for square in window] for window in sampler.windows(count, span)])
+
+    @contextmanager
+    def sampler(self, key: object, sampling: Sampling) -> Iterator[ImageSampler | VideoSampler]:
+        """Calls with one `key` share a place in the file. Any error in the block becomes a MediaError."""
         with _decoding(self.path):
             if key not in self._samplers:
                 self._samplers[key] = _open(self.path, sampling)
-            windows = self._samplers[key].windows(count, span)
-            return np.array([[np.asarray(square) for square in window] for window in windows])
+            yield self._samplers[key]
 
 
 def load_frames(
@@ -62,7 +91,7 @@ def load_whole_frames(path: Path | MediaFile, *, count: int, longest: int, span:
     sizes: list[tuple[int, int]] = []
 
     def fit(picture: Image.Image, aspect: float) -> Image.Image:
-        picture = opaque(picture).resize((round(picture.width * aspect) or 1, picture.height))
+        picture = _as_shown(picture, aspect)
         picture.thumbnail((longest, longest), reducing_gap=None)
         sizes.append(picture.size)
         return picture.resize(sizes[0])  # a video's size may change midway
@@ -88,14 +117,14 @@ def load_thumbnails(path: Path, *, count: int, size: int) -> np.ndarray:
         return opaque(picture).resize((size, size), Image.Resampling.BILINEAR)
 
     with _decoding(path), closing(_open(path, Sampling(1, _AMPLE_DETAIL * size, squeeze))) as sampler:
-        span = (_OFF_BOUNDARY_SECONDS, None) if (sampler.seconds() or 0) > _OFF_BOUNDARY_SECONDS else WHOLE
+        span = (_OFF_BOUNDARY_SECONDS, None) if (sampler.info.seconds or 0) > _OFF_BOUNDARY_SECONDS else WHOLE
         return np.array([np.asarray(square) for (square,) in sampler.windows(count, span)])
 
 
-def media_seconds(path: Path) -> float | None:
+def media_seconds(path: Path | MediaFile) -> float | None:
     """How long it plays. None for a still image."""
-    with _decoding(path), closing(_open(path, Sampling(1, 1, lambda picture, _: picture))) as sampler:
-        return sampler.seconds()
+    with _opened(path) as file:
+        return file.info().seconds
 
 
 def _open(path: Path, sampling: Sampling) -> ImageSampler | VideoSampler:

@@ -16,10 +16,19 @@ from PIL import Image
 
 from reelcap.datasets.media.colour import apply_profile, needs_mapping, to_standard
 from reelcap.datasets.media.demux import DECODER_OPTIONS, SEEK_TO_SKIP_FRAMES, Demuxer
-from reelcap.datasets.media.frames import Sampling, Span, UnusableMedia, span_centres, span_ticks, window_around
+from reelcap.datasets.media.frames import (
+    MediaInfo,
+    Sampling,
+    Span,
+    UnusableMedia,
+    span_centres,
+    span_ticks,
+    window_around,
+)
 
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own drop WebM's transparency
 _MAX_FROZEN_SECONDS = 1
+_ROUNDING_SECONDS = 0.001  # of the times of a part
 
 
 class _Timed(NamedTuple):
@@ -52,6 +61,8 @@ class VideoSampler:
         except BaseException:
             self.close()
             raise
+        rate = self._file.stream.average_rate or self._file.stream.guessed_rate
+        self.info = MediaInfo(display.width, display.height, self._seconds(self._end), float(rate) if rate else None)
         # Windows overlap, and a short clip repeats frames.
         self._square = lru_cache(self._length)(lambda shown: sampling.fit(*display.show(shown.frame, shown.aspect)))
         self._frames: Iterator[_Timed] = iter(())
@@ -63,8 +74,22 @@ class VideoSampler:
         self._frames = iter(())  # it refers back to this object, whose frames would then wait for the collector
         self._file.close()
 
-    def seconds(self) -> float:
-        return float((self._end - self._start) * self._file.tick)
+    def thumbnails(self, side: int) -> Iterator[tuple[float, np.ndarray]]:
+        """Yield every frame's time in seconds, and its coded picture squeezed to a square, as uint8 BGR."""
+        self._recent.clear()
+        reformatter = VideoReformatter()
+        for time, frame, _ in self._decode_from_before(self._start):
+            yield self._seconds(time), reformatter.reformat(frame, side, side, "bgr24", threads=1).to_ndarray()
+
+    def play(self, span: Span) -> Iterator[tuple[float, Image.Image]]:
+        """Yield each picture of a part, with the seconds from the part's start at which it appears."""
+        start, end = span_ticks(span, self._start, self._end, float(self._file.tick))
+        slack = round(_ROUNDING_SECONDS / self._file.tick)
+        self._move_to(start + slack)
+        yield 0.0, self._square(self._recent[-1])
+        while (upcoming := self._upcoming) and upcoming.time < end - slack:
+            self._move_to(upcoming.time)
+            yield float((upcoming.time - start) * self._file.tick), self._square(upcoming)
 
     def windows(self, count: int, span: Span) -> Iterator[list[Image.Image]]:
         """Yield the consecutive pictures around the one on screen at the centre of each of `count` equal spans."""
@@ -76,6 +101,9 @@ class VideoSampler:
                 raise
             self._check_damage(target)
             yield [self._square(self._recent[at]) for at in window_around(0, len(self._recent), self._length)]
+
+    def _seconds(self, time: int) -> float:
+        return float((time - self._start) * self._file.tick)
 
     def _move_to(self, target: int) -> None:
         """Leave in `_recent` the frames around the one on screen at `target`."""
@@ -111,7 +139,7 @@ class VideoSampler:
             self._file.require(self._start, self._recent[-1].time, self._last)
         shown = max((timed.time for timed in self._recent if timed.time <= target), default=target)
         if any(shown < time <= target for time in self._lost):
-            good, wanted = (float((time - self._start) * self._file.tick) for time in (shown, target))
+            good, wanted = self._seconds(shown), self._seconds(target)
             if wanted - good > _MAX_FROZEN_SECONDS:
                 raise UnusableMedia(f"cut short or damaged: nothing can be read from {good:.1f} s to {wanted:.1f} s")
 
@@ -185,6 +213,8 @@ class _Display:
         self._profile = None if profile is None else bytes(profile)
         self._declared_aspect, self._first_aspect = float(stream.sample_aspect_ratio or 1), first_aspect
         self._reformatter = VideoReformatter()
+        size = round(first.width * self._declared_aspect), first.height
+        self.width, self.height = size[::-1] if Image.Transpose.TRANSPOSE in self._transposes else size
 
     def show(self, frame: av.VideoFrame, coded_aspect: float | None) -> tuple[Image.Image, float]:
         """The upright picture in 8-bit standard colours, and its pixel aspect ratio."""

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.files import DamagedDocument, load_if_intact
-from reelcap.base.storage import Location
+from reelcap.base.storage import Location, locate
 from reelcap.base.storage.folders import BUILD_STATE
 from reelcap.base.storage.s3 import CONNECTIONS
 from reelcap.datasets.annotations import LeftOut
@@ -185,8 +185,8 @@ class ExistingShards:
         """Leave out the clips whose files are still where the last build read them, if this one reads elsewhere."""
         if clips and self.config.roots and self.config.roots != self.inputs.roots:
             with suppress(ReelcapError):  # the old features have gone altogether
-                paths = list(map(Path, self.config.roots))
-                old = MediaFolder(paths[0]) if isinstance(self.inputs, MediaFolder) else ImportedFeatures(paths)
+                roots, is_media = self.config.roots, isinstance(self.inputs, MediaFolder)
+                old = MediaFolder(locate(roots[0])) if is_media else ImportedFeatures(list(map(Path, roots)))
                 return SpillList(clip for clip in clips if not old.file_state(clip))
         return clips
 

@@ -14,11 +14,13 @@ from reelcap.base.files import load_if_intact, sha256_of, write_file
 from reelcap.base.settings import VisualSpec
 from reelcap.base.storage import Location
 from reelcap.base.storage.folders import BUILD_STATE
+from reelcap.base.storage.s3 import CONNECTIONS, S3Path
 from reelcap.datasets.clips import Clip, canonical_path
 from reelcap.datasets.media.duplicates import FRAME_SIDE, Signature, compute_signature, find_copies
 from reelcap.datasets.media.features import FeatureAxes, FeatureStore, join_features, readable_sample
 from reelcap.datasets.media.files import MediaError, media_file, media_state
 from reelcap.datasets.media.loading import DECODER_VERSION, load_thumbnails
+from reelcap.datasets.media.remote import is_s3
 from reelcap.datasets.shards.prefetch import DECODE_THREADS, prefetch
 from reelcap.datasets.shards.samples import APPEARANCE, Pixels, sample_pixels
 from reelcap.datasets.shards.splits import clip_key
@@ -41,9 +43,9 @@ class FileHash:
 class MediaFolder:
     """The clips' videos and images. `ImportedFeatures` has the same methods."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         self.path = path.absolute()
-        self.roots = [str(path.resolve())]  # what the user named
+        self.roots = [str(path.resolve() if isinstance(path, Path) else path)]  # what the user named
 
     def key(self, clip: Clip) -> Hashable:
         """Return what the clip is looked up by."""
@@ -72,6 +74,8 @@ class MediaFolder:
 
     def unmounted_folder(self, clip: Clip) -> Path | None:
         """Find the broken link or empty subfolder on a missing file's path, which an unmounted drive leaves."""
+        if not isinstance(self.path, Path) or is_s3(clip.media):
+            return None
         file = self.path / canonical_path(clip.media)
         last = next((path for path in (file, *file.parents) if path.is_symlink() or path.exists()), self.path)
         if self.path.is_relative_to(last):
@@ -80,7 +84,7 @@ class MediaFolder:
 
     def first_present(self, clips: Sequence[Clip]) -> Clip:
         """Return the first clip that has a file. Raises ReelcapError if none has."""
-        if not self.path.is_dir():
+        if isinstance(self.path, Path) and not self.path.is_dir():
             raise ReelcapError(f"{self.path} is not a folder: --media names the folder that holds the clips")
         for clip in filter(self.file_state, clips):
             return clip
@@ -160,9 +164,10 @@ class HashCache:
     def __init__(self, inputs: BuildInput, clips: Sequence[Clip], out: Location) -> None:
         self._folder = out / BUILD_STATE / "hashes"
         self._clips, self._files, self._signatures = clips, SpillDict[str, FileHash](), SpillDict[str, Signature]()
-        self._states = SpillList(
-            (state and _digest(state.encode()) for state in map(inputs.file_state, clips)), IN_ORDER
-        )
+        states: Iterable[str | None] = map(inputs.file_state, clips)
+        if isinstance(inputs.path, S3Path) or any(is_s3(clip.media) for clip in clips[:1]):
+            states = prefetch(inputs.file_state, clips, threads=CONNECTIONS, ahead=CONNECTIONS)
+        self._states = SpillList((state and _digest(state.encode()) for state in states), IN_ORDER)
         files: Iterable[Location] = self._folder.glob("[!.]*.json")
         cached = prefetch(partial(load_if_intact, FileHashes), files, threads=DECODE_THREADS, ahead=DECODE_THREADS)
         for hashes in filter(None, cached):

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from reelcap.base.settings import VisualSpec
+from reelcap.datasets.media.features import join_features, read_feature_file
 from reelcap.datasets.media.frames import WHOLE, Span
 from reelcap.datasets.media.loading import MediaFile, load_frames, load_whole_frames, load_windows, media_seconds
 
@@ -39,7 +40,7 @@ def sample_pixels(path: Path | MediaFile, visual: VisualSpec, span: Span = WHOLE
     count, encoder, motion = visual.frames, visual.encoder, visual.motion
     if encoder.revision:
         frames = load_whole_frames(path, count=count, longest=encoder.size, span=span)
-        seconds = media_seconds(path.path if isinstance(path, MediaFile) else path) or 0
+        seconds = media_seconds(path) or 0
         length = min(seconds, span[1] or seconds) - (span[0] or 0)
         return {FRAMES: frames, MILLISECONDS: np.array(max(1, round(1000 * length)))}
     pixels = {FRAMES: load_frames(path, count=count, size=encoder.size, crop_fraction=encoder.crop_fraction, span=span)}
@@ -48,6 +49,14 @@ def sample_pixels(path: Path | MediaFile, visual: VisualSpec, span: Span = WHOLE
             path, count=count, length=motion.window, size=motion.size, resize=motion.resize, span=span
         )
     return pixels
+
+
+def read_pixels(file: MediaFile, visual: VisualSpec, span: Span = WHOLE) -> Pixels:
+    """The same for a file that a user gives a model, which holds features if the model's were imported."""
+    if not visual.is_imported:
+        return sample_pixels(file, visual, span)
+    features = [read_feature_file(file.path)]
+    return {APPEARANCE: join_features(features, visual.frames, visual.streams[APPEARANCE], file.path)}
 
 
 def visual_members(clips: Sequence[Pixels], extractors: Extractors) -> list[dict[str, bytes]]:

@@ -12,12 +12,24 @@ _DANGLING = frozenset(
 )
 # A word that is last less than once in this many uses does not end sentences.
 _USES_PER_ENDING = 100
+_LOOP_WORDS = 3
 
 
 def stops_mid_phrase(caption: str, lang: str = "en") -> bool:
     """True for an empty caption, or an English one that ends like "a man with a"."""
     words = caption.lower().split()
     return not words or (words[-1] in _DANGLING and primary_language(lang) == "en")
+
+
+def loops(words: Sequence[str]) -> bool:
+    """Whether a phrase follows itself, as in "a man and a man and". One of under three words must go on for three."""
+    for period in range(1, len(words) // 2 + 1):
+        repeated = 0
+        for word, earlier in zip(words[period:], words, strict=False):
+            repeated = repeated + 1 if word == earlier else 0
+            if repeated >= max(period, _LOOP_WORDS):
+                return True
+    return False
 
 
 class Endings:

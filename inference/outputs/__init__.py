@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
-if TYPE_CHECKING:
-    from reelcap.inference.captioning import Description
+from reelcap.inference.description import Description
 
 # By --format, which is also the file extension. A module is imported only when its format is chosen.
 FORMATS = {
@@ -14,10 +13,11 @@ FORMATS = {
     "jsonl": "builtin:JSON_LINES",
     "csv": "builtin:CSV",
     "tsv": "builtin:TSV",
+    "parquet": "parquet:PARQUET",
     "srt": "builtin:SRT",
     "vtt": "builtin:VTT",
 }
-Descriptions = Iterable["Description"]
+Descriptions = Iterable[Description]
 
 
 @dataclass(frozen=True)
@@ -27,4 +27,4 @@ class OutputFormat:
     write: Callable[[Descriptions, IO[Any]], None]
     binary: bool = False  # the file takes bytes, and --out is required
     holds_candidates: bool = False  # those of --best
-    subtitles: bool = False  # it takes one video, in windows
+    subtitles: bool = False  # it takes one video, in shots or windows

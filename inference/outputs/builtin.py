@@ -4,11 +4,11 @@ import csv
 import html
 import json
 import re
-from dataclasses import asdict
 from functools import partial
 from typing import IO
 
 from reelcap.base.csv_rows import inert
+from reelcap.inference.description import COLUMNS
 from reelcap.inference.outputs import Descriptions, OutputFormat
 
 
@@ -28,16 +28,15 @@ def write_text(descriptions: Descriptions, file: IO[str]) -> None:
 
 
 def write_json(descriptions: Descriptions, file: IO[str]) -> None:
-    print(json.dumps([asdict(row, dict_factory=_without_none) for row in descriptions]), file=file)
+    file.write("[")
+    for number, row in enumerate(descriptions):
+        file.write((", " if number else "") + json.dumps(row.record()))
+    file.write("]\n")
 
 
 def write_json_lines(descriptions: Descriptions, file: IO[str]) -> None:
     for row in descriptions:
-        print(json.dumps(asdict(row, dict_factory=_without_none)), file=file)
-
-
-def _without_none(fields: list[tuple[str, object]]) -> dict[str, object]:
-    return {key: value for key, value in fields if value is not None}
+        print(json.dumps(row.record()), file=file)
 
 
 def write_sheet(descriptions: Descriptions, file: IO[str], delimiter: str) -> None:
@@ -45,8 +44,14 @@ def write_sheet(descriptions: Descriptions, file: IO[str], delimiter: str) -> No
     file.write("\ufeff")  # the byte order mark tells a spreadsheet that this is UTF-8
     # Quoted, a cell stays whole in a spreadsheet that splits at semicolons too.
     sheet = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
-    sheet.writerow(("media", "caption", "start", "end"))
-    sheet.writerows((inert(row.media, "./"), inert(str(row.caption)), row.start, row.end) for row in descriptions)
+    sheet.writerow(COLUMNS)
+    sheet.writerows([_cell(column, getattr(row, column)) for column in COLUMNS] for row in descriptions)
+
+
+def _cell(column: str, value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return inert(value, "./" if column in ("media", "saved_as") else "'") if isinstance(value, str) else value
 
 
 def write_srt(descriptions: Descriptions, file: IO[str]) -> None:
@@ -63,11 +68,11 @@ def write_vtt(descriptions: Descriptions, file: IO[str]) -> None:
 
 
 def _cues(descriptions: Descriptions) -> list[tuple[str, str]]:
-    """Return each cue's times and text. Neighbouring windows with the same caption make one cue."""
+    """Return each cue's times and text. Neighbouring windows with the same caption make one cue; shots never do."""
     cues: list[tuple[float | None, float | None, str]] = []
     for row in descriptions:
         if row.caption:
-            continues = cues and cues[-1][1:] == (row.start, row.caption)
+            continues = row.shot is None and cues and cues[-1][1:] == (row.start, row.caption)
             cues.append((cues.pop()[0] if continues else row.start, row.end, row.caption))
     return [(f"{_timestamp(start)} --> {_timestamp(end)}", one_line(text)) for start, end, text in cues]
 

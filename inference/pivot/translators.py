@@ -75,6 +75,11 @@ def translator_kind(name: Address) -> Kind:
     raise ReelcapError(f"{path} is not a translator: it needs the {_CONFIG} of a reelcap or Hugging Face model")
 
 
+def translator_from_anywhere(name: Address | None) -> Address | None:
+    """Name it so that a process in another working folder finds it."""
+    return name if name is None or translator_kind(name) == "hub" else locate(name).absolute()
+
+
 def translator_identity(name: Address) -> str:
     """Return a hub model's name and commit, or a hash of the content, which stays the same when the files move."""
     kind, path = translator_kind(name), locate(name)

@@ -3,13 +3,10 @@
 import base64
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from importlib import resources
 
-import jinja2
 import numpy as np
 import torch
 
-from reelcap import __version__
 from reelcap.base.errors import ReelcapError, check_range
 from reelcap.base.files import output_file, write_result
 from reelcap.base.paths import Addresses, as_locations
@@ -26,6 +23,7 @@ from reelcap.eval.warnings import caption_warnings
 from reelcap.inference.evaluation import load_for, scored_examples
 from reelcap.inference.model_folder import Model
 from reelcap.inference.prediction import predict, stored_batches, with_references
+from reelcap.inference.reports.rendering import is_report, render
 
 WORST, REFERENCES_SHOWN = 5, 20
 _METRICS = ["cider", "bleu4", "rouge_l"]
@@ -51,10 +49,6 @@ class _Result:
     def attention(self, ids: Sequence[str]) -> dict[str, list[TokenAttention]]:
         found = caption_attention(self.model, self.shards, [self.examples[key] for key in ids], self.captions)
         return dict(zip(ids, found, strict=True))
-
-
-def is_report(head: bytes) -> bool:
-    return b'<meta name="generator" content="reelcap' in head
 
 
 def report(
@@ -87,7 +81,7 @@ def report(
                 f"{folder} and {folders[0]} would be scored on other clips or in other languages: report on each alone"
             )
     results = [_evaluate(*entry, quiet) for entry in loaded]
-    write_result(file, _page(results, split, clips).encode(errors="replace"))
+    write_result(file, _page(results, split, clips))
     return {result.name: result.scores for result in results}
 
 
@@ -102,7 +96,7 @@ def _evaluate(name: str, model: Model, shards: ShardFolder, items: list[StoredEx
     return _Result(name, model, shards, by_id, captions, scores, score_each(captions, references, lang))
 
 
-def _page(results: list[_Result], split: str, clips: int) -> str:
+def _page(results: list[_Result], split: str, clips: int) -> bytes:
     first = results[0]
     references, lang = references_of(list(first.examples.values())), first.model.card.lang
     metrics = ["sacrebleu", *_METRICS] if first.model.card.task.translates else _METRICS
@@ -118,10 +112,8 @@ def _page(results: list[_Result], split: str, clips: int) -> str:
     attention = [result.attention(shown) for result in results]
     cards = {item: _card(item, results, [own[item] for own in attention]) for item in shown}
     silence = dict.fromkeys(ids, "")  # it scores 0, so a model's lead over it is the model's own score
-    source = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    return template.render(
-        version=__version__,
+    return render(
+        "report.html",
         split=split,
         count=len(ids),
         side=SIDE,

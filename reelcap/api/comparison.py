@@ -47,12 +47,13 @@ def compare(
     variant_set = load_set(fspath(variants), fspath(recipe) if recipe else None)
     shards, out, console = ShardFolder(locate(data)), locate(out), make_console(quiet)
     # MLflow and Ray take seconds to import, which a mistake above should not wait for.
+    from reelcap.api.evaluation import evaluate
     from reelcap.cluster.preflight import checked_cluster
     from reelcap.training.comparisons.runs import ParentRun, plan_runs
     from reelcap.training.comparisons.scoring import ComparisonScorer
 
     runs = plan_runs(variant_set, shards, out, seeds, overrides or {})
-    scorer = ComparisonScorer(variant_set, runs, shards, out, split, as_paths(references or []))
+    scorer = ComparisonScorer(variant_set, runs, shards, out, split, as_paths(references or []), evaluate)
     with (
         checked_cluster([run for run in runs.values() if not is_finished(run)]),
         exclusive(out),

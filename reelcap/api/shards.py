@@ -40,7 +40,7 @@ CLIPS_FOR_SCRIPT = 10_000
 def build_shards(
     annotations: Paths,
     *,
-    media: str | PathLike[str] | None = None,
+    media: Address | None = None,
     out: Address,
     features: Paths | None = None,
     feature_axes: FeatureAxes | None = None,
@@ -94,9 +94,10 @@ def build_shards(
     if motion_file and motion is None:
         raise ReelcapError(f"--motion-weights needs --motion, to name the model that {motion_file} is for")
 
-    media_folder = Path(media or media_root(paths))
+    media_folder = locate(media or media_root(paths))
     columns = parse_columns(columns) if isinstance(columns, str) else columns
-    read = read_annotations(paths, lang=lang, columns=columns, media=None if features else media_folder)
+    searched = media_folder if isinstance(media_folder, Path) and not features else None
+    read = read_annotations(paths, lang=lang, columns=columns, media=searched)
     spread = read.clips[:: len(read.clips) // CLIPS_FOR_SCRIPT + 1]
     if is_mostly_cjk(" ".join(caption for clip in spread for caption in clip.captions.get("en", ())[:1])):
         raise ReelcapError("the captions that count as English look Chinese or Japanese: pass --lang zh or --lang ja")

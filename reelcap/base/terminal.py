@@ -36,8 +36,9 @@ def quiet_transformers() -> Iterator[None]:
 
 
 class ProgressBar:
-    def __init__(self, console: Console, title: str, total: int, done: int = 0) -> None:
-        self.console, self.title, self.total, self.done = console, title, total, done
+    def __init__(self, console: Console, title: str, total: int, done: int = 0, *, rate: bool = False) -> None:
+        """`total` may be changed later. With `rate`, it shows how many are done in a second."""
+        self.console, self.title, self.total, self.done, self._shows_rate = console, title, total, done, rate
         self._done_at_start, self._rate_origin = done, (time.monotonic(), done)
         self._logged_at = time.monotonic()
         columns = TextColumn(title, markup=False), BarColumn(24), TextColumn("{task.fields[status]}", markup=False)
@@ -63,9 +64,10 @@ class ProgressBar:
             self._rate_origin = started, done_before = now, self.done
         status = f"{self.done}/{self.total}  {detail}".rstrip()
         if done_before < self.done < self.total:
-            left = (now - started) / (self.done - done_before) * (self.total - self.done)
-            status += f"  {timedelta(seconds=round(left))} left"
-        self._live.update(self._task, completed=self.done, status=status)
+            each = (now - started) / (self.done - done_before)
+            status += f"  {1 / each:.2f}/s" if self._shows_rate else ""
+            status += f"  {timedelta(seconds=round(each * (self.total - self.done)))} left"
+        self._live.update(self._task, total=self.total, completed=self.done, status=status)
         if not self.console.is_terminal and (self.done == self.total or now - self._logged_at > LOG_EVERY_SECONDS):
             self.console.print(f"{self.title} {status}")
             self._logged_at = now

@@ -32,6 +32,7 @@ def evaluate(
     lang: options.TargetLang = None,
     prompt: options.Prompt = None,
     frames: options.Frames = None,
+    workers: options.Workers = None,
     meteor: options.Meteor = True,
     as_json: options.Json = False,
 ) -> None:
@@ -60,15 +61,26 @@ def score(
 
 @app.command()
 def report(
-    models: Annotated[list[str], Argument(help="Model folders. The others are compared with the first.")],
-    data: Annotated[list[str], Option(help="A shard folder, or one for each model if their encoders differ.")],
+    models: Annotated[
+        list[str], Argument(help="Model folders, which are compared with the first; or one output of `caption`.")
+    ],
+    data: Annotated[
+        list[str] | None, Option(help="For models: a shard folder, or one for each if their encoders differ.")
+    ] = None,
     out: Annotated[str, Option(help="The HTML file to write. It replaces only an unedited report.")] = "report.html",
     split: options.Split = "test",
-    clips: Annotated[int, Option(help="Clips to show besides each model's five worst. Scores cover the split.")] = 100,
+    clips: Annotated[int, Option(help="Clips to show besides the worst. Scores and counts cover all.")] = 100,
 ) -> None:
-    """Write one page with the models' captions, scores and attention, beside the frames."""
-    for name, scores in reelcap.report(models, data=data, out=out, split=split, clips=clips).items():
-        print(f"{name}: CIDEr {scores.cider:.1f}")
+    """Write one page with the frames and captions of some clips.
+
+    For models it has their scores and attention. For captions it has the least confident ones and the failures.
+    """
+    if data or len(models) > 1:
+        for name, scores in reelcap.report(models, data=data or [], out=out, split=split, clips=clips).items():
+            print(f"{name}: CIDEr {scores.cider:.1f}")
+    else:
+        for name, count in reelcap.report_captions(models[0], out=out, clips=clips).items():
+            print(f"{name}: {count:,}")
     print(f"The report is {out}")
 
 

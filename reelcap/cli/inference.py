@@ -8,7 +8,20 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 import reelcap
-from reelcap.cli.options import Beam, Ensemble, Frames, Json, Model, Precision, Prompt, Samples, TargetLang, Translator
+from reelcap.cli.options import (
+    Beam,
+    Ensemble,
+    Frames,
+    Json,
+    Model,
+    Precision,
+    Prompt,
+    Samples,
+    TargetLang,
+    Translator,
+    Workers,
+    api_arguments,
+)
 from reelcap.inference.outputs import FORMATS
 
 app = Typer()
@@ -17,16 +30,29 @@ app = Typer()
 @app.command()
 def caption(
     model: Model,
-    media: Annotated[list[str], Argument(help="Videos, images, or folders, which are searched at any depth.")],
+    media: Annotated[
+        list[str], Argument(help="Videos, images, folders, s3:// prefixes, tables of paths, or WebDataset tars.")
+    ],
     prompt: Prompt = None,
     frames: Frames = None,
+    workers: Workers = None,
+    shots: Annotated[
+        bool, Option("--shots", help="Cut each video at its scene changes, and caption each shot.")
+    ] = False,
+    min_shot: Annotated[float | None, Option(help="The shortest shot, in seconds. Default: 1.")] = None,
+    max_shot: Annotated[float | None, Option(help="The longest shot, in seconds. Default: 30.")] = None,
     window: Annotated[
         float | None, Option(help="Caption a video in parts of this many seconds, at least 0.1. For subtitles: 5.")
     ] = None,
     output_format: Annotated[
         str | None, Option("--format", help=f"One of {', '.join(FORMATS)}. Default: the extension of --out, or text.")
     ] = None,
-    out: Annotated[Path | None, Option(help="Write the captions to this file, which must not exist yet.")] = None,
+    out: Annotated[
+        str | None, Option(help="Write the captions to this file, on a path or S3. The same command continues it.")
+    ] = None,
+    clips: Annotated[
+        str | None, Option(help="Also write each part to this folder as a clip, with its caption in a .txt file.")
+    ] = None,
     beam: Beam = None,
     precision: Precision = None,
     samples: Samples = None,
@@ -43,21 +69,16 @@ def caption(
     A file that cannot be read is named, the others are still captioned, and the exit status is 1. Subtitles take one
     video. --best takes neither --samples nor --translator. Put -- before a name that starts with a dash.
     """
-    from reelcap.inference.outputs.writer import CaptionOutput
-
-    output = CaptionOutput.choose(media, "json" if as_json else output_format, out, window, best)
-    captioner = reelcap.CaptionModel(
-        model,
-        translator=translator,
-        lang=lang,
-        precision=precision,
-        samples=samples,
-        ensemble=ensemble,
-        prompt=prompt,
-        frames=frames,
+    summary = reelcap.caption_archive(
+        **api_arguments(locals()) | {"output_format": "json" if as_json else output_format}
     )
-    descriptions = captioner.describe(media, window=output.window, beam=beam, best=best)
-    output.write(descriptions, warn=lambda text: print(text, file=sys.stderr))
+    if out and summary.rows:
+        print(f"{out} holds {summary.rows:,} rows, of which {summary.new_rows:,} are new", file=sys.stderr)
+    if summary.first_failure:
+        tried = summary.failed + summary.new_rows
+        count = f"{summary.failed} of {tried} could not be captioned; " if tried > 1 else ""
+        listed = f" ({summary.failures_file} lists the failures)" if summary.failures_file else ""
+        raise reelcap.ReelcapError(count + summary.first_failure.failure() + listed)
 
 
 @app.command()

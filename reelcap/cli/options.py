@@ -15,6 +15,9 @@ Prompt = Annotated[str | None, Option(help="What to ask a hub model. Default: th
 Frames = Annotated[
     int | None, Option(help="How many frames a hub model sees. Default: as tuned, or the shards', or 4.")
 ]
+Workers = Annotated[
+    int | None, Option(help="Run on Ray Data with this many copies of the model, each on a GPU if there are any.")
+]
 Data = Annotated[str, Option(help=SHARDS)]
 Split = Annotated[str, Option(help="The split to score: train, val or test. Use val while you choose settings.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]

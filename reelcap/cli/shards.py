@@ -25,7 +25,9 @@ def build(
         list[Path], Argument(help="Tables, JSON or subtitle files; or a folder with metadata, .txt files or tars.")
     ],
     out: Out,
-    media: Annotated[Path | None, Option(help="The folder of the videos or images. Default: the annotations'.")] = None,
+    media: Annotated[
+        str | None, Option(help="The folder of the videos or images, on a path or S3. Default: the annotations'.")
+    ] = None,
     features: Annotated[
         list[Path] | None, Option(help="Import .npy, .npz or HDF5 features in place of media. Repeat to join several.")
     ] = None,

@@ -9,7 +9,6 @@ import pytest
 
 import reelcap
 from reelcap.datasets.annotations import read_references
-from reelcap.datasets.synthetic.shapes import write_video
 
 pytestmark = pytest.mark.slow
 
@@ -24,20 +23,11 @@ def test_a_folder_is_captioned_past_its_bad_files(cli, model_folder, clips, tmp_
         (tmp_path / name).write_bytes(content)
     status, printed = cli("caption", model_folder, tmp_path, tmp_path / "gone.mp4", "--json")
     captions = reelcap.caption(model_folder, good)
-    assert json.loads(printed.out) == [{"media": str(a), "caption": b} for a, b in zip(good, captions, strict=True)]
+    assert [(row["media"], row["caption"]) for row in json.loads(printed.out)] == list(
+        zip(map(str, good), captions, strict=True)
+    )
     assert status == f"error: 3 of 5 could not be captioned; {tmp_path}/b.mp4: empty file"
     assert "c.jpg: cannot decode" in printed.err and "gone.mp4: file not found" in printed.err
-
-
-@pytest.fixture
-def film(clips, tmp_path):
-    """Six clips of 1.5 s end to end, and a still rest of a quarter of a second."""
-    frames = []
-    for number in range(6):
-        with av.open(clips / f"synthetic-train-000{number}.mp4") as container:
-            frames += [frame.to_image() for frame in container.decode(video=0)]
-    write_video(tmp_path / "film.mp4", frames + frames[-1:] * 2)
-    return tmp_path / "film.mp4"
 
 
 def test_windows_are_captioned_as_the_same_parts_in_shards_are(cli, film, model_folder, timm_encoder, tmp_path):

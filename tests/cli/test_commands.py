@@ -22,7 +22,7 @@ def test_evaluate_score_and_caption_agree(cli, model_folder, feature_shards, cli
 
     stored = {str(clips / f"{row['image_id']}.mp4"): row["caption"] for row in json.loads(written.read_text())}
     captioned = json.loads(cli("caption", model_folder, *stored, "--json")[1].out)
-    assert len(captioned) == 6 and captioned == [{"media": path, "caption": text} for path, text in stored.items()]
+    assert len(captioned) == 6 and [(row["media"], row["caption"]) for row in captioned] == list(stored.items())
 
 
 @pytest.mark.slow
@@ -39,7 +39,14 @@ def test_without_java_meteor_is_null_with_one_line(clips, tmp_path):
     ("arguments", "message"),
     [
         ("caption {model} {tmp}/none.mp4", "none.mp4: file not found"),
-        ("caption {model} {clips}/captions.jsonl", "captions.jsonl: "),
+        ("caption {model} {features}/manifest.json", "no column names a file"),
+        ("caption {model} {clips} --shots --window 2", "choose one"),
+        ("caption {model} {clips} --shots --max-shot 1.5", "at least twice"),
+        ("caption {model} {clips} --min-shot 2", "go with --shots"),
+        ("caption {model} {clips} --workers 0", "--workers is at least"),
+        ("caption {model} {clips} --format parquet", "name a file with --out"),
+        ("caption {model} {features}/previews --format srt", "it holds no"),
+        ("report {model}", "give --data with a model"),
         ("caption {tmp}/none {clips}/synthetic-val-0000.mp4", "none is not a model folder"),
         ("caption {model}/.. {clips}/synthetic-val-0000.mp4", "is a run's folder"),
         ("caption {model} {clips}/synthetic-val-0000.mp4 --beam 0", "--beam is between"),
@@ -65,7 +72,7 @@ def test_without_java_meteor_is_null_with_one_line(clips, tmp_path):
         ("shards build {clips}/captions.jsonl --features {clips} --encoder tiny --out {tmp}/s", "leave out"),
         ("shards build {clips}/captions.jsonl --out {tmp}/s --encoder resnet18", "cannot get the weights"),
         ("evaluate {model} --data {features} --predictions {clips}/captions.jsonl", "would be lost"),
-        ("caption {model} {tmp}", "the folder holds no"),
+        ("caption {model} {tmp}", "it holds no"),
         ("caption {model} {clips} --format srt", "one video"),
         ("caption {model} {clips} --format xml", "--format is one of"),
         ("caption {model} {clips} --window 0", "--window is at least"),

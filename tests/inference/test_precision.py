@@ -5,7 +5,7 @@ from reelcap.base.task import Task
 from reelcap.cli import app
 from reelcap.datasets.examples import stored_examples
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.inference.generation import candidates
+from reelcap.inference.generation import generate
 from reelcap.inference.model_folder import Model
 from reelcap.inference.prediction import stored_batches
 from support import CPU, train_here
@@ -19,7 +19,7 @@ def test_a_model_trained_in_bf16_decodes_in_fp32_unless_asked(feature_shards, tm
 
     def first_chances(**changed):
         decode = model.card.decode.model_copy(update={"beam": 1, **changed})
-        return [best.tokens[0][1] for (best,) in candidates(model, batch, decode, 1)]
+        return [one.best[0].tokens[0][1] for one in generate(model, batch, decode, 1)]
 
     assert first_chances() == first_chances(precision="fp32") != first_chances(precision="bf16")
     assert first_chances(precision="bf16") == pytest.approx(first_chances(), rel=0.1)

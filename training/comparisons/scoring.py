@@ -1,6 +1,6 @@
 """Scoring each variant and seed of a comparison. An outcome is saved, and reused while its inputs stay the same."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -18,7 +18,7 @@ from reelcap.datasets.examples import references_of
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.metrics.meteor import can_score
 from reelcap.eval.scores import main_metric
-from reelcap.inference.evaluation import evaluate, scored_examples
+from reelcap.inference.evaluation import Evaluation, scored_examples
 from reelcap.models.card import ModelCard
 from reelcap.models.policy import WEIGHTS
 from reelcap.training.comparisons.runs import ParentRun
@@ -50,7 +50,9 @@ class ComparisonScorer:
         out: Location,
         split: str,
         reference_files: Sequence[Path],
+        evaluate: Callable[..., Evaluation],
     ) -> None:
+        self._evaluate = evaluate
         self._set, self._runs, self._shards, self._out = variant_set, runs, shards, out
         self._split, self._reference_files = canonical_split(split), reference_files
         languages = {name: self._languages_of(name) for name in variant_set.shown}
@@ -110,7 +112,7 @@ class ComparisonScorer:
         }
         if (folder / SavedOutcome.FILE).exists() and (saved := SavedOutcome.load(folder)).question == question:
             return saved.outcome
-        evaluation = evaluate(
+        evaluation = self._evaluate(
             model,
             data=self._shards.path,
             split=self._split,

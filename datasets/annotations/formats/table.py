@@ -59,7 +59,7 @@ def _records(file: TextFile, header: Header, delimiter: str) -> Iterator[Record 
     count, is_spaced = len(header.cells), f"{delimiter} " in file.lines[header.row - 1]
     # Empty cells past the last column are harmless only if every row has them; else a stray delimiter made them.
     width = max(count, min(lengths, default=0))
-    is_output, may_shift = header.cells == _CAPTION_OUTPUT, not is_spaced and count > header.caption + 1
+    is_output, may_shift = header.cells[:4] == _CAPTION_OUTPUT, not is_spaced and count > header.caption + 1
     for row in rows:
         if isinstance(row, StrayQuote):
             yield BadRow("stray quote", row.detail).at(row.place)

@@ -37,7 +37,7 @@ def read_file(path: Path, options: ReadOptions) -> list[Row]:
     """Raises ReelcapError if the file is damaged or too large, or no sheet has a header."""
     rows: list[Row] = []
     others: dict[str, list[str]] = {}
-    sheets = _read_sheets(path)
+    sheets = read_sheets(path)
     for title, (sheet, is_visible) in sheets.items():
         prefix = f"{path}, sheet {title}, row"
         head = [[str(cell or "") for cell in sheet.get(at, ())] for at in range(1, HEADER_WITHIN_ROWS + 1)]
@@ -57,7 +57,7 @@ def read_file(path: Path, options: ReadOptions) -> list[Row]:
     return rows
 
 
-def _read_sheets(path: Path) -> dict[str, tuple[Sheet, bool]]:
+def read_sheets(path: Path) -> dict[str, tuple[Sheet, bool]]:
     """Each sheet that is not empty, and whether it is visible."""
     from openpyxl import load_workbook
 

@@ -7,6 +7,7 @@ import pickle
 import shutil
 import socket
 import subprocess
+import tarfile
 import threading
 import time
 import uuid
@@ -17,6 +18,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import torch
+from pyarrow import parquet
 
 import reelcap
 from reelcap import ReelcapError
@@ -315,3 +317,34 @@ def test_a_rebuild_on_s3_leaves_what_a_new_folder_would_hold(clips, folder, tmp_
     assert reelcap.verify_shards(folder) == reelcap.verify_shards(tmp_path / "fresh")
     assert [tar.name for tar in folder.glob("*.tar")] == ["train-00000.tar"]
     assert not (folder / "receipts/next").exists()
+
+
+def test_media_on_s3_are_captioned_and_built_as_local_ones(folder, clips, model_folder, frame_shards, tmp_path):
+    media, names = folder / "media", sorted(file.name for file in clips.glob("*.mp4"))
+    for name in names:
+        write_file(media / name, (clips / name).read_bytes())
+    options = {"encoder": "tiny", "frames": 3, "clips_per_shard": 10, "quiet": True}
+    built = reelcap.build_shards(clips / "captions.jsonl", media=str(media), out=tmp_path / "shards", **options)
+    assert built == reelcap.verify_shards(frame_shards)
+
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        tar.add(clips / names[0], "inside.mp4")
+    write_file(media / "x/a.tar", (tmp_path / "a.tar").read_bytes())
+    odd = {"Bucket": media.bucket, "Key": f"{media.key}/z::[1]*%20.mp4"}
+    media.fs.request("put_object", **odd, Body=b"")
+    out, expected = folder / "a.parquet", reelcap.caption(model_folder, [clips / name for name in names])
+    summary = reelcap.caption_archive(model_folder, media, out=out, clips=folder / "clips", quiet=True)
+    assert summary.first_failure.failure() == f"{media}/z::[1]*%20.mp4: empty file"
+    media.fs.request("put_object", **odd, Body=(clips / names[1]).read_bytes())
+    summary = reelcap.caption_archive(model_folder, media, out=out, clips=folder / "clips", quiet=True)
+    assert (summary.new_rows, summary.failed) == (1, 0) and len(list((folder / "clips").iterdir())) == 2 * summary.rows
+    (tmp_path / "a.parquet").write_bytes(out.read_bytes())
+    rows = parquet.read_table(tmp_path / "a.parquet").to_pydict()
+    assert rows["caption"] == expected + expected[:2] and rows["media"][-2] == f"{media}/x/a.tar/inside.mp4"
+
+    built = reelcap.build_shards(tmp_path / "a.parquet", out=tmp_path / "again", **options)
+    assert sum(built.clips.values()) == summary.rows
+    write_file(media / "list.txt", names[2].removesuffix(".mp4").encode())
+    assert [row.caption for row in reelcap.CaptionModel(model_folder).describe(media / "list.txt")] == expected[2:3]
+    reelcap.report_captions(out, out=tmp_path / "a.html", clips=2)
+    assert (tmp_path / "a.html").read_text().count("<img ") == 26

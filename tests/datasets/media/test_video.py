@@ -17,11 +17,9 @@ from av.video.reformatter import VideoReformatter
 from PIL import GifImagePlugin, Image
 from torchvision.transforms._presets import VideoClassification
 
-from reelcap.base.settings import VisualSpec
 from reelcap.datasets.media import loading as media
+from reelcap.datasets.media.clip_writer import write_clip
 from reelcap.datasets.media.loading import MediaError, load_frames, load_windows, media_seconds
-from reelcap.inference import media_reader
-from reelcap.models.encoders import TINY
 
 SIDE = 64
 B_FRAMES = {"x264-params": "keyint=24:bframes=3:b-adapt=0:scenecut=0"}
@@ -595,14 +593,13 @@ def work(monkeypatch):
 
 
 @pytest.mark.parametrize("name", SLOW_TO_SEEK)
-def test_a_videos_windows_cost_a_few_passes_however_many_they_are(tmp_path, monkeypatch, work, name):
+def test_a_videos_windows_cost_a_few_passes_however_many_they_are(tmp_path, work, name):
     path, codec = tmp_path / name, SLOW_TO_SEEK[name]
     write_video(path, 240, *codec) if codec else write_gif(path, 240)
-    monkeypatch.setattr(media_reader, "DECODE_THREADS", 2)
-    reader = media_reader.MediaReader(VisualSpec(encoder=TINY, frames=2, store="frames"), tmp_path, torch.device("cpu"))
-    parts = reader.read_parts((path, (first / 25, (first + 6) / 25)) for first in range(0, 240, 6))
-    assert numbers(np.concatenate([part["frames"] for part in parts])) == list(range(1, 240, 3))
-    assert 240 <= len(work) <= 6 * 240  # a pass for the end and one for the frames, in each thread
+    with closing(media.MediaFile(path)) as file:
+        parts = [load_frames(file, count=2, size=SIDE, span=(at / 25, (at + 6) / 25)) for at in range(0, 240, 6)]
+    assert numbers(np.concatenate(parts)) == list(range(1, 240, 3))
+    assert 240 <= len(work) <= 3 * 240  # a pass for the end, and one for the frames
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.mpg", "a.wmv", "a.gif"])
@@ -626,3 +623,16 @@ def test_thumbnails_hold_the_whole_picture_and_match_across_containers(tmp_path)
             25,
             35,
         ]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.gif"])
+def test_clips_hold_exactly_the_frames_of_their_parts(tmp_path, name):
+    path = tmp_path / name
+    write_gif(path, 60) if name == "a.gif" else write_video(path, 60)
+    with closing(media.MediaFile(path)) as file:
+        assert file.info() == (SIDE, SIDE, 2.4, 25)
+        for first, stop in ((0, 7), (7, 31), (50, 60), (30, 31)):
+            write_clip(file, (first / 25, stop / 25), tmp_path / "clip")
+            frames = decode_all(tmp_path / "clip")
+            assert numbers(np.stack([frame.to_ndarray(format="rgb24") for frame in frames])) == list(range(first, stop))
+            assert media_seconds(tmp_path / "clip") == pytest.approx((stop - first) / 25)

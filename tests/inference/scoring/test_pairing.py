@@ -11,8 +11,8 @@ from reelcap import Description, ReelcapError
 from reelcap.datasets.annotations import read_references
 from reelcap.eval.predictions.files import read_predictions
 from reelcap.eval.scores import score_captions
-from reelcap.inference.generation import Candidate
-from reelcap.inference.outputs.writer import CaptionOutput
+from reelcap.inference.description import Candidate
+from reelcap.inference.outputs.writer import choose_format, write_rows
 
 CAPTIONS = ['=1+1, says a "sign"', "-5 °C & <i>snow</i> falls", "-5 °C & <i>snow</i> falls", "'=x' on a red door"]
 REFERENCES = ["a sign says 1+1", "snow falls at -5 °C", "a cold dog in the snow", "a red door"]
@@ -25,7 +25,7 @@ KINDS = ["txt", "tsv", "csv", "json", "jsonl"]
 
 
 def write(file, descriptions):
-    CaptionOutput.choose(["a"], None, file, None, None).write(descriptions, print)
+    write_rows(choose_format(None, file.name), descriptions, file)
     return file
 
 
