@@ -100,10 +100,7 @@ def workers_rate(name: str, files: list[Path], frames: int, workers: int, out: P
     """The whole command is pinned to as many cores as it has workers."""
     cores = sorted(os.sched_getaffinity(0))[:workers]
     command = [sys.executable, "-m", "reelcap", "caption", name, *files, f"--frames={frames}", f"--workers={workers}"]
-    program = (
-        "import sys, reelcap.cli, reelcap.inference.archive.journal as j; j.COMMIT_SECONDS = 0; reelcap.cli.main()"
-    )
-    command[1:3], commits = ["-c", program], dict[Path, tuple[float, int]]()
+    commits = dict[Path, tuple[float, int]]()
     with subprocess.Popen([*command, "--out", out], preexec_fn=lambda: os.sched_setaffinity(0, cores)) as process:
         while process.poll() is None and sum(count for _, count in commits.values()) < len(files):
             for part in sorted(set(out.parent.glob(f".{out.name}.reelcap/part-*")) - set(commits)):

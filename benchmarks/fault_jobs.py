@@ -101,12 +101,16 @@ class Training:
 
     def in_one_process(self, out: Path) -> tuple[list[StepEvent], dict[str, torch.Tensor]]:
         """The same steps without Ray and without a fault."""
-        shards, last, events = ShardFolder(self.run.data), self.saved_step(), list[Event]()
+        shards, last, steps = ShardFolder(self.run.data), self.saved_step(), list[StepEvent]()
         run = plan_run(load_recipe(self.recipe, self.overrides, {"checkpoint.every": last}), shards, out)
         out.mkdir()
         prepare_folder(run, shards)
         if not distributed.is_initialized():
             distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
-        Trainer(run, torch.device("cpu"), None, events.append, lambda: len(events) + 1 == last).train()
+
+        def keep(event: Event) -> None:
+            steps.extend([event] if isinstance(event, StepEvent) else [])
+
+        Trainer(run, torch.device("cpu"), None, keep, lambda: len(steps) + 1 == last).train()
         weights = read_checkpoint(out / f"checkpoints/step-{last:09d}")
-        return [event for event in events if isinstance(event, StepEvent)], weights
+        return steps, weights

@@ -69,6 +69,7 @@ class Faults:
         """So that a row that failed leaves the nodes to the next."""
         for driver in processes("python -m reelcap"):
             os.kill(driver, signal.SIGKILL)
+        self.cluster.repair()
 
     @cached_property
     def hub(self) -> "Faults":
@@ -159,9 +160,9 @@ class Faults:
         training = self._disturbed("reward")
         for step, fault in ((90, signal.SIGKILL), (120, signal.SIGSTOP)):
             training.reach(step)
-            (actor,) = processes(REWARD_ACTOR)
+            (actor,) = (one for one in processes(REWARD_ACTOR) if self.cluster.node_of(one) is None)
             os.kill(actor, fault)
-        assert "warning" not in training.job.wait()
+        assert "Training on" not in training.job.wait(), "the workers restarted"
         with suppress(ProcessLookupError):
             os.kill(actor, signal.SIGKILL)
         rewards = [[step.metrics.get("reward/mean") for step in each.steps()] for each in (training, self.undisturbed)]
@@ -179,7 +180,8 @@ class Faults:
                 os.kill(worker, number)
 
         def is_saving() -> bool:
-            return not (max(folder.glob("step-*")) / "checkpoint.json").exists()
+            newest = max(folder.glob("step-*"))
+            return not (newest / "checkpoint.json").exists() and any(newest.iterdir())
 
         def frozen_while_saving() -> bool:
             if not is_saving():
@@ -247,7 +249,7 @@ class Faults:
         server.kill()
         time.sleep(OUTAGE_SECONDS)
         server = self._serve_s3()
-        assert "warning" not in training.job.wait()
+        assert "Training on" not in training.job.wait(), "the workers restarted"
         outcome = f"With shards and output there, training waits, and no worker restarts. {self._same_bits(training)}"
         assert locate("s3://faults/run/model/config.json").is_file()
         server.kill()

@@ -24,6 +24,7 @@ SHARED_CORES = {
 _ISOLATE = ["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
 _UNSHARE = ["unshare", "--map-root-user", *_ISOLATE]
 _RAY_START = "ray start --block --object-store-memory 100000000 --include-log-monitor false"
+_FORGET_NODE_SECONDS = 20
 _INSIDE = "REELCAP_IN_NAMESPACES"
 
 
@@ -147,6 +148,14 @@ class Cluster:
         shell(f"ip link delete node{number}")
         self._nodes[number].kill()
         self._nodes[number].wait()
+
+    def repair(self) -> None:
+        """Undo any fault, by replacing both nodes."""
+        for number, node in self._nodes.items():
+            if node.poll() is None:
+                self.kill_node(number)
+            self.start_node(number)
+        time.sleep(_FORGET_NODE_SECONDS)
 
     def cut_off(self, number: int) -> None:
         chains = "".join(

@@ -23,7 +23,7 @@ from reelcap.cluster.ray_internals import become_worker
 @contextmanager
 def fork_server(path: Path, modules: Sequence[str], variables: Mapping[str, str]) -> Iterator[None]:
     """Run a server on the socket `path` for the block. `variables` are those that must be set before the imports."""
-    environment = {"OMP_NUM_THREADS": "1", **os.environ, **variables, "PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = {"OMP_NUM_THREADS": "1", **os.environ, **variables, "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(path))
         listener.listen()

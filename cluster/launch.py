@@ -41,6 +41,7 @@ def launch(
         stack.callback(_close_all, standby)
         nodes.preflight()
         pool = stack.enter_context(closing(_start_rewards(run, plan))) if run.recipe.scst.steps else None
+        warming = pool.warm_up() if pool else []
         step, attempts_without_progress, restarted, proven = run.train_state().step, 0, False, set[str]()
         while step < run.total_steps:
             yield from _wait_for_nodes(nodes, slots, stopping, restarted)
@@ -55,6 +56,7 @@ def launch(
                     nodes.expect(_markers(run))
                 attempt.train(run, pool)
                 for events in _supervise(attempt, nodes, slots, stopping):
+                    RewardPool.check(warming)
                     # Only on several nodes can a spare outlive the loss of one.
                     if attempt.started and events and not standby and len(set(slots.nodes)) > 1:
                         standby.append(Attempt(plan))
@@ -93,9 +95,7 @@ def _close_all(attempts: list[Attempt]) -> None:
 
 def _start_rewards(run: Run, plan: Plan) -> RewardPool:
     config, resources = run.recipe.cluster, {REWARD: TOKEN_AMOUNT} if plan.reward_nodes else {}
-    pool = RewardPool.start(run.rewards(), config.reward_actors, resources=resources, timeout=2 * config.lost_after)
-    pool.warm_up()
-    return pool
+    return RewardPool.start(run.rewards(), config.reward_actors, resources=resources, timeout=2 * config.lost_after)
 
 
 def _move_rewards_off(silent_nodes: set[str], pool: RewardPool) -> None:

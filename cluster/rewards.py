@@ -1,13 +1,16 @@
 """The reward pool: actors that the driver owns and the workers ask without blocking. Actors never import PyTorch."""
 
 import math
+import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 import ray
 
+from reelcap.base.errors import ReelcapError
 from reelcap.cluster import NODE_ID
 
 Reward = Callable[[Sequence[str], Sequence[str], Sequence[bool], Sequence[Sequence[str]]], np.ndarray]
@@ -65,10 +68,20 @@ class RewardPool:
         ]
         return lambda: np.concatenate([result() for result in results])
 
-    def warm_up(self) -> None:
-        """Have every actor fetch the reward, map its table and start any JVM now, before the first step needs it."""
-        for actor in self.actors:
-            actor.score.remote([self.shared_reward], [], [], [], [])
+    def warm_up(self) -> list[Any]:
+        """Have every actor fetch the reward, map its table and start any JVM now. Returns the calls."""
+        return [actor.score.remote([self.shared_reward], [], [], [], []) for actor in self.actors]
+
+    @staticmethod
+    def check(calls: list[Any]) -> None:
+        """Remove the calls that have ended, and raise the `ReelcapError` of one, such as a table that it cannot see."""
+        for call in ray.wait(calls, num_returns=len(calls), timeout=0)[0] if calls else ():
+            calls.remove(call)
+            try:
+                ray.get(call)
+            except ray.exceptions.RayError as error:  # any other fault is met again, and handled, in a step
+                if isinstance(cause := getattr(error, "cause", None), ReelcapError):
+                    raise ReelcapError(f"a reward actor cannot work: {cause}") from None
 
     def restart_here(self, number: int) -> None:
         """Replace an actor whose node is out of reach by one on this node."""
@@ -86,15 +99,18 @@ class RewardPool:
                 by_fallback = self._fallback.score.remote(*arguments)
                 return lambda: ray.get(by_fallback)
             del self._overdue[number]
-        call = self.actors[number].score.remote(*arguments)
+        call, deadline = self.actors[number].score.remote(*arguments), time.monotonic() + self.timeout
 
         def result() -> np.ndarray:
-            if ray.wait([call], timeout=self.timeout)[0]:
-                return ray.get(call)
+            with suppress(ray.exceptions.GetTimeoutError, ray.exceptions.RayActorError):
+                return ray.get(call, timeout=max(0, deadline - time.monotonic()))
             self._overdue[number] = call
             self._fallback = self._fallback or _new_actor(
                 label_selector={NODE_ID: ray.get_runtime_context().get_node_id()}
             )
-            return ray.get(ray.wait([call, self._fallback.score.remote(*arguments)])[0][0])
+            again = self._fallback.score.remote(*arguments)
+            with suppress(ray.exceptions.RayActorError):
+                return ray.get(ray.wait([call, again])[0][0])
+            return ray.get(again)
 
         return result

@@ -43,17 +43,18 @@ def training_session(embedded_cpus: int) -> AbstractContextManager[None]:
 
 @contextmanager
 def ray_session(
-    embedded_cpus: int, preload: Sequence[str] = (), variables: Mapping[str, str] | None = None
+    embedded_cpus: int, preload: Sequence[str] = (), variables: Mapping[str, str] | None = None, store_bytes: int = 0
 ) -> Iterator[None]:
     """Connect to Ray for the block. A connection that the caller had already opened is used, and left open.
 
     An embedded cluster on CPUs imports the modules `preload` once for all its processes, under `variables`.
+    Its object store gets `store_bytes` more than the usual.
     Raises if RAY_ADDRESS names a cluster that cannot be joined.
     """
     if ray.is_initialized():
         yield
     elif is_embedded():
-        with _embedded_cluster(embedded_cpus, preload, variables or {}):
+        with _embedded_cluster(embedded_cpus, preload, variables or {}, store_bytes):
             yield
     else:
         try:
@@ -78,7 +79,9 @@ def _init(address: str | None = None, **options: Any) -> None:
 
 
 @contextmanager
-def _embedded_cluster(cpus: int, preload: Sequence[str], preload_variables: Mapping[str, str]) -> Iterator[None]:
+def _embedded_cluster(
+    cpus: int, preload: Sequence[str], preload_variables: Mapping[str, str], store_bytes: int
+) -> Iterator[None]:
     """Run a one-node cluster that listens on loopback only, and lets in only this process and its children."""
     real_home, gpus = str(Path.home()), usable_gpus()
     forks = bool(preload) and sys.platform == "linux" and not gpus  # neither CUDA nor macOS's libraries survive a fork
@@ -109,7 +112,7 @@ def _embedded_cluster(cpus: int, preload: Sequence[str], preload_variables: Mapp
                     num_cpus=cpus,
                     num_gpus=gpus,
                     include_dashboard=False,
-                    object_store_memory=_OBJECT_STORE_BYTES,
+                    object_store_memory=_OBJECT_STORE_BYTES + store_bytes,
                     runtime_env={"env_vars": {"HOME": real_home}},
                 )
             _embedded_is_open.set(True)

@@ -21,7 +21,7 @@ from reelcap.cluster.rewards import RewardPool
 from reelcap.training.run.run import Run
 from reelcap.training.run.trainer import Trainer
 
-HEARTBEAT_SECONDS, PREDECESSOR_SECONDS = 0.3, 10
+HEARTBEAT_SECONDS, PREDECESSOR_SECONDS, MODULES_SECONDS = 0.3, 10, 3
 
 
 class _Link:
@@ -66,9 +66,10 @@ def stand_by(modules: list[Any], monitor: Any) -> None:
     """Import what a running worker has, and wait for the end of its attempt.
 
     The reference to the modules' names is in a list, where Ray does not fail this call if that worker is lost.
+    The names may be stored on that worker's node alone, so they are not waited for long.
     """
     with suppress(ray.exceptions.RayError):
-        for name in ray.get(modules[0]):
+        for name in ray.get(modules[0], timeout=MODULES_SECONDS):
             with suppress(Exception):  # some are made at run time
                 import_module(name)
         while ray.get(monitor.is_alive.remote()):

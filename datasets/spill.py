@@ -156,7 +156,7 @@ class SpillDict(Mapping[Key, Item]):
     def __setitem__(self, key: Key, value: Item) -> None:
         """Raises ReelcapError if the temporary folder is full."""
         if self._database:
-            upsert = "INSERT INTO pairs VALUES (?, ?) ON CONFLICT DO UPDATE SET pair = excluded.pair"
+            upsert = "INSERT INTO pairs VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET pair = excluded.pair"
             self._run(upsert, _as_text(key), pickle.dumps((key, value), pickle.HIGHEST_PROTOCOL))
             return
         self._held[key] = value

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
+import torch
+
 from reelcap.base.errors import ReelcapError, check_range
 from reelcap.base.files import write_file
 from reelcap.base.paths import Addresses, Paths, as_locations, as_names, as_paths
@@ -89,9 +91,18 @@ class CaptionModel:
 
     def describe_parts(self, parts: Sequence[Part], beam: int | None, best: int | None) -> list[Described]:
         """Caption one batch. A part that was saved as a clip gets its caption in a text file beside it."""
-        clips = [self._reader.streams(part.pixels) for part in parts if part.pixels]
-        batch = inference_batch(self._model, clips) if clips else None
-        generated = generate(self._model, batch, self._decoding(beam, best), best) if batch else []
+        decode, clips = self._decoding(beam, best), [self._reader.streams(part.pixels) for part in parts if part.pixels]
+        try:
+            batch = inference_batch(self._model, clips) if clips else None
+        except ValueError as error:  # as Qwen-VL's processor raises for a very thin picture
+            if len(parts) == 1:
+                refused = replace(parts[0], pixels=None, error=f"the model's processor refuses it: {error}")
+                return [(refused, _failure(refused))]
+            return [described for part in parts for described in self.describe_parts([part], beam, best)]
+        try:
+            generated = generate(self._model, batch, decode, best) if batch else []
+        except torch.OutOfMemoryError:
+            raise ReelcapError("the GPU is out of memory: lower --frames, --beam or --samples") from None
         written = zip(generated, self._translated([one.caption for one in generated]), strict=True)
         return [
             (replace(part, pixels=None), self._row(part, *next(written)) if part.pixels else _failure(part))
@@ -100,8 +111,8 @@ class CaptionModel:
 
     def _row(self, part: Part, generated: Generated, caption: str) -> Description:
         (start, end), (width, height, seconds, fps) = part.span, part.info or (None,) * 4
-        if part.saved_as:
-            write_file(part.saved_as.with_suffix(".txt"), f"{caption}\n".encode())
+        if part.saved_as and not (text := part.saved_as.with_suffix(".txt")).is_file():  # it may have been corrected
+            write_file(text, f"{caption}\n".encode())
         return Description(
             part.job.file.media,
             caption,

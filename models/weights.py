@@ -1,5 +1,6 @@
 """Weights on disk, as safetensors."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.storage import Location
+
+_DEVICE_OR_MEMORY = re.compile(r"CUDA|NCCL|CPUAllocator")
 
 
 def tensor_bytes(tensors: Mapping[str, Tensor]) -> bytes:
@@ -29,7 +32,9 @@ def fitting(path: Location) -> Iterator[None]:
     """Explain the RuntimeError with which a module refuses weights."""
     try:
         yield
-    except RuntimeError:
+    except RuntimeError as error:
+        if _DEVICE_OR_MEMORY.search(str(error)):
+            raise
         raise ReelcapError(f"{path} holds the weights of another model") from None
 
 

@@ -1,6 +1,5 @@
 # The public API. lazy_loader reads this list at run time, and needs relative imports.
 
-from .api.captioning import CaptionSummary as CaptionSummary
 from .api.captioning import caption_archive as caption_archive
 from .api.comparison import compare as compare
 from .api.evaluation import evaluate as evaluate
@@ -15,6 +14,7 @@ from .api.training import TrainResult as TrainResult
 from .api.training import train as train
 from .base.errors import ReelcapError as ReelcapError
 from .eval.scores import Scores as Scores
+from .inference.archive.progress import CaptionSummary as CaptionSummary
 from .inference.captioning import CaptionModel as CaptionModel
 from .inference.captioning import caption as caption
 from .inference.description import Candidate as Candidate

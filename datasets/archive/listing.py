@@ -83,7 +83,7 @@ def _named_by(name: str, extensions: tuple[str, ...]) -> Iterator[Listed]:
     if is_s3(name):
         locate(name)  # it raises at once if the server or the bucket is not there
         name = f"s3://{name[len('s3://') :]}"
-        if name.endswith("/") or "/" not in name[len("s3://") :] or not find_on_s3(name):
+        if name.endswith("/") or "/" not in name[len("s3://") :] or not find_on_s3(name, endings=()):
             prefix = f"{name.rstrip('/')}/"
             objects = (one for one in list_objects(prefix) if _is_wanted(one.address[len(prefix) :], wanted))
             yield from (Listed(one.address, one.etag, Extent(one, 0, one.size)) for one in objects)

@@ -30,6 +30,7 @@ from reelcap.datasets.shards.samples import Pixels, read_pixels
 
 GROUP_BYTES = 32 << 20  # of the videos that one task cuts into parts
 _STEM_BYTES = 100
+_MOST_DEATHS = 3  # in a row, after which a file's other parts are not tried
 
 
 class Job(NamedTuple):
@@ -67,7 +68,7 @@ class LocalFile:
     def __init__(self, file: Listed) -> None:
         assert file.extent
         holder, start, size = file.extent
-        self.fatal: str | None = None  # how it ended a decoder
+        self.deaths: list[str] = []  # how its latest parts have ended their decoders
         if isinstance(holder, Path) and not holder.exists():
             raise MediaError(holder, "file not found: it has gone, or this node does not see it")
         if isinstance(holder, Path) and not start:
@@ -86,6 +87,7 @@ class PartDecoder:
     batch_size: int
     cutting: Cutting
     clips: Location | None = None
+    settings: str = ""  # what decides the captions, so that other ones get clips of their own
 
     def __post_init__(self) -> None:
         if self.visual.is_imported and (self.cutting or self.clips):
@@ -141,16 +143,16 @@ class PartDecoder:
 
     def _decode(self, cut: tuple[Part, LocalFile | None]) -> Part:
         part, file = cut
-        if file is None or file.fatal:
-            return replace(part, error=file.fatal) if file else part
+        if file is None or len(file.deaths) >= _MOST_DEATHS:
+            return replace(part, error=file.deaths[-1]) if file else part
         clip, key = LocalCopy() if self.clips else None, (part.job.address, part.job.file.state)
         try:
             is_last = part.number + 1 == part.count
             pixels, info = isolated(_read_part, file.path, key, self.visual, part.span, clip and clip.path, is_last)
         except (MediaError, DecoderDied) as failure:
-            file.fatal = str(failure) if isinstance(failure, DecoderDied) else None
+            file.deaths = [*file.deaths, str(failure)] if isinstance(failure, DecoderDied) else []
             return replace(part, error=reason_of(failure))
-        part = replace(part, pixels=pixels, info=info)
+        part, file.deaths = replace(part, pixels=pixels, info=info), []
         return self._saved(part, clip.path if info and info.seconds else file.path) if clip else part
 
     def _saved(self, part: Part, content: Path) -> Part:
@@ -158,9 +160,12 @@ class PartDecoder:
         assert self.clips and part.info
         stem, extension = posixpath.splitext(posixpath.basename(part.job.address))
         stem = re.sub(r"[^\w-]+", "_", stem).encode()[:_STEM_BYTES].decode(errors="ignore")
-        digest = hashlib.sha256(os.fsencode(f"{part.job.address} {part.job.file.state} {part.span}")).hexdigest()[:12]
+        digest = hashlib.sha256(
+            os.fsencode(f"{part.job.address} {part.job.file.state} {part.span} {self.settings}")
+        ).hexdigest()[:12]
         name = f"{stem}-{part.number:04d}-{digest}{'.mp4' if part.info.seconds else extension.lower()}"
-        self.clips.mkdir(parents=True, exist_ok=True)
+        if isinstance(self.clips, Path) and not self.clips.is_dir():
+            raise ReelcapError(f"{self.clips} is not there: mount --clips on every node under one path, or use s3://")
         with staged_file(self.clips / name) as scratch:
             shutil.copyfile(content, scratch)
         return replace(part, saved_as=self.clips / name)

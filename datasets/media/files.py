@@ -142,12 +142,12 @@ class Extent(NamedTuple):
     size: int
 
 
-def find_on_s3(address: str) -> Extent | None:
-    """Find an object, which may be named without its extension, or a member of a tar."""
+def find_on_s3(address: str, endings: tuple[str, ...] = MEDIA_EXTENSIONS) -> Extent | None:
+    """Find an object, which may be named without one of `endings`, or a member of a tar."""
     if (inside := _IN_TAR.fullmatch(address)) and (tar := find_object(inside[1])):
         member = _cached_members(tar, None).get(inside[2])
         return Extent(tar, member.offset_data, member.size) if member else None
-    found = find_object(address, MEDIA_EXTENSIONS)
+    found = find_object(address, endings)
     return found and Extent(found, 0, found.size)
 
 

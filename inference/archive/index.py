@@ -61,8 +61,9 @@ class RowIndex:
                 count += 1
                 if job.file.error:
                     self.fail(job.address, 0, Description(job.file.media, error=job.file.error))
-        # A folder that has moved is listed under its old names.
-        self._run("DELETE FROM files WHERE listed IS NULL AND media IN (SELECT media FROM files WHERE listed >= 0)")
+        # A file that has moved with its working folder has its old name and state, and must not get two rows.
+        moved = "(media, state) IN (SELECT media, state FROM files WHERE listed >= 0)"
+        self._run(f"DELETE FROM files WHERE listed IS NULL AND {moved}")
         return count
 
     def count_pending(self) -> int:
@@ -96,9 +97,6 @@ class RowIndex:
 
     def count_rows(self) -> int:
         return self._count("files JOIN rows USING (address)")
-
-    def count_failures(self) -> int:
-        return self._count("failures")
 
     def _count(self, source: str) -> int:
         return self._run(f"SELECT count(*) FROM {source}").fetchone()[0]

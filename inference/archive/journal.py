@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
+from math import inf
 from typing import Any, ClassVar
 
 from reelcap.base.errors import ReelcapError
@@ -16,7 +17,7 @@ from reelcap.inference.outputs import Descriptions, OutputFormat
 from reelcap.inference.outputs.builtin import JSON_LINES
 from reelcap.inference.outputs.writer import write_rows
 
-COMMIT_SECONDS, PART_ROWS = 2.0, 5000
+COMMIT_SECONDS, BURST_COMMITS, PART_ROWS = 2.0, 32, 5000
 _PARTS = "part-" + "[0-9]" * 9 + ".jsonl"
 
 
@@ -69,7 +70,7 @@ def open_journal(out: Location, settings: dict[str, Any]) -> Iterator["Journal"]
 class Journal:
     def __init__(self, out: Location, settings: dict[str, Any]) -> None:
         self._out, self._folder = out, journal_folder(out)
-        self._waiting, self._committed_at = list[Record](), -COMMIT_SECONDS
+        self._waiting, self._next_commit = list[Record](), -inf
         self.parts: list[str] = sorted(file.name for file in self._folder.glob(_PARTS))
         self._job = CaptionJob.load(self._folder) if self.parts else CaptionJob(settings=settings)
         if changed := [name for name in settings if settings[name] != self._job.settings.get(name)]:
@@ -89,9 +90,10 @@ class Journal:
                 yield Record(**json.loads(line))
 
     def add(self, records: Iterable[Record]) -> None:
-        """Take one batch. It is committed whole, at once unless another was just now."""
+        """Take one batch. It is committed at once, unless batches have long been coming faster than COMMIT_SECONDS."""
         self._waiting += records
-        if time.monotonic() - self._committed_at >= COMMIT_SECONDS:
+        if (now := time.monotonic()) >= self._next_commit:
+            self._next_commit = max(self._next_commit, now - BURST_COMMITS * COMMIT_SECONDS) + COMMIT_SECONDS
             self.commit()
 
     def commit(self) -> None:
@@ -100,7 +102,7 @@ class Journal:
                 self._job.finished = False
                 self._job.save(self._folder)
             self._write_part(self._waiting)
-            self._waiting, self._committed_at = [], time.monotonic()
+            self._waiting = []
 
     def finish(self, records: Iterator[Record], rows: Descriptions, chosen: OutputFormat) -> None:
         """Write the output, and replace the many small parts by a few with these `records`.

@@ -28,3 +28,8 @@ class OutputFormat:
     binary: bool = False  # the file takes bytes, and --out is required
     holds_candidates: bool = False  # those of --best
     subtitles: bool = False  # it takes one video, in shots or windows
+
+
+def as_utf8(value: Any) -> Any:
+    """A table is UTF-8 throughout, so other bytes in a file's name become escapes."""
+    return value.encode(errors="surrogateescape").decode(errors="backslashreplace") if isinstance(value, str) else value

@@ -9,7 +9,7 @@ from typing import IO
 
 from reelcap.base.csv_rows import inert
 from reelcap.inference.description import COLUMNS
-from reelcap.inference.outputs import Descriptions, OutputFormat
+from reelcap.inference.outputs import Descriptions, OutputFormat, as_utf8
 
 
 def one_line(text: str | None) -> str:
@@ -51,7 +51,7 @@ def write_sheet(descriptions: Descriptions, file: IO[str], delimiter: str) -> No
 def _cell(column: str, value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
-    return inert(value, "./" if column in ("media", "saved_as") else "'") if isinstance(value, str) else value
+    return inert(as_utf8(value), "./" if column in ("media", "saved_as") else "'") if isinstance(value, str) else value
 
 
 def write_srt(descriptions: Descriptions, file: IO[str]) -> None:

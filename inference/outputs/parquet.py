@@ -7,7 +7,7 @@ import pyarrow
 from pyarrow.parquet import ParquetWriter
 
 from reelcap.inference.description import COLUMNS
-from reelcap.inference.outputs import Descriptions, OutputFormat
+from reelcap.inference.outputs import Descriptions, OutputFormat, as_utf8
 
 _GROUP_ROWS = 10_000
 _TYPES = {
@@ -22,13 +22,8 @@ def write_parquet(descriptions: Descriptions, file: IO[bytes]) -> None:
     rows = iter(descriptions)
     with ParquetWriter(file, schema) as writer:
         while group := list(islice(rows, _GROUP_ROWS)):
-            columns = {column: [_stored(getattr(row, column)) for row in group] for column in COLUMNS}
+            columns = {column: [as_utf8(getattr(row, column)) for row in group] for column in COLUMNS}
             writer.write_table(pyarrow.table(columns, schema))
-
-
-def _stored(value: object) -> object:
-    """Parquet's text is UTF-8, so other bytes in a file's name become escapes."""
-    return value.encode(errors="surrogateescape").decode(errors="backslashreplace") if isinstance(value, str) else value
 
 
 PARQUET = OutputFormat(write_parquet, binary=True)

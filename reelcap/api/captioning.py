@@ -2,8 +2,8 @@
 
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, closing, redirect_stdout
-from dataclasses import dataclass, replace
+from contextlib import closing, nullcontext, redirect_stdout
+from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby, islice
 from typing import Any
@@ -14,18 +14,20 @@ from reelcap.base.errors import ReelcapError, check_range
 from reelcap.base.files import refuse_disposable, sha256_of
 from reelcap.base.paths import Addresses, as_locations, as_names
 from reelcap.base.storage import Address, Location, locate
-from reelcap.base.terminal import ProgressBar, make_console
+from reelcap.base.terminal import make_console
 from reelcap.datasets.archive.listing import Listed, list_media
 from reelcap.datasets.archive.parts import Job, Part, PartDecoder, is_clip_name
 from reelcap.datasets.media.cutting import Cutting
 from reelcap.datasets.shards.prefetch import DECODE_THREADS
 from reelcap.datasets.shards.writer import clips_ahead
+from reelcap.datasets.spill import IN_ORDER, SpillList
 from reelcap.inference.archive.index import Record, RowIndex
 from reelcap.inference.archive.journal import Journal, check_output, open_journal, write_failures
+from reelcap.inference.archive.progress import CaptionSummary, print_rows, with_progress
 from reelcap.inference.captioning import CaptionModel, Described, choose_decoding
 from reelcap.inference.description import Description
 from reelcap.inference.model_folder import from_anywhere, load_processor, open_card
-from reelcap.inference.outputs import OutputFormat
+from reelcap.inference.outputs import as_utf8
 from reelcap.inference.outputs.writer import choose_format
 from reelcap.inference.pivot.translators import translator_from_anywhere, translator_identity
 from reelcap.models.hub.source import Source
@@ -35,15 +37,6 @@ from reelcap.models.published import is_published
 
 SUBTITLE_WINDOW_SECONDS = 5.0
 Captioner = Callable[[Iterable[Job]], Generator[list[Described], None, None]]
-
-
-@dataclass(frozen=True)
-class CaptionSummary:
-    rows: int  # in the output
-    new_rows: int  # those that this call captioned
-    failed: int  # files, or parts of them
-    first_failure: Description | None
-    failures_file: Location | None
 
 
 def caption_archive(
@@ -83,82 +76,82 @@ def caption_archive(
     clip_folder = None if clips is None else _clip_folder(locate(clips))
     options: dict[str, Any] = {"precision": precision, "prompt": prompt, "frames": frames}
     others: dict[str, Any] = {"lang": lang, "samples": samples}
-
-    if workers:
-        card = open_card(folder, best_device(), **options)
-        decoder = PartDecoder(card.visual, load_processor(card, folder).batch_size, cutting, clip_folder)
-        others |= {"ensemble": list(map(from_anywhere, members)), "translator": translator_from_anywhere(translator)}
-        load = partial(_load_on_actor, from_anywhere(folder), options | others, beam, best)
-        captioner: Captioner = partial(_on_ray, decoder, load, workers)
-    else:
-        loaded = CaptionModel(folder, **options, **others, ensemble=members, translator=translator)
-        card, decoder = loaded.card, PartDecoder(loaded.card.visual, loaded.batch_size, cutting, clip_folder)
-        captioner = partial(_in_this_process, decoder, partial(loaded.describe_parts, beam=beam, best=best))
+    loaded = None if workers else CaptionModel(folder, **options, **others, ensemble=members, translator=translator)
+    card = loaded.card if loaded else open_card(folder, best_device(), **options)
     decode = choose_decoding(card, str(model), beam=beam, samples=samples, best=best, has_translator=bool(translator))
-
+    decoder = PartDecoder(card.visual, (loaded or load_processor(card, folder)).batch_size, cutting, clip_folder)
     files = _without_clips(list_media(as_names(media), decoder.extensions), clip_folder)
     video = _only_video(files) if chosen.subtitles else None
-    jobs = decoder.jobs([video] if video else files)
-    captioner = partial(_finished_rows, captioner, str(model), chosen.subtitles)
-    if not file and not workers:
-        return _print(chosen, (row for batch in captioner(jobs) for _, row in batch), console)
 
-    with ExitStack() as stack:
-        index, journal = stack.enter_context(closing(RowIndex())), None
-        if file:
-            settings = {
-                "model": _identity(folder),
-                "--ensemble": list(map(_identity, members)),
-                "--prompt": getattr(card.model, "prompt", None),
-                "--frames": card.visual.frames,
-                "--beam": decode.beam,
-                "--samples": decode.samples,
-                "--best": best,
-                "--translator": translator and translator_identity(translator),
-                "--lang": lang,
-                "--window": cutting.window,
-                "--shots": cutting.shots,
-                "--clips": clip_folder and str(clip_folder),
-                "video": video and video.address,
-            }
-            journal = stack.enter_context(open_journal(file, settings))
-            for record in journal.records():
-                index.add(record)
+    settings: dict[str, Any] = {}
+    if file or workers or clip_folder:
+        settings = {
+            "model": _identity(folder),
+            "--ensemble": list(map(_identity, members)),
+            "--prompt": getattr(card.model, "prompt", None),
+            "--frames": card.visual.frames,
+            "--beam": decode.beam,
+            "--samples": decode.samples,
+            "--precision": precision and precision.lower(),
+            "--best": best,
+            "--translator": translator and translator_identity(translator),
+            "--lang": lang,
+            "--window": cutting.window,
+            "--shots": cutting.shots,
+            "--clips": clip_folder and as_utf8(str(clip_folder)),
+            "video": video and as_utf8(video.address),
+        }
+    decoder = replace(decoder, settings=ascii(settings))
+    if loaded:
+        captioner: Captioner = partial(_in_this_process, decoder, partial(loaded.describe_parts, beam=beam, best=best))
+    else:
+        others |= {"ensemble": list(map(from_anywhere, members)), "translator": translator_from_anywhere(translator)}
+        load = partial(_load_on_actor, from_anywhere(folder), settings["model"], options | others, beam, best)
+        captioner = partial(_on_ray, decoder, load, workers or 1)
+    captioner = partial(_finished_rows, captioner, str(model), chosen.subtitles)
+    jobs = decoder.jobs([video] if video else files)
+    if loaded and not file:
+        listed = SpillList(jobs, IN_ORDER)
+        is_silent = quiet or sys.stdout.isatty() or len(listed) <= decoder.batch_size  # there, the rows show progress
+        batches = with_progress(captioner(listed), len(listed), make_console(is_silent))
+        return print_rows(chosen, (row for batch in batches for _, row in batch), console)
+
+    with closing(RowIndex()) as index, open_journal(file, settings) if file else nullcontext() as journal:
+        for record in journal.records() if journal else ():
+            index.add(record)
         index.take_listing(jobs)
         with redirect_stdout(sys.stderr):  # Ray prints its warnings on standard output
             new_rows = _caption_pending(captioner, index, journal, console)
         if not (file and journal):
-            return _print(chosen, chain(index.rows(), index.failures()), console)
-        rows, failed = index.count_rows(), index.count_failures()
-        listed = write_failures(file, index.failures(), failed)
-        if rows or journal.parts:
+            return print_rows(chosen, chain(index.rows(), index.failures()), console)
+        summary = print_rows(chosen, index.failures(), console)
+        failures_file = write_failures(file, index.failures(), summary.failed)
+        if (rows := index.count_rows()) or journal.parts:
             journal.finish(index.records(), index.rows(), chosen)
-        return CaptionSummary(rows, new_rows, failed, next(index.failures(), None), listed)
+        return replace(summary, rows=rows, new_rows=new_rows, failures_file=failures_file)
 
 
 def _caption_pending(captioner: Captioner, index: RowIndex, journal: Journal | None, console: Console) -> int:
-    """Return the number of new rows. Until a video is cut, it is expected to have as many parts as the others had."""
+    """Return the number of new rows."""
     if not (files := index.count_pending()):
         return 0
-    begun = parts = new_rows = 0
-    with ProgressBar(console, "rows", files, rate=True) as bar, closing(captioner(index.pending())) as batches:
-        for batch in batches:
+    new_rows = 0
+    with closing(captioner(index.pending())) as batches:
+        for batch in with_progress(batches, files, console):
             records = []
             for part, row in batch:
-                job = part.job
                 if row.error:
-                    index.fail(job.address, part.number, row)
+                    index.fail(part.job.address, part.number, row)
                 else:
-                    records.append(Record(job.address, job.file.state, part.number, part.count, row.record()))
+                    records.append(Record(part.job.address, part.job.file.state, part.number, part.count, row.record()))
                     index.add(records[-1])
-                if part.is_first:
-                    begun, parts = begun + 1, parts + max(1, part.count - len(job.done))
             if journal:
                 journal.add(records)
             new_rows += len(records)
-            bar.total = max(bar.done + len(batch), round(parts * files / begun) if begun else files)
-            failed = bar.done + len(batch) - new_rows
-            bar.advance(len(batch), f"{failed} failed" if failed else "")
+    for (
+        job
+    ) in index.pending():  # Ray repeats a task by the places of its batches, which shift if a file fails only then
+        index.fail(job.address, 0, Description(job.file.media, error="its rows were lost: run the command again"))
     return new_rows
 
 
@@ -178,7 +171,9 @@ def _on_ray(
     return stream(groups, decoder.batches, load, workers, preload=[__name__])
 
 
-def _load_on_actor(model: Location, options: dict[str, Any], beam: int | None, best: int | None) -> Any:
+def _load_on_actor(model: Location, identity: str, options: dict[str, Any], beam: int | None, best: int | None) -> Any:
+    if _identity(model) != identity:
+        raise ReelcapError(f"{model} has changed since the command began, or is another version than the driver's")
     return partial(CaptionModel(model, **options).describe_parts, beam=beam, best=best)
 
 
@@ -195,26 +190,6 @@ def _finished_rows(
     with closing(captioner(jobs)) as batches:
         for batch in batches:
             yield [(part, finished(row)) for part, row in batch]
-
-
-def _print(chosen: OutputFormat, rows: Iterable[Description], console: Console) -> CaptionSummary:
-    """Print the captions, and name each failure but the first, which the summary holds. If all fail, print nothing."""
-    summary = CaptionSummary(0, 0, 0, None, None)
-
-    def captioned() -> Iterator[Description]:
-        nonlocal summary
-        for row in rows:
-            if not row.error:
-                summary = replace(summary, rows=summary.rows + 1, new_rows=summary.rows + 1)
-                yield row
-                continue
-            if summary.failed:
-                console.print(f"skipped {row.failure()}")
-            summary = replace(summary, failed=summary.failed + 1, first_failure=summary.first_failure or row)
-
-    if first := next(good := captioned(), None):
-        chosen.write(chain([first], good), sys.stdout)
-    return summary
 
 
 def _identity(model: Location) -> str:
@@ -235,6 +210,7 @@ def _clip_folder(folder: Location) -> Location:
     refuse_disposable(folder)
     if folder.is_file():
         raise ReelcapError(f"{folder} is a file; --clips names a folder")
+    folder.mkdir(parents=True, exist_ok=True)
     return folder.absolute()
 
 

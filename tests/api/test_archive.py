@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import reelcap
 from namespaces import run_isolated
@@ -124,7 +125,25 @@ def test_only_new_and_changed_files_are_captioned_and_no_row_is_lost(model_folde
     assert caption(model_folder, ["videos", film]).new_rows == 1
 
 
-def test_another_model_or_prompt_is_refused_until_the_output_is_deleted(model_folder, chat_model, videos):
+def test_another_folder_with_the_same_names_keeps_both_sets_of_rows(model_folder, videos, tmp_path, monkeypatch):
+    caption(model_folder, videos)
+    shutil.copytree("videos", "moved/videos")
+    shutil.copytree("videos", "other/videos", copy_function=shutil.copyfile)
+    (tmp_path / "wrong").mkdir()
+    for folder, rows in {"wrong": 5, "moved": 5, "other": 10}.items():
+        monkeypatch.chdir(tmp_path / folder)
+        assert caption(model_folder, videos, tmp_path / "a.jsonl").rows == len(rows_of(tmp_path / "a.jsonl")) == rows
+
+
+def test_a_picture_that_the_processor_refuses_is_one_failure(chat_model, videos, monkeypatch):
+    monkeypatch.setattr("reelcap.models.published.MAX_TOKENS", 2)
+    Image.new("RGB", (600, 1)).save("videos/2 thin.png")
+    summary = caption(chat_model("qwen2_5_vl"), frames=1)
+    assert (summary.rows, summary.failed) == (5, 1) and "aspect ratio" in summary.first_failure.error
+
+
+def test_another_model_or_prompt_is_refused_until_the_output_is_deleted(model_folder, chat_model, videos, monkeypatch):
+    monkeypatch.setattr("reelcap.models.published.MAX_TOKENS", 3)
     caption(chat_model(), videos[0], frames=1)
     assert rows_of("a.jsonl")[0]["prompt"] == "Describe this in one short sentence."
     with pytest.raises(ReelcapError, match="another --prompt"):
@@ -156,8 +175,8 @@ def test_a_still_image_gets_no_subtitles_and_no_file(model_folder, tmp_path):
 
 def test_a_row_describes_its_part_which_is_saved_beside_its_caption(model_folder, videos, film):
     shutil.move(film, "videos/film.mp4")
-    for new_rows in (12, 0):  # the clips are not taken for new media
-        assert caption(model_folder, shots=True, min_shot=0.5, max_shot=1.5, clips="videos/clips").new_rows >= new_rows
+    first, again = (caption(model_folder, shots=True, min_shot=0.5, max_shot=1.5, clips="videos/clips") for _ in "12")
+    assert first.rows >= 12 and again.new_rows == 0  # the clips are not taken for new media
     rows = rows_of("a.jsonl")
     assert {row["media"] for row in rows} == {*map(str, videos), "videos/film.mp4"}
     shots = [row for row in rows if row["media"] == "videos/film.mp4"]
@@ -168,6 +187,9 @@ def test_a_row_describes_its_part_which_is_saved_beside_its_caption(model_folder
         assert media_seconds(Path(row["saved_as"])) == pytest.approx(row["duration"], abs=1 / 8)
         assert Path(row["saved_as"]).with_suffix(".txt").read_text() == f"{row['caption']}\n"
     assert len(list(Path("videos/clips").iterdir())) == 2 * len(rows)
+    (corrected := Path(rows[0]["saved_as"]).with_suffix(".txt")).write_text("mine")
+    caption(model_folder, videos[0], "b.jsonl", shots=True, min_shot=0.5, max_shot=1.5, clips="videos/clips")
+    assert rows_of("b.jsonl")[0] == rows[0] and corrected.read_text() == "mine"
 
 
 @pytest.mark.parametrize("samples", [0, 4])

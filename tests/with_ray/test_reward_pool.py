@@ -1,6 +1,8 @@
 import os
 import shutil
 import time
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import psutil
@@ -8,8 +10,10 @@ import pytest
 import ray
 
 from processes import descendants
+from reelcap import ReelcapError
 from reelcap.cluster.rewards import RewardPool
 from reelcap.cluster.session import ray_session
+from reelcap.eval.frequencies import map_table
 from reelcap.eval.rewards import OVERALL_METRICS, Rewards
 from reelcap.eval.rewards.statistics import RewardStatistics
 
@@ -63,4 +67,13 @@ def test_asking_does_not_wait_and_other_processes_answer(tmp_path):
     gate.touch()
     answered_by = set(answer())
     assert len(answered_by) == 2 and os.getpid() not in answered_by
+    pool.close()
+
+
+def test_an_actor_that_cannot_see_its_table_says_so_before_any_step(tmp_path):
+    blind = replace(STATISTICS, load_idf=partial(map_table, tmp_path / "gone.bin", ""))
+    pool = RewardPool.start(Rewards(blind, ["cider"]), 1)
+    ray.wait(calls := pool.warm_up())
+    with pytest.raises(ReelcapError, match=r"a reward actor cannot work: .*gone\.bin is not there"):
+        pool.check(calls)
     pool.close()

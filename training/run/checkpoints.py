@@ -6,6 +6,7 @@ The schedule, the data order and the random numbers are functions of the step, s
 
 import json
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar
 
 from pydantic import BaseModel, Field
@@ -62,7 +63,7 @@ class Checkpointer:
         """
         broken = self._find(f".{_FOLDER}.partial")
         for folder, state in self._newest_first():
-            if state and all(has_sha256(folder / name, digest) for name, digest in state.sha256.items()):
+            if state and _is_intact(folder, state):
                 for unusable in broken:
                     remove_own_files(unusable, CHECKPOINT)
                 return [f"{path} was unfinished or damaged, so step {state.step} is used" for path in broken]
@@ -140,6 +141,11 @@ class Checkpointer:
 def read_checkpoint(folder: Location, part: str = WEIGHTS) -> dict[str, Tensor]:
     """Return a checkpoint's trained weights, or its optimiser's state, whole."""
     return _files(folder, TrainState.load(folder), part).read()
+
+
+def _is_intact(folder: Location, state: TrainState) -> bool:
+    with ThreadPoolExecutor() as pool:  # a restart waits for this
+        return all(pool.map(lambda name: has_sha256(folder / name, state.sha256[name]), state.sha256))
 
 
 def _files(folder: Location, state: TrainState, part: str) -> TensorFiles:

@@ -330,6 +330,7 @@ def test_media_on_s3_are_captioned_and_built_as_local_ones(folder, clips, model_
     with tarfile.open(tmp_path / "a.tar", "w") as tar:
         tar.add(clips / names[0], "inside.mp4")
     write_file(media / "x/a.tar", (tmp_path / "a.tar").read_bytes())
+    write_file(folder / "media.jpg", b"a poster, which is not the prefix")
     odd = {"Bucket": media.bucket, "Key": f"{media.key}/z::[1]*%20.mp4"}
     media.fs.request("put_object", **odd, Body=b"")
     out, expected = folder / "a.parquet", reelcap.caption(model_folder, [clips / name for name in names])
