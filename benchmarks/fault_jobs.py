@@ -3,6 +3,7 @@
 import subprocess
 import time
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -87,6 +88,12 @@ class Training:
         client, run_id = self._logged()
         points = client.get_metric_history(run_id, "cluster/workers")
         return min(point.timestamp for point in points if point.value == workers) / 1000
+
+    def longest_pause(self) -> float:
+        """The most seconds for which the driver heard of no new step."""
+        client, run_id = self._logged()
+        times = sorted(point.timestamp for point in client.get_metric_history(run_id, "loss/total"))
+        return max(later - earlier for earlier, later in pairwise(times)) / 1000
 
     def _logged(self) -> tuple[MlflowClient, str]:
         return MlflowClient(tracking_uri(self.run.recipe, self.run.out)), str(RunRecord.load(self.run.out).mlflow_run)

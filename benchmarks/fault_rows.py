@@ -146,7 +146,7 @@ class Faults:
             training.reach(step)
             os.kill(workers()[victim], fault)
         assert training.job.wait().count("Training on 2 of 2 workers") == 3
-        return self._same_bits(training)
+        return f"A new step after at most {training.longest_pause():.0f} s. {self._same_bits(training)}"
 
     def driver(self) -> str:
         training = self._disturbed("driver")
