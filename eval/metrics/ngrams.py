@@ -17,8 +17,8 @@ from reelcap.eval.metrics.arrays import HashIndex, concatenate_ranges, find_runs
 
 MAX_ORDER = 4
 _BLOCK_SENTENCES = 500  # hashed at once, so that the arrays of their characters fit in the processor's cache
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses no bits
-_ORDER_BITS = np.uint64(MAX_ORDER - 1)  # the lowest bits of a hash hold the n-gram's length less one
+MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses no bits
+ORDER_BITS = np.uint64(MAX_ORDER - 1)  # the lowest bits of a hash hold the n-gram's length less one
 
 
 class Words(NamedTuple):
@@ -42,7 +42,7 @@ class NGrams(NamedTuple):
 
     def orders(self) -> np.ndarray:
         """0 for a unigram, up to 3."""
-        return (self.keys & _ORDER_BITS).view(np.int64)
+        return (self.keys & ORDER_BITS).view(np.int64)
 
     def vectors(self) -> np.ndarray:
         """Number each row by its sentence and order, as a cell of a flat [sentences, MAX_ORDER] array."""
@@ -74,7 +74,7 @@ def _hash_block(sentences: Sequence[str], keep_empty: bool) -> tuple[np.ndarray,
     sizes = sizes_from_stops(ends)  # of each word with the space after it
 
     # A word's hash is the sum of its code points, each times a fixed random number for its place in the word.
-    terms = _random_numbers(int(sizes.max(initial=0))).take(np.arange(len(text)) - (ends - sizes).repeat(sizes))
+    terms = random_numbers(int(sizes.max(initial=0))).take(np.arange(len(text)) - (ends - sizes).repeat(sizes))
     terms *= (text + 1) * ~is_space
     hashes = np.add.reduceat(terms, ends - sizes)
     if not keep_empty:
@@ -91,16 +91,16 @@ def hash_ngrams(words: Words) -> tuple[np.ndarray, np.ndarray]:
     """
     hashes = words.hashes[None].repeat(MAX_ORDER, axis=0)
     for order in range(1, MAX_ORDER):
-        hashes[order, :-1] += hashes[order - 1, 1:] * _MULTIPLIER
+        hashes[order, :-1] += hashes[order - 1, 1:] * MULTIPLIER
     orders = np.arange(MAX_ORDER, dtype=np.uint8)[:, None]
-    hashes &= ~_ORDER_BITS
+    hashes &= ~ORDER_BITS
     hashes |= orders
     return hashes, orders < (words.starts + words.lengths).repeat(words.lengths) - np.arange(len(words.hashes))
 
 
 def count_ngrams(words: Words, clips: np.ndarray) -> NGrams:
     """Count the n-grams of each sentence. `clips` has the number of the clip that each sentence describes."""
-    clip_hashes = (clips.astype(np.uint64) * _MULTIPLIER) & ~_ORDER_BITS
+    clip_hashes = (clips.astype(np.uint64) * MULTIPLIER) & ~ORDER_BITS
     keys, fits = hash_ngrams(words)
     keys += clip_hashes.repeat(words.lengths)
     keys, positions = sort_hashes(keys[fits])
@@ -111,7 +111,7 @@ def count_ngrams(words: Words, clips: np.ndarray) -> NGrams:
 
 
 @lru_cache
-def _random_numbers(count: int) -> np.ndarray:
+def random_numbers(count: int) -> np.ndarray:
     """The first numbers of a sequence that is the same in every process."""
     return np.frombuffer(shake_128().digest(8 * count), "<u8")
 

@@ -8,7 +8,10 @@ from numba import njit
 
 from reelcap.eval.cider import LENGTH_SIGMA, MAX_SCORE
 from reelcap.eval.frequencies import InverseDocumentFrequency
-from reelcap.eval.metrics.ngrams import MAX_ORDER, hash_ngrams, hash_words
+from reelcap.eval.metrics.ngrams import MAX_ORDER, MULTIPLIER, ORDER_BITS, random_numbers
+
+_IS_SPACE = np.array([chr(code).isspace() for code in range(0x3001)])  # no later character is
+_COMMON_FREQUENCIES = 64
 
 
 def score_clips(
@@ -19,9 +22,32 @@ def score_clips(
     Every clip must have a reference. A score is the same to the last bit, whatever else is asked for with it.
     """
     groups = list(chain.from_iterable(zip(references, samples, strict=True)))
-    words = hash_words(list(chain.from_iterable(groups)))
-    bounds = np.cumsum([0, *map(len, groups)])
-    return _score(hash_ngrams(words)[0], words.starts, words.lengths, bounds, *idf.arrays())
+    hashes, starts, lengths = _hash_words(*_code_points(list(chain.from_iterable(groups))))
+    return _score(hashes, starts, lengths, np.cumsum([0, *map(len, groups)]), *idf.arrays())
+
+
+def _code_points(sentences: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the text with a space after each sentence, where each one ends, and a random number for each place."""
+    text = np.frombuffer(" ".join([*sentences, ""]).encode("utf-32-le", "surrogatepass"), "<u4")
+    sizes = np.fromiter(map(len, sentences), np.int64, len(sentences)) + 1
+    return text, sizes.cumsum(), random_numbers(1 << int(sizes.max(initial=0)).bit_length())
+
+
+@njit(cache=True)
+def _hash_words(text: np.ndarray, ends: np.ndarray, randoms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `ngrams.hash_words`, which made the table of frequencies."""
+    hashes, lengths = np.zeros(len(text) // 2 + 1, np.uint64), np.zeros(len(ends), np.int64)
+    word, place, total = 0, np.uint64(0), np.uint64(0)
+    for sentence in range(len(ends)):
+        first = word
+        for code in text[ends[sentence - 1] if sentence else 0 : ends[sentence]]:
+            if code >= len(_IS_SPACE) or not _IS_SPACE[code]:
+                total += randoms[place] * np.uint64(code + 1)
+                place += np.uint64(1)
+            elif place:
+                hashes[word], word, place, total = total, word + 1, np.uint64(0), np.uint64(0)
+        lengths[sentence] = word - first
+    return hashes, lengths.cumsum() - lengths, lengths
 
 
 @njit(cache=True)
@@ -38,17 +64,19 @@ def _score(
 ) -> np.ndarray:
     """`bounds` gives the first sentence of each clip's references, and of its samples, in turn."""
     scores, scored = np.zeros(len(lengths)), 0
+    common = np.log(max(1, clips) / np.maximum(1, np.arange(_COMMON_FREQUENCIES))) ** 2
     for clip in range(0, len(bounds) - 1, 2):
         first, stop, references = bounds[clip], bounds[clip + 2], bounds[clip + 1] - bounds[clip]
         own_lengths = lengths[first:stop]
         distinct, rows, numbers, counts = _count(hashes, starts[first:stop], own_lengths)
         # The square of each n-gram's inverse document frequency.
-        weights = np.full(len(distinct), np.log(max(1, clips)) ** 2)
+        weights = np.full(len(distinct), common[1])
         for number in range(len(distinct)):
-            bucket = np.int64(distinct[number] >> np.uint64(shift))
-            for at in range(buckets[bucket], buckets[bucket + 1]):
+            bucket = distinct[number] >> np.uint64(shift)
+            for at in range(np.uint64(buckets[bucket]), np.uint64(buckets[bucket + np.uint64(1)])):
                 if known[at] == distinct[number]:
-                    weights[number] = np.log(clips / frequencies[at]) ** 2
+                    frequency = frequencies[at]
+                    weights[number] = common[frequency] if frequency < len(common) else np.log(clips / frequency) ** 2
 
         inverse_norms = np.zeros(len(rows) - 1)
         for vector in range(len(inverse_norms)):
@@ -87,25 +115,32 @@ def _count(
     The matrix is in CSR form: where each row starts, the n-grams' numbers, and their counts.
     """
     most, bits = MAX_ORDER * lengths.sum(), 1
-    while 1 << bits < 2 * most:
+    while 1 << bits < 4 * most:
         bits += 1
-    table = np.zeros(1 << bits, np.int32)  # an n-gram's number plus one, by open addressing
-    distinct, latest = np.empty(most, np.uint64), np.empty(most, np.int64)
-    rows, numbers, counts = np.zeros(len(starts) * MAX_ORDER + 1, np.int64), np.empty(most, np.int64), np.zeros(most)
-    found = filled = 0
-    for vector in range(len(rows) - 1):
-        sentence, order = divmod(vector, MAX_ORDER)
-        for word in range(starts[sentence], starts[sentence] + lengths[sentence] - order):
-            slot = np.int64(hashes[order, word] >> np.uint64(64 - bits))
-            while table[slot] and distinct[table[slot] - 1] != hashes[order, word]:
-                slot = (slot + 1) & (len(table) - 1)
-            if not table[slot]:
-                distinct[found], latest[found] = hashes[order, word], -1
-                table[slot] = found = found + 1
-            number = table[slot] - 1
-            if latest[number] < rows[vector]:
-                numbers[filled], latest[number] = number, filled
-                filled += 1
-            counts[latest[number]] += 1
-        rows[vector + 1] = filled
+    # Indices are unsigned, which spares Numba the check for negative ones.
+    table, one = np.zeros(1 << bits, np.uint32), np.uint64(1)  # an n-gram's number plus one, by open addressing
+    distinct, latest = np.empty(most, np.uint64), np.zeros(most, np.uint64)  # `latest` is its last entry plus one
+    rows, numbers, counts = np.zeros(len(starts) * MAX_ORDER + 1, np.uint64), np.empty(most, np.uint64), np.zeros(most)
+    found = filled = np.uint64(0)
+    for sentence in range(len(starts)):
+        words = hashes[starts[sentence] : starts[sentence] + lengths[sentence]]
+        for order in range(MAX_ORDER):
+            vector = sentence * MAX_ORDER + order
+            for word in range(len(words) - order):
+                key = np.uint64(0)  # as in `ngrams.hash_ngrams`
+                for later in range(order + 1):
+                    key = key * MULTIPLIER + words[np.uint64(word + order - later)]
+                key = (key & ~ORDER_BITS) | np.uint64(order)
+                slot = key >> np.uint64(64 - bits)
+                while table[slot] and distinct[table[slot] - one] != key:
+                    slot = (slot + one) & np.uint64(len(table) - 1)
+                if not table[slot]:
+                    distinct[found] = key
+                    table[slot] = found = found + one
+                number = table[slot] - one
+                if latest[number] <= rows[vector]:
+                    numbers[filled] = number
+                    latest[number] = filled = filled + one
+                counts[latest[number] - one] += 1
+            rows[vector + 1] = filled
     return distinct[:found], rows, numbers, counts

@@ -14,7 +14,7 @@ from reelcap.eval.metrics.ngrams import MAX_ORDER, NGramIndex
 from reelcap.eval.metrics.rouge import RougeL
 from reelcap.eval.rewards.base import Reward, Samples
 from reelcap.eval.rewards.statistics import END_MARKER
-from reelcap.eval.text.tokenize import tokenize
+from reelcap.eval.text.tokenize import tokenize, tokenize_all
 
 Tokenized = Mapping[str, Sequence[str]]  # references, by their clip's id
 
@@ -58,7 +58,7 @@ class CiderWithEnd(Reward):
         return score_clips(self._idf, references, samples)
 
     def _with_ends(self, captions: Sequence[str]) -> list[str]:
-        return [f"{tokenize(caption, self.statistics.lang)} {END_MARKER}" for caption in captions]
+        return [f"{text} {END_MARKER}" for text in tokenize_all(captions, self.statistics.lang)]
 
 
 class FinishedOnly(Reward):

@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from reelcap.base.text.scripts import find_words, tokenization
 from reelcap.base.text.tags import is_format_1, primary_language
-from reelcap.eval.text.treebank import treebank_tokenize
+from reelcap.eval.text.treebank import treebank_tokenize, treebank_tokenize_all
 
 _CJK = (
     "\u3005-\u3007"  # repetition mark, closing mark, zero
@@ -30,6 +31,11 @@ def tokenize(sentence: str, lang: str = "en") -> str:
         return treebank_tokenize(sentence)
     split = _CHARACTER_OR_WORD.findall if kind == "char" else find_words
     return " ".join(split(sentence.lower()))
+
+
+def tokenize_all(sentences: Sequence[str], lang: str) -> list[str]:
+    """Give each sentence the same tokens, perhaps with more spaces between them."""
+    return treebank_tokenize_all(sentences) if lang == "en" else [tokenize(sentence, lang) for sentence in sentences]
 
 
 def is_mostly_cjk(text: str) -> bool:

@@ -4,7 +4,7 @@ The rules follow that tokenizer's observed output, oddities included, because pu
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from string import ascii_lowercase
 
@@ -14,6 +14,7 @@ _PUNCTUATION = frozenset({"", "''", "'", "``", "`", ".", "?", "!", ",", ":", "-"
 # Each splits after its third letter.
 _FUSED_WORDS = frozenset({"cannot", "gimme", "gonna", "gotta", "lemme", "wanna"})
 _FUSED_WORD = re.compile(rf"(?:{'|'.join(sorted(_FUSED_WORDS))})\b")
+_PLAIN = f"{ascii_lowercase} ".encode()
 
 # Abbreviations keep their full stop. The first kind keeps it even before a stray letter, as in "etc.a".
 _CLOSING_ABBREVIATIONS = (
@@ -70,6 +71,14 @@ def treebank_tokenize(sentence: str) -> str:
         if not (has_stop and plain.rpartition(" ")[2] in _MAY_KEEP_STOP):
             return " ".join(plain.split()) if "  " in plain else plain
     return " ".join(_scan(sentence))
+
+
+def treebank_tokenize_all(sentences: Sequence[str]) -> list[str]:
+    """The same words for each, sooner. One that is already lower-case words keeps its spaces as they are."""
+    text = " ".join(sentences)
+    if not text.isascii() or any(word in text for word in _FUSED_WORDS):
+        return list(map(treebank_tokenize, sentences))
+    return [one if not one.encode().translate(None, _PLAIN) else treebank_tokenize(one) for one in sentences]
 
 
 def _scan(sentence: str) -> list[str]:

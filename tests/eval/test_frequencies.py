@@ -11,6 +11,7 @@ from reelcap.eval.frequencies import InverseDocumentFrequency, write_frequencies
 from reelcap.eval.metrics.ngrams import count_ngrams, hash_words
 from reelcap.eval.rewards.cider_kernel import score_clips
 from reelcap.eval.scores import score_captions, score_in_blocks
+from reelcap.eval.text.tokenize import tokenize, tokenize_all
 
 WORDS, rng = ("a", "the", "dog", "cat", "runs", "sits", "on", "in", "red", "big"), random.Random(0)
 
@@ -60,6 +61,19 @@ def test_the_compiled_reward_equals_the_metric_whatever_comes_with_it():
         assert list(scores) == alone
     assert score_clips(idf, [["big red dog runs on"]], [["big red dog runs on"]]) == pytest.approx([10])
     assert not len(score_clips(idf, [], []))
+
+
+def test_the_compiled_reward_finds_the_words_that_the_table_was_counted_with():
+    odd = ["a\xa0b\u3000猫 \U0001f415\x1fc\u200bd", " " + "x" * 300 + "  y\t", "\ud800 é e"]
+    clips = {str(number): [odd[number % 3], odd[number % 2], "z"] for number in range(5)}
+    scores = score_clips(counted(clips.values()), list(clips.values()), [odd] * 5)
+    np.testing.assert_allclose(scores, CiderD(clips).score(sorted([*clips] * 3), odd * 5), atol=1e-12)
+
+
+def test_many_sentences_get_the_tokens_that_each_gets_alone():
+    plain = [" a  dog runs ", "", "A dog's 3 toys.", "a\tb"]
+    for sentences in (plain, [*plain, "we are gonna run"], [*plain, "un café"]):
+        assert [text.split() for text in tokenize_all(sentences, "en")] == [tokenize(one).split() for one in sentences]
 
 
 def test_scoring_in_blocks_equals_scoring_at_once():
