@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional as F
 
+from reelcap.base.memory import keep_freed_memory, return_freed_memory
 from reelcap.models.policy import Policy
 from reelcap.models.shares import Share, placeholder, share_of, span
 from reelcap.models.tuning import recompute_activations
@@ -77,6 +78,8 @@ class Sharding:
     def __init__(self, policies: Sequence[Policy], device: torch.device, offload: str) -> None:
         """Divide the weights, reading only this worker's values. `offload` says which shares stay on the CPU."""
         self.device, self.rank, self.world = device, distributed.get_rank(), distributed.get_world_size()
+        if device.type == "cpu":
+            return_freed_memory()
         self.weights: list[Tensor] = list({weight: None for policy in policies for weight in policy.parameters()})
         for number, weight in enumerate(self.weights):
             is_offloaded = offload == "all" or (offload == "optimizer" and weight.requires_grad)
@@ -123,6 +126,8 @@ class Sharding:
         """Free the shares at once. The blocks' wrappers form cycles, which Python collects only much later."""
         for weight in self.weights:
             del weight.share  # type: ignore[attr-defined]
+        if self.device.type == "cpu":
+            keep_freed_memory()
 
     def _divide(self, weight: Any, number: int, home: torch.device) -> None:
         own = span(weight.numel(), self.rank, self.world)

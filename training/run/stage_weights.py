@@ -11,7 +11,6 @@ from torch import Tensor, distributed
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.files import has_sha256, sha256_of, staged_file
-from reelcap.base.memory import return_freed_memory
 from reelcap.base.storage.folders import FROZEN_WEIGHTS
 from reelcap.inference.model_folder import Model
 from reelcap.models.initialisation import EmptyWeights
@@ -59,9 +58,7 @@ def restore_stage(run: Run, stage: str, state: TrainState, device: torch.device)
     if reference:
         reference.load(run.reference_folder())
         reference.requires_grad_(False).eval()
-    checkpointed = load_stage_weights(run, stage, state, model.policy)
-    return_freed_memory()
-    return StageModels(model, reference, sharding, checkpointed)
+    return StageModels(model, reference, sharding, load_stage_weights(run, stage, state, model.policy))
 
 
 def load_stage_weights(run: Run, stage: str, state: TrainState, policy: Policy) -> dict[str, Tensor]:

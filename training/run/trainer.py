@@ -12,7 +12,6 @@ import torch
 from torch import distributed
 
 from reelcap.base.errors import ReelcapError
-from reelcap.base.memory import return_freed_memory
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.scores import main_metric
 from reelcap.eval.warnings import FEW_SCORED_CLIPS
@@ -59,7 +58,6 @@ class Trainer:
                 return
             if has_trained:
                 gc.collect()  # cycles hold the last stage's model and optimiser
-                return_freed_memory()
             shared: list[Any] = [None if self.rank else self.run.train_state()]
             distributed.broadcast_object_list(shared)
             state: TrainState = shared[0]
