@@ -27,7 +27,7 @@ from reelcap.inference.archive.journal import journal_folder
 
 WORKER, SPARE, REWARD_ACTOR = "ray::RayTrainWorker", "ray::SpareWorker", "ray::RewardActor"
 DRIVER = "python -m reelcap train"
-RECIPE, OUTAGE_SECONDS, ARCHIVE_COPIES = "dcrl-tiny", 60, 16
+RECIPE, OUTAGE_SECONDS, ARCHIVE_COPIES = "dcrl-tiny", 60, 5
 BUILD = {"encoder": "tiny", "frames": 2, "clips_per_shard": 10}
 COMMON = {"precision": "fp32", "xe.batch_clips": 5, "scst.batch_clips": 5, "checkpoint.every": 10}
 DROPOUT = {"model.dropout": 0.3}

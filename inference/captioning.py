@@ -129,7 +129,7 @@ class CaptionModel:
             truncated=generated.truncated,
             model=self._name,
             prompt=getattr(self.card.model, "prompt", None) if self.card.model.reads_prompts else None,
-            saved_as=part.saved_as and str(part.saved_as),
+            saved_as=str(part.saved_as) if part.saved_as else None,
         )
 
     def _decoding(self, beam: int | None, best: int | None) -> DecodeConfig:

@@ -69,9 +69,8 @@ def caption(
     A file that cannot be read is named, the others are still captioned, and the exit status is 1. Subtitles take one
     video. --best takes neither --samples nor --translator. Put -- before a name that starts with a dash.
     """
-    summary = reelcap.caption_archive(
-        **api_arguments(locals()) | {"output_format": "json" if as_json else output_format}
-    )
+    output_format = "json" if as_json else output_format
+    summary = reelcap.caption_archive(**api_arguments(locals()))
     if out and summary.rows:
         print(f"{out} holds {summary.rows:,} rows, of which {summary.new_rows:,} are new", file=sys.stderr)
     if summary.first_failure:
