@@ -1,6 +1,7 @@
 """Captioning an archive: its speed, its memory and its cuts.
 
 python benchmarks/archive.py speed HUB_MODEL FOLDER_OF_CLIPS [--clips 16] [--frames 2]
+python benchmarks/archive.py workers HUB_MODEL FOLDER_OF_CLIPS [--batches 2] [--frames 2]
 python benchmarks/archive.py files MODEL       # the driver's memory, from 2,000 to 20,000 synthetic clips
 python benchmarks/archive.py length MODEL      # ten minutes and an hour of synthetic video, by shots
 python benchmarks/archive.py shots FOLDER_OF_CLIPS [--joins 200]
@@ -39,15 +40,16 @@ def videos_in(folder: Path) -> list[Path]:
     return sorted(file for file in folder.rglob("*") if file.suffix in VIDEO_EXTENSIONS)
 
 
-def plain_loop(name: str, files: list[Path], frames: int):
-    """What a user writes from the model's card: one clip at a time, with the library's default type."""
+def plain_loop(name: str, files: list[Path], frames: int, dtype: str):
+    """What a user writes from the model's card: one clip at a time."""
     import torch
     from transformers import AutoModelForImageTextToText, AutoProcessor
 
     from reelcap.models.hub.chat import video_metadata
     from reelcap.models.hub.processor import HubConfig
 
-    processor, model = AutoProcessor.from_pretrained(name), AutoModelForImageTextToText.from_pretrained(name)
+    processor = AutoProcessor.from_pretrained(name)
+    model = AutoModelForImageTextToText.from_pretrained(name, dtype=dtype)
     content = [{"type": "video"}, {"type": "text", "text": HubConfig(name="hub").prompt}]
     text = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
 
@@ -65,7 +67,7 @@ def plain_loop(name: str, files: list[Path], frames: int):
 
 
 def speed(options: argparse.Namespace, scratch: Path) -> None:
-    """Loading the model is left out of every rate. The workers' rates start when each has finished one batch."""
+    """Loading the model is left out of every rate."""
     from reelcap.datasets.archive.listing import list_media
     from reelcap.datasets.archive.parts import PartDecoder
 
@@ -76,7 +78,8 @@ def speed(options: argparse.Namespace, scratch: Path) -> None:
     model.describe_parts(decoded[0][:1], None, None)
     captions: dict[str, list] = {}
     contenders = {
-        "The plain transformers loop": plain_loop(name, chosen, options.frames),
+        "The plain transformers loop": plain_loop(name, chosen, options.frames, "auto"),
+        "The same, told to use bf16": plain_loop(name, chosen, options.frames, "bfloat16"),
         "reelcap": lambda: [one.caption for one in model.describe(chosen)],
         "reelcap on decoded frames": lambda: [model.describe_parts(parts, None, None) for parts in decoded],
     }
@@ -87,13 +90,19 @@ def speed(options: argparse.Namespace, scratch: Path) -> None:
     header("On all cores", "Clips a second", "Times the plain loop")
     for title, rate in rates.items():
         row(title, f"{rate:.3f}", f"{rate / next(iter(rates.values())):.2f}")
-    same = sum(map(str.__eq__, *list(captions.values())[:2]))
-    print(f"\n{same} of {len(chosen)} captions equal the plain loop's")
-    if options.batches:
-        header("One-thread workers", "Clips a second")
-        for workers in (1, 2):
-            own = files[: model.batch_size * workers * (options.batches + 1)]
-            row(workers, f"{workers_rate(name, own, options.frames, workers, scratch / f'{workers}.jsonl'):.3f}")
+    plain, *others = list(captions.values())[:3]
+    same = " and ".join(str(sum(map(str.__eq__, plain, other))) for other in others)
+    print(f"\nOf {len(chosen)} captions in the next two rows, {same} equal the plain loop's")
+
+
+def workers(options: argparse.Namespace, scratch: Path) -> None:
+    """A rate starts when each worker has finished one batch."""
+    name, files = options.paths[0], videos_in(Path(options.paths[1]))
+    batch_size = reelcap.CaptionModel(name, frames=options.frames).batch_size
+    header("One-thread workers", "Clips a second")
+    for count in (1, 2):
+        own = files[: batch_size * count * (options.batches + 1)]
+        row(count, f"{workers_rate(name, own, options.frames, count, scratch / f'{count}.jsonl'):.3f}")
 
 
 def workers_rate(name: str, files: list[Path], frames: int, workers: int, out: Path) -> float:
@@ -209,13 +218,13 @@ def report(options: argparse.Namespace, scratch: Path) -> None:
 
 
 def main() -> None:
-    commands = {command.__name__: command for command in (speed, files, length, shots, report)}
+    commands = {command.__name__: command for command in (speed, workers, files, length, shots, report)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("command", choices=commands)
     parser.add_argument("paths", nargs="*")
     parser.add_argument("--clips", type=int, default=16)
     parser.add_argument("--frames", type=int, default=2)
-    parser.add_argument("--batches", type=int, default=2, help="timed for each worker; 0 leaves the workers out")
+    parser.add_argument("--batches", type=int, default=2, help="timed for each worker")
     parser.add_argument("--joins", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1, help="0 served to choose the thresholds")
     options = parser.parse_args()

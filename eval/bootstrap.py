@@ -26,6 +26,11 @@ class Difference(NamedTuple):
     high: float
 
 
+class Origin(NamedTuple):
+    fold: int  # whose model predicted an item
+    source: int  # the video that it is from
+
+
 class _AdditiveMetric(NamedTuple):
     statistics: Callable[[Sequence[str]], np.ndarray]  # raw sentences to [items, counts], which add up over items
     score: Callable[[np.ndarray], np.ndarray]  # sums [..., counts] to points [...]
@@ -40,10 +45,12 @@ def paired_interval(
     *,
     resamples: int = 2000,
     seed: int = 0,
+    origins: Mapping[str, Origin] | None = None,
 ) -> Difference:
     """The mean score of `runs` less that of `baseline_runs`. A run is one seed's raw predictions by id.
 
     A resample draws the same items for every run, and then each system's runs independently of the other's.
+    With the `origins` of cross-validation, a source's items are drawn together, and each fold's runs apart.
     Raises ReelcapError for an unknown metric, and for runs that predict different items.
     """
     if resamples < 1:
@@ -55,8 +62,11 @@ def paired_interval(
     mean = scores[: len(runs)].mean() - scores[len(runs) :].mean()
 
     rng = np.random.default_rng(seed)
-    resampled = scorer.score(_resampled_sums(statistics, resamples, rng))
-    system, baseline = (_resampled_means(part, rng) for part in np.split(resampled, [len(runs)]))
+    by_source, folds = _by_source(statistics, [origins[item] for item in ids] if origins else None)
+    sums = _resampled_sums(by_source, folds, resamples, rng)
+    system, baseline = (
+        scorer.score(_resampled_runs(part, rng)).mean(axis=0) for part in np.split(sums, [len(runs)], 1)
+    )
     low, high = np.percentile(system - baseline, [2.5, 97.5])
     return Difference(float(mean), float(low), float(high))
 
@@ -87,22 +97,33 @@ def _prepare(metric: str, references: References) -> _AdditiveMetric:
     if metric in ("cider", "rouge_l"):
         scorer = CiderD(references.tokenized) if metric == "cider" else RougeL(references.tokenized)
         return _AdditiveMetric(
-            statistics=lambda sentences: scorer.score(ids, references.tokenize(sentences))[:, None],
-            score=lambda sums: 100 * sums[..., 0] / len(ids),
+            statistics=lambda sentences: np.c_[scorer.score(ids, references.tokenize(sentences)), np.ones(len(ids))],
+            score=lambda sums: 100 * sums[..., 0] / sums[..., 1],
         )
     raise ReelcapError(f"There is no paired interval for {metric!r}. Choose from {', '.join(PAIRED_METRICS)}.")
 
 
-def _resampled_sums(statistics: np.ndarray, resamples: int, rng: np.random.Generator) -> np.ndarray:
-    """Sum the statistics of items drawn with replacement: [runs, items, counts] to [runs, resamples, counts]."""
-    items, sums = statistics.shape[1], []
+def _by_source(statistics: np.ndarray, origins: Sequence[Origin] | None) -> tuple[np.ndarray, np.ndarray]:
+    """Sum [runs, items, counts] to [runs, sources, counts], and give each source's fold."""
+    if origins is None:
+        return statistics, np.zeros(statistics.shape[1], int)
+    distinct, places = np.unique(origins, axis=0, return_inverse=True)
+    sums = np.zeros((len(statistics), len(distinct), statistics.shape[2]))
+    np.add.at(sums, (slice(None), places.ravel()), statistics)
+    return sums, distinct[:, 0]
+
+
+def _resampled_sums(statistics: np.ndarray, folds: np.ndarray, resamples: int, rng: np.random.Generator) -> np.ndarray:
+    """Sum sources that are drawn with replacement: [runs, sources, counts] to [folds, runs, resamples, counts]."""
+    sources, sums = statistics.shape[1], []
     for done in range(0, resamples, _RESAMPLES_AT_ONCE):
-        draws = rng.integers(items, size=(min(_RESAMPLES_AT_ONCE, resamples - done), items))
-        times_drawn = np.array([np.bincount(draw, minlength=items) for draw in draws], np.float64)
-        sums.append(times_drawn @ statistics)
-    return np.concatenate(sums, axis=1)
+        draws = rng.integers(sources, size=(min(_RESAMPLES_AT_ONCE, resamples - done), sources))
+        times_drawn = np.array([np.bincount(draw, minlength=sources) for draw in draws], np.float64)
+        sums.append(np.stack([(times_drawn * (folds == fold)) @ statistics for fold in np.unique(folds)]))
+    return np.concatenate(sums, axis=2)
 
 
-def _resampled_means(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Average the scores of runs drawn with replacement: [runs, resamples] to [resamples]."""
-    return np.take_along_axis(scores, rng.integers(len(scores), size=scores.shape), axis=0).mean(axis=0)
+def _resampled_runs(sums: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw each fold's runs with replacement, and join the folds, which gives [runs, resamples, counts]."""
+    drawn = rng.integers(sums.shape[1], size=sums.shape[:3])
+    return np.take_along_axis(sums, drawn[..., None], axis=1).sum(axis=0)

@@ -28,6 +28,7 @@ METRIC_TITLES = {
     "meteor": "METEOR",
     "rouge_l": "ROUGE-L",
 }
+PARTS = 20
 
 
 @dataclass(frozen=True)
@@ -90,10 +91,11 @@ def score_captions(
 
 def score_in_blocks(
     captions: Sequence[str], references: Callable[[], Iterable[Sequence[str]]], lang: str, sacrebleu: bool = False
-) -> Scores:
+) -> tuple[Scores, list[float]]:
     """As `score_captions` without METEOR and notes, holding only a block of references at a time, except for sacreBLEU.
 
-    `references` starts a pass over each caption's raw references.
+    `references` starts a pass over each caption's raw references. Also returns the main metric of each of up to PARTS
+    consecutive parts of the captions, whose spread shows how sure that score is.
     """
     lang = scored_language(language_tag(lang), Texts(lambda: chain.from_iterable(references())).summary.spread)
 
@@ -111,7 +113,13 @@ def score_in_blocks(
     ]
     cider, bleu_statistics, rouge_l = map(np.concatenate, zip(*blocks, strict=True))
     scores = _summarise(sentences, cider, bleu_statistics, rouge_l, lang)
-    return _with_sacrebleu(scores, captions, references(), lang) if sacrebleu else scores
+    count = min(PARTS, len(captions))
+    parts = [slice(len(captions) * part // count, len(captions) * (part + 1) // count) for part in range(count)]
+    if not sacrebleu:
+        return scores, [100 * float(cider[part].mean()) for part in parts]
+    held = list(references())
+    of_parts = [corpus_sacrebleu(captions[part], held[part], lang)[0] for part in parts]
+    return _with_sacrebleu(scores, captions, held, lang), of_parts
 
 
 def _summarise(

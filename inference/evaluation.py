@@ -69,7 +69,7 @@ def card_for(
         frames = stored.frames
     lang = canonical_lang(lang or (languages[0] if len(languages) == 1 else "en"))
     options: dict[str, Any] = {"precision": precision, "prompt": prompt, "frames": frames, "lang": lang}
-    card = open_card(folder, best_device(), **options)
+    card = open_card(folder, **options)
     if not card.model.can_read(card.visual, stored):
         other = stored.difference_from(card.visual)
         raise ReelcapError(f"{folder} needs shards built with {card.visual.describe()}; {shards.path} has {other}")

@@ -29,7 +29,6 @@ def read_card(folder: Location) -> ModelCard:
 
 def open_card(
     folder: Location,
-    device: torch.device,
     precision: str | None = None,
     *,
     prompt: str | None = None,
@@ -37,7 +36,7 @@ def open_card(
     lang: str = "en",
 ) -> ModelCard:
     """Return the card that `Model.load` would use, without loading any weights."""
-    card = (published_card(folder, lang, device) if is_published(folder) else read_card(folder)).asked(prompt, frames)
+    card = (published_card(folder, lang) if is_published(folder) else read_card(folder)).asked(prompt, frames)
     return card.model_copy(update={"decode": card.decode.with_precision(precision)})
 
 
@@ -81,7 +80,7 @@ class Model:
 
         `precision`, `prompt` and `frames` replace the model's own.
         """
-        model = cls.create(open_card(folder, device, precision, prompt=prompt, frames=frames, lang=lang), folder)
+        model = cls.create(open_card(folder, precision, prompt=prompt, frames=frames, lang=lang), folder)
         if not is_published(folder):
             model.policy.load(folder)
         model.policy.set_precision(model.card.decode.precision, device)

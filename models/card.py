@@ -22,6 +22,7 @@ class ValidationResult(BaseModel):
     stage: str
     step: int
     scores: dict[str, float]
+    parts: tuple[float, ...] = ()  # the main metric on parts of the split, for a paired test
 
 
 class ModelCard(Document):

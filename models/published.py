@@ -5,8 +5,6 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-import torch
-
 from reelcap.base.settings import VisualSpec
 from reelcap.base.storage import Location
 from reelcap.models.card import ModelCard
@@ -27,13 +25,13 @@ def is_published(model: Location) -> bool:
     return bool(_HUB_NAME.fullmatch(str(model))) and model.name != "model" and not model.parent.exists()
 
 
-def published_card(model: Location, lang: str, device: torch.device) -> ModelCard:
+def published_card(model: Location, lang: str) -> ModelCard:
     """Describe it as a model folder would. Raises ReelcapError if it cannot be reached or used."""
     source = Source.find(str(model))
     return ModelCard(
         model=HubConfig(name="hub", source=source.name),
         visual=VisualSpec(encoder=source.encoder_spec(), frames=FRAMES, store="features"),
-        decode=DecodeConfig(beam=1, precision="fp32" if device.type == "cpu" else "auto"),
+        decode=DecodeConfig(beam=1, precision="auto"),
         lang=lang,
         scored_as=lang,
         max_tokens=MAX_TOKENS,

@@ -23,7 +23,7 @@ class PlainDCRL(nn.Module):
         self.context = nn.LSTM(width, width, batch_first=True)
 
     def start(self, streams):
-        items = self.encoder(self.dropout(streams["features"]))[0]
+        items = self.encoder(self.dropout(streams["features"]) * self.config.feature_scale)[0]
         items = self.dropout(F.layer_norm(items, items.shape[2:]))
         hidden, content = self.first_cell(items.mean(1)).chunk(2, 1)
         first = torch.full((len(items),), self.vocabulary.start, device=items.device)

@@ -15,8 +15,9 @@ class Words(nn.Module):
     def embed(self, tokens):
         return self.embedding(tokens) * self.scale
 
-    def forward(self, hidden):
-        return (self.output(self.gain * hidden) + self.ban).log_softmax(-1)
+    def forward(self, hidden, lift=None):
+        logits = self.output(self.gain * hidden) + self.ban
+        return (logits if lift is None else logits + lift).log_softmax(-1)
 
     @staticmethod
     def rearranged(weights):

@@ -5,6 +5,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from plain.words import Words, negative_log_likelihood, shifted
+from reelcap.models.captioner.inputs import Visuals
 from reelcap.models.layers.common import positions
 
 SOURCES, PROJECTIONS = ("of_input", "of_hidden", "of_video"), {"query": ("q", "v1"), "items": ("k", "v2")}
@@ -90,7 +91,8 @@ class PlainXLSNet(nn.Module):
         self.words = Words(model.words, model.vocabulary)
         sizes = model.cell.of_input.semantic.shape[1], embedding + width, config.factor_width, width
         self.gates = nn.ModuleList(Gate(*sizes, config.dropout * config.variational_scale) for _ in range(3))
-        self.detector = copy.deepcopy(model.detector).requires_grad_(False)  # three linear layers
+        self.detector = copy.deepcopy(model.detector).requires_grad_(False)  # linear layers
+        self.tag_lift = copy.deepcopy(model.tag_lift)
 
     def start(self, streams):
         items = self.frames(self.dropout(streams["features"]))
@@ -101,10 +103,12 @@ class PlainXLSNet(nn.Module):
             summaries.append(summary)
         video = self.dropout(self.video_norm(self.video(torch.cat(summaries, 1))))
         keys, values = self.attention.prepare(self.dropout(items))
-        tags = self.detector.output(self.detector.hidden(streams["features"].mean(1))).sigmoid()
+        logits = self.detector(Visuals(streams, torch.ones_like(items[:, :, 0], dtype=torch.bool)))
         classes = [streams["classes"].mean(1)] if self.config.reads_classes else []
-        semantics, zeros = torch.cat([tags, *classes], 1), torch.zeros_like(video)
+        semantics, zeros = torch.cat([logits.sigmoid(), *classes], 1), torch.zeros_like(video)
         state = {"video": video, "keys": keys, "values": values, "hidden": zeros, "context": zeros}
+        if self.tag_lift:
+            state["evidence"] = self.tag_lift.by_token(logits - self.detector.usual_logits())
         for name in ("keep_input", "keep_output"):
             state[name] = self.dropout(video.new_ones(len(video), self.config.embedding_width))
         for number, gate in enumerate(self.gates):
@@ -118,7 +122,9 @@ class PlainXLSNet(nn.Module):
         seen = self.attention(hidden, state["keys"], state["values"])
         attended = self.attend_norm(self.attend(torch.cat([hidden, seen], 1)))
         context = F.glu(self.context(torch.cat([attended, hidden], 1)))
-        return self.words(self.output(context) * state["keep_output"]), state | {"hidden": hidden, "context": context}
+        output = self.output(context) * state["keep_output"]
+        lift = self.tag_lift(output, state["evidence"]) if self.tag_lift else None
+        return self.words(output, lift), state | {"hidden": hidden, "context": context}
 
     def cross_entropy(self, streams, tokens, mask, counted):
         state, outputs = self.start(streams), []

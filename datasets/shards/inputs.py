@@ -26,6 +26,7 @@ from reelcap.datasets.shards.samples import APPEARANCE, Pixels, sample_pixels
 from reelcap.datasets.shards.splits import clip_key
 from reelcap.datasets.spill import IN_ORDER, Computed, SpillDict, SpillList, spill_set
 
+_HASHES = f"{BUILD_STATE}/hashes"
 FILES_PER_JOB = 128
 
 HashJob = dict[str, Clip]  # a clip of each file, by the file's state
@@ -162,15 +163,13 @@ class HashCache:
     """The hash of each clip's file, cached in `out`. It is complete once `add` has the result of each of `jobs()`."""
 
     def __init__(self, inputs: BuildInput, clips: Sequence[Clip], out: Location) -> None:
-        self._folder = out / BUILD_STATE / "hashes"
+        self._folder = out / _HASHES
         self._clips, self._files, self._signatures = clips, SpillDict[str, FileHash](), SpillDict[str, Signature]()
         states: Iterable[str | None] = map(inputs.file_state, clips)
         if isinstance(inputs.path, S3Path) or any(is_s3(clip.media) for clip in clips[:1]):
             states = prefetch(inputs.file_state, clips, threads=CONNECTIONS, ahead=CONNECTIONS)
         self._states = SpillList((state and _digest(state.encode()) for state in states), IN_ORDER)
-        files: Iterable[Location] = self._folder.glob("[!.]*.json")
-        cached = prefetch(partial(load_if_intact, FileHashes), files, threads=DECODE_THREADS, ahead=DECODE_THREADS)
-        for hashes in filter(None, cached):
+        for hashes in _cached_hashes(out):
             self._remember(hashes)
 
     def jobs(self) -> tuple[Mapping[int, HashJob], int]:
@@ -201,6 +200,18 @@ class HashCache:
             self._files[state] = replace(file, signature=None)
             if file.signature:
                 self._signatures[file.sha256] = file.signature
+
+
+def stored_copies(out: Location) -> Mapping[str, str]:
+    """For the files that were built into a folder, map the hashes of copies to one that they share."""
+    files = (file for hashes in _cached_hashes(out) for file in hashes.files.values())
+    return find_copies(SpillDict((file.sha256, file.signature) for file in files if file.signature))
+
+
+def _cached_hashes(out: Location) -> Iterable[FileHashes]:
+    files: Iterable[Location] = (out / _HASHES).glob("[!.]*.json")
+    cached = prefetch(partial(load_if_intact, FileHashes), files, threads=DECODE_THREADS, ahead=DECODE_THREADS)
+    return filter(None, cached)
 
 
 def _digest(data: bytes) -> str:

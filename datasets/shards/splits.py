@@ -166,6 +166,14 @@ def _group(
     return sources, decided
 
 
+def group_by_source(clips: Sequence[Clip], copies: Mapping[str, str]) -> list[list[Clip]]:
+    """Return the clips of each source. The sources are in a random order that depends on their names alone."""
+    sources = _SourceGroups(clips, copies)
+    for clip in clips:
+        sources.add(clip)
+    return [group.clips for group in sorted(sources.groups.values(), key=_SourceGroup.hash_fraction)]
+
+
 def find_overlaps(clips: Sequence[Clip], copies: Mapping[str, str]) -> list[Overlap]:
     """List the files, source videos and copies that have clips in more than one split."""
     batches = ([clips[place] for place in places] for places in related_batches(clips, copies))

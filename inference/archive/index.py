@@ -49,8 +49,8 @@ class RowIndex:
         values = number, json.dumps(failure.record()), os.fsencode(address)
         self._run("INSERT OR IGNORE INTO failures SELECT listed, ?, ? FROM files WHERE address = ?", values)
 
-    def take_listing(self, jobs: Iterable[Job]) -> int:
-        """Learn which files the command names, and return their number. One that is missing keeps its rows."""
+    def take_listing(self, jobs: Iterable[Job]) -> None:
+        """Learn which files the command names. One that is missing keeps its rows."""
         count = 0
         for job in jobs:
             address = os.fsencode(job.address)
@@ -64,7 +64,6 @@ class RowIndex:
         # A file that has moved with its working folder has its old name and state, and must not get two rows.
         moved = "(media, state) IN (SELECT media, state FROM files WHERE listed >= 0)"
         self._run(f"DELETE FROM files WHERE listed IS NULL AND {moved}")
-        return count
 
     def count_pending(self) -> int:
         return self._count(f"files WHERE {_UNFINISHED} AND listed NOT IN (SELECT listed FROM failures)")

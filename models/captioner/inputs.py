@@ -29,6 +29,7 @@ class Visuals:
     streams: dict[str, Tensor]  # [clips, frames, ...] by name
     mask: Tensor  # [clips, frames], true for real frames, which come first
     source: SourceSentences | None = None
+    keys: Tensor | None = None  # [clips], if the processor gives them: in training, a number for each clip
 
     @classmethod
     def pad(

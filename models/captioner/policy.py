@@ -170,7 +170,7 @@ class CaptionerPolicy(Policy):
             streams["regions"], mask = regions.flatten(1, 2), mask.repeat_interleave(regions.shape[2], 1)
         features = torch.cat([streams[name] for name in self.joined], 2)
         classes = {"classes": streams["classes"]} if "classes" in streams else {}
-        return Visuals({"features": features, **classes}, mask, stored.source)
+        return replace(stored, streams={"features": features, **classes}, mask=mask)
 
     def _streams(self, visuals: Visuals) -> dict[str, Tensor]:
         if self.encoder is None:

@@ -3,6 +3,7 @@
 Frames and words are unit vectors [..., items, width], and zero at padding. Leading dimensions broadcast.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Literal
 
@@ -36,15 +37,22 @@ class CrossAttention:
         attention, pooling = LAMBDAS["frame_to_text"]
         return (pooling * self._relevance(frames, words, attention) + log_mask(frames.any(-1))).log_softmax(-1)
 
-    def triplet_loss(self, frames: Tensor, words: Tensor, identities: Tensor, margin: float) -> Tensor:
+    def triplet_loss(
+        self, frames: Tensor, words: Tensor, identities: Tensor, margin: float, softness: float = 0.0
+    ) -> Tensor:
         """For each matching row of frames and words, the hinge against the hardest clip and the hardest sentence.
 
-        Negatives are the rows of all workers, less those of the same clip and those with a negative identity.
+        Negatives are the rows of all workers, less those of the same clip and those with a negative identity. Early in
+        training the hardest one beats the match, and the loss falls most if all scores become equal. With `softness`,
+        the temperature of a soft maximum and a soft hinge, every negative counts, and that collapse gains nothing.
         """
         (all_frames, _), (all_words, _), (identities, own) = map(gather_rows, (frames, words, identities))
-        with torch.no_grad():
+        with nullcontext() if softness else torch.no_grad():
             scores, _ = gather_rows(self.score(all_frames[None], words[:, None]))  # [sentences, clips]
         negatives = (identities[own, None] != identities) & (identities >= 0)
+        if softness:
+            excess = (margin + torch.stack([scores[own], scores.T[own]]) - scores.diagonal()[own, None]) / softness
+            return softness * F.pad(excess.masked_fill(~negatives, -torch.inf), (0, 1)).logsumexp(2).sum(0)
         clips, sentences = (side[own].masked_fill(~negatives, -torch.inf).argmax(1) for side in (scores, scores.T))
         # Only the chosen pairs are scored again with gradients.
         rivals = torch.stack([self.score(all_frames[clips], words), self.score(frames, all_words[sentences])])

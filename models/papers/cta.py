@@ -15,7 +15,6 @@ from reelcap.models.batch import Loss, Sentences
 from reelcap.models.captioner.base import Memory, State
 from reelcap.models.captioner.inputs import Visuals
 from reelcap.models.captioner.recurrent import RecurrentCaptioner
-from reelcap.models.config import ModelConfig
 from reelcap.models.decoding import Vocabulary
 from reelcap.models.layers.common import (
     AdditiveAttention,
@@ -30,9 +29,12 @@ from reelcap.models.layers.common import (
 )
 from reelcap.models.layers.words import WordLayer
 from reelcap.models.papers.cross_attention import CrossAttention, Direction, Pooling
+from reelcap.models.papers.features import FeatureConfig, FeatureDropout
+
+FIRST_GATE_LOGIT = -1.5  # nearly shut, so that the text is learnt first
 
 
-class CTAConfig(ModelConfig):
+class CTAConfig(FeatureConfig):
     translates: ClassVar[bool] = True
 
     width: int = Field(1024, ge=2, multiple_of=2, description="Width of the encoders and the decoder")
@@ -47,6 +49,10 @@ class CTAConfig(ModelConfig):
     clip_slope: float = Field(0.0, ge=0, le=1, description="The slope of negative cosines. SCAN has 0.1")
     margin: float = Field(0.2, ge=0, description="The triplet loss's margin")
     triplet_weight: float = Field(1.0, ge=0, description="μ, the triplet loss's weight")
+    triplet_softness: float = Field(0.0, ge=0, description="Above 0, a soft maximum replaces the hardest negative")
+    match_embeddings: bool = Field(False, description="Match frames with embeddings, not the encoder's states")
+    picture_noise: float = Field(0.0, ge=0, description="The noise that training adds to the decoder's frames")
+    gate: bool = Field(False, description="Let the decoder choose at each word how much of the picture it takes")
 
     @property
     def uses_media(self) -> bool:
@@ -70,12 +76,15 @@ class CTA(RecurrentCaptioner):
         self.words = WordLayer(vocabulary, embedding, config.tie_embeddings)
         self.cross = None
         if config.uses_media:
-            self.frames = nn.Linear(widths["features"], width)
+            self.feature_dropout, self.frames = FeatureDropout(config), nn.Linear(widths["features"], width)
+            if config.gate:
+                self.gate = nn.Linear(2 * width, 1)
+                nn.init.constant_(self.gate.bias, FIRST_GATE_LOGIT)
             if config.frames == "attention":
                 self.temporal_attention = AdditiveAttention(width, width, config.attention_width)
             if config.cross_attention:
                 self.cross = CrossAttention(config.direction, config.pooling, config.clip_slope)
-                self.word_match = nn.Linear(width, width)
+                self.word_match = nn.Linear(embedding if config.match_embeddings else width, width)
 
     def encode(self, visuals: Visuals) -> Memory:
         assert visuals.source is not None
@@ -88,14 +97,16 @@ class CTA(RecurrentCaptioner):
         if not self.config.uses_media:
             return memory
 
-        frames = self.frames(self.dropout(visuals.streams["features"])).float()
+        frames = self.frames(self.feature_dropout(visuals.streams["features"])).float()
         frames, frame_mask = F.layer_norm(frames, frames.shape[2:])[source.clips], visuals.mask[source.clips]
         prior = log_mask(frame_mask)
         if self.cross:
             memory["unit_frames"] = F.normalize(frames, dim=2) * frame_mask[:, :, None]
-            memory["unit_words"] = F.normalize(self.word_match(words).float(), dim=2) * mask[:, :, None]
+            matched = self.word_match(self.dropout(embedded) if self.config.match_embeddings else words)
+            memory["unit_words"] = F.normalize(matched.float(), dim=2) * mask[:, :, None]
             memory["identities"] = source.identities
             prior = self.cross.frame_prior(memory["unit_frames"], memory["unit_words"])
+        frames = self._with_noise(frames)
         if self.config.frames == "mean":
             return memory | {"pooled": self.dropout((prior.softmax(1)[:, :, None] * frames).sum(1))}
         frames = self.dropout(frames) + positions(frames)
@@ -114,6 +125,8 @@ class CTA(RecurrentCaptioner):
             contexts.append(self.temporal_attention(last.hidden, *frames, rows))
         elif self.config.frames == "mean":
             contexts.append(memory["pooled"].index_select(0, rows))
+        if self.config.gate and self.config.uses_media:
+            contexts[1] = contexts[1] * self.gate(torch.cat([last.hidden, contexts[0]], 1)).sigmoid()
         context = torch.cat(contexts, 1)
         cell = self.cell(self.cell.ahead(word), context, last)
         return torch.cat([cell.hidden, context], 1), cell._asdict()
@@ -132,5 +145,14 @@ class CTA(RecurrentCaptioner):
         losses = super().cross_entropy(memory, state, references)
         if self.cross:
             pairs = memory["unit_frames"], memory["unit_words"], memory["identities"]
-            losses["triplet"] = Loss(self.config.triplet_weight, self.cross.triplet_loss(*pairs, self.config.margin))
+            values = self.cross.triplet_loss(*pairs, self.config.margin, self.config.triplet_softness)
+            losses["triplet"] = Loss(self.config.triplet_weight, values)
         return losses
+
+    def _with_noise(self, frames: Tensor) -> Tensor:
+        """Without noise, a picture names its training sentence, which the decoder then learns by heart."""
+        if not (noise := self.config.picture_noise):
+            return frames
+        if self.training:
+            frames = frames + noise * torch.randn_like(frames[:, :1])
+        return frames / (1 + noise**2) ** 0.5

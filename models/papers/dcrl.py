@@ -7,14 +7,13 @@ import math
 from collections.abc import Mapping
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from reelcap.models.batch import Loss, Sentences
 from reelcap.models.captioner.base import Captioner, Memory, State
 from reelcap.models.captioner.inputs import Visuals
-from reelcap.models.config import ModelConfig
 from reelcap.models.decoding import Vocabulary
 from reelcap.models.layers.common import (
     LSTM,
@@ -30,11 +29,13 @@ from reelcap.models.layers.kernels import dropout_mask
 from reelcap.models.layers.packing import Packing
 from reelcap.models.layers.siblings import siblings, take
 from reelcap.models.layers.words import WordLayer
+from reelcap.models.papers.features import FeatureConfig, FeatureDropout
 
 
-class DCRLConfig(ModelConfig):
+class DCRLConfig(FeatureConfig):
     width: PositiveInt = Field(1024, description="Width of the embedding and the decoders")
     encoder_width: PositiveInt = Field(1024, description="Width of each direction of the frame LSTM")
+    feature_scale: PositiveFloat = Field(1.0, description="Scales that LSTM's input. Below 1 it memorises more slowly")
     attention_width: PositiveInt = Field(1024, description="Width of the additive attention")
     tie_embeddings: bool = Field(False, description="Share the embedding with the output layer")
     self_learning: bool = Field(True, description="Use the self-learning decoder")
@@ -52,7 +53,7 @@ class DCRL(Captioner):
         super().__init__(config, vocabulary, widths)
         self.config = config
         width, item_width = config.width, 2 * config.encoder_width
-        self.dropout = Dropout(config.dropout)
+        self.dropout, self.feature_dropout = Dropout(config.dropout), FeatureDropout(config)
         self.encoder = BiLSTM(widths["features"], config.encoder_width)
         self.attention = AdditiveAttention(item_width, width, config.attention_width)
         self.words = WordLayer(vocabulary, width, config.tie_embeddings)  # W_e, and the W_p of all three outputs
@@ -64,7 +65,8 @@ class DCRL(Captioner):
             self.self_learning = SplitLSTM(item_width, width, width)  # LSTM4
 
     def encode(self, visuals: Visuals) -> Memory:
-        items = self.encoder(self.dropout(visuals.streams["features"]), visuals.mask)
+        features = self.feature_dropout(visuals.streams["features"]) * self.config.feature_scale
+        items = self.encoder(features, visuals.mask)
         items = self.dropout(F.layer_norm(items, items.shape[2:]))  # as loud as the words that they join
         first = self.first_cell(masked_mean(items, visuals.mask)).float()
         return {"keys": self.attention.keys(items), "items": items, "prior": log_mask(visuals.mask), "first": first}
@@ -132,6 +134,10 @@ class DCRL(Captioner):
         values = -packing.pad(self._run_context(hidden, state, packing))
         return {"context": Loss(self.config.rl_context_weight, values)}
 
+    def word_weights(self, sentence: Tensor, mask: Tensor) -> Tensor:
+        """β = row-softmax(H Hᵀ), for the local states [rows, time, width]."""
+        return (sentence @ sentence.mT).float().masked_fill(~mask[:, None], -torch.inf).softmax(2)
+
     def _run_local(self, memory: Memory, state: State, packing: Packing) -> tuple[Tensor, Tensor]:
         """hˡ and c for every token, packed."""
         words = self.words.embed(packing.previous) * state["keep_input"][packing.rows]
@@ -159,9 +165,9 @@ class DCRL(Captioner):
         return torch.cat(picked)
 
     def _run_context(self, hidden: Tensor, state: State, packing: Packing) -> Tensor:
-        """log pᵍ of every target, packed. β = softmax(H Hᵀ) sees later words, so this is for training only."""
+        """log pᵍ of every target, packed. β sees later words, so this is for training only."""
         sentence = packing.pad(hidden)
-        beta = (sentence @ sentence.mT).float().masked_fill(~packing.mask[:, None], -torch.inf).softmax(2)
+        beta = self.word_weights(sentence, packing.mask)
         extracted = self.context(packing.pack(beta @ sentence), packing.sizes)
         return self._log_probs(extracted, state, packing)
 

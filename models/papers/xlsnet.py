@@ -17,17 +17,18 @@ from reelcap.models.batch import Loss
 from reelcap.models.captioner.base import Memory, State
 from reelcap.models.captioner.inputs import Visuals
 from reelcap.models.captioner.recurrent import RecurrentCaptioner
-from reelcap.models.config import ModelConfig, OwnStage
+from reelcap.models.config import OwnStage
 from reelcap.models.decoding import Vocabulary
 from reelcap.models.layers.common import Dropout, masked_mean, positions
 from reelcap.models.layers.words import WordLayer
+from reelcap.models.papers.features import FeatureConfig, FeatureDropout
 from reelcap.models.papers.segru import SEGRU
-from reelcap.models.papers.tags import STAGE, Detector, TagProcessor
+from reelcap.models.papers.tags import STAGE, CrossFittedDetector, Detector, TagLift, TagProcessor
 from reelcap.models.papers.xlinear import XLinear
 from reelcap.models.precision import fp32_if_narrow
 
 
-class XLSNetConfig(ModelConfig):
+class XLSNetConfig(FeatureConfig):
     own_stages: ClassVar = {STAGE: OwnStage("tag detector", {"steps": 500, "lr": 1e-3})}
 
     width: PositiveInt = Field(1024, description="Width of the encoder and decoder, a multiple of twice the heads")
@@ -38,6 +39,9 @@ class XLSNetConfig(ModelConfig):
     semantics: Literal["both", "tags", "classes", "none"] = Field("both", description="The semantics that SEGRU reads")
     tags: PositiveInt = Field(300, description="How many words the detector looks for")
     detector_width: PositiveInt = Field(512, description="Width of the detector's two hidden layers")
+    detector_folds: int = Field(1, ge=1, le=16, description="Above 1, so many cross-fitted linear detectors replace it")
+    detector_dropout: float = Field(0.75, ge=0, lt=1, description="Dropout on the input of those")
+    tag_lift: bool = Field(False, description="Add the detector's evidence for each tag to that word's logit")
     variational_scale: float = Field(1.0, ge=0, le=1, description="SEGRU's share of `model.dropout`")
     layer_norm: bool = Field(True, description="Layer-normalise SEGRU's gates")
 
@@ -87,7 +91,7 @@ class XLSNet(RecurrentCaptioner):
         super().__init__(config, vocabulary, widths)
         self.config, self.dropout_rate, self.dropout = config, config.dropout, Dropout(config.dropout)
         width, layers = config.width, config.encoder_layers
-        self.frames = nn.Linear(widths["features"], width)
+        self.feature_dropout, self.frames = FeatureDropout(config), nn.Linear(widths["features"], width)
         self.layers = nn.ModuleList(EncoderLayer(width, config.heads, config.dropout) for _ in range(layers))
         self.video, self.video_norm = nn.Linear((layers + 1) * width, width), nn.LayerNorm(width)
         self.attention = XLinear(width, config.heads)
@@ -103,19 +107,22 @@ class XLSNet(RecurrentCaptioner):
             config.dropout * config.variational_scale,
             config.layer_norm,
         )
-        if config.tag_count:
-            self.detector = Detector(widths["features"], config.detector_width, config.tag_count, config.dropout)
+        if tags := config.tag_count:
+            self.detector = (
+                CrossFittedDetector(widths["features"], config.detector_folds, tags, config.detector_dropout)
+                if config.detector_folds > 1
+                else Detector(widths["features"], config.detector_width, tags, config.dropout)
+            )
+        self.tag_lift = TagLift(vocabulary, tags, config.embedding_width) if tags and config.tag_lift else None
 
     def own_stage_modules(self) -> dict[str, nn.Module]:
         return {STAGE: self.detector} if self.config.tag_count else {}
 
     def own_stage_losses(self, stage: str, visuals: Visuals, labels: Mapping[str, Tensor]) -> dict[str, Loss]:
-        """Binary cross-entropy of the tags, summed over a clip's."""
-        losses = F.binary_cross_entropy_with_logits(self.detector(visuals), labels["tags"], reduction="none")
-        return {"tags": Loss(1.0, losses.sum(1))}
+        return {"tags": Loss(1.0, self.detector.loss(visuals, labels["tags"]))}
 
     def encode(self, visuals: Visuals) -> Memory:
-        items = self.frames(self.dropout(visuals.streams["features"]))
+        items = self.frames(self.feature_dropout(visuals.streams["features"]))
         items = items + positions(items)
         summaries = [masked_mean(items, visuals.mask)]
         for layer in self.layers:
@@ -123,12 +130,15 @@ class XLSNet(RecurrentCaptioner):
             summaries.append(summary)
         video = self.dropout(self.video_norm(self.video(torch.cat(summaries, 1)).float()))
         keys, values = self.attention.items(self.dropout(items))
+        memory = {"video": video, "keys": keys, "values": values, "mask": visuals.mask}
         semantics = [video.new_zeros(len(video), 0)]
         if self.config.tag_count:
-            semantics.append(self.detector(visuals).sigmoid())
+            semantics.append((logits := self.detector(visuals)).sigmoid())
+            if self.tag_lift:
+                memory["evidence"] = self.tag_lift.by_token(logits - self.detector.usual_logits())
         if self.config.reads_classes:
             semantics.append(masked_mean(visuals.streams["classes"], visuals.mask))
-        return {"video": video, "keys": keys, "values": values, "mask": visuals.mask, "s": torch.cat(semantics, 1)}
+        return memory | {"s": torch.cat(semantics, 1)}
 
     def first_state(self, memory: Memory, clips: Tensor) -> State:
         video = memory["video"].index_select(0, clips)
@@ -147,6 +157,9 @@ class XLSNet(RecurrentCaptioner):
 
     def looked_at(self, memory: Memory, before: State, after: State, tokens: Tensor) -> Tensor | None:
         return self.attention.weights(after["hidden"], memory["keys"], memory["mask"], after["clip"])
+
+    def lift(self, memory: Memory, clips: Tensor, hidden: Tensor) -> Tensor | None:
+        return self.tag_lift(hidden, memory["evidence"].index_select(0, clips)) if self.tag_lift else None
 
     def project(self, output: Tensor, embedded: Tensor) -> Tensor:
         return self.output(output)

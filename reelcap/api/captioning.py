@@ -32,11 +32,10 @@ from reelcap.inference.outputs.writer import choose_format
 from reelcap.inference.pivot.translators import translator_from_anywhere, translator_identity
 from reelcap.models.hub.source import Source
 from reelcap.models.policy import WEIGHTS
-from reelcap.models.precision import best_device
 from reelcap.models.published import is_published
 
 SUBTITLE_WINDOW_SECONDS = 5.0
-Captioner = Callable[[Iterable[Job]], Generator[list[Described], None, None]]
+CaptionJobs = Callable[[Iterable[Job]], Generator[list[Described], None, None]]
 
 
 def caption_archive(
@@ -77,7 +76,7 @@ def caption_archive(
     options: dict[str, Any] = {"precision": precision, "prompt": prompt, "frames": frames}
     others: dict[str, Any] = {"lang": lang, "samples": samples}
     loaded = None if workers else CaptionModel(folder, **options, **others, ensemble=members, translator=translator)
-    card = loaded.card if loaded else open_card(folder, best_device(), **options)
+    card = loaded.card if loaded else open_card(folder, **options)
     decode = choose_decoding(card, str(model), beam=beam, samples=samples, best=best, has_translator=bool(translator))
     decoder = PartDecoder(card.visual, (loaded or load_processor(card, folder)).batch_size, cutting, clip_folder)
     files = _without_clips(list_media(as_names(media), decoder.extensions), clip_folder)
@@ -103,17 +102,19 @@ def caption_archive(
         }
     decoder = replace(decoder, settings=ascii(settings))
     if loaded:
-        captioner: Captioner = partial(_in_this_process, decoder, partial(loaded.describe_parts, beam=beam, best=best))
+        caption_jobs: CaptionJobs = partial(
+            _in_this_process, decoder, partial(loaded.describe_parts, beam=beam, best=best)
+        )
     else:
         others |= {"ensemble": list(map(from_anywhere, members)), "translator": translator_from_anywhere(translator)}
         load = partial(_load_on_actor, from_anywhere(folder), settings["model"], options | others, beam, best)
-        captioner = partial(_on_ray, decoder, load, workers or 1)
-    captioner = partial(_finished_rows, captioner, str(model), chosen.subtitles)
+        caption_jobs = partial(_on_ray, decoder, load, workers or 1)
+    caption_jobs = partial(_finished_rows, caption_jobs, str(model), chosen.subtitles)
     jobs = decoder.jobs([video] if video else files)
     if loaded and not file:
         listed = SpillList(jobs, IN_ORDER)
         is_silent = quiet or sys.stdout.isatty() or len(listed) <= decoder.batch_size  # there, the rows show progress
-        batches = with_progress(captioner(listed), len(listed), make_console(is_silent))
+        batches = with_progress(caption_jobs(listed), len(listed), make_console(is_silent))
         return print_rows(chosen, (row for batch in batches for _, row in batch), console)
 
     with closing(RowIndex()) as index, open_journal(file, settings) if file else nullcontext() as journal:
@@ -121,7 +122,7 @@ def caption_archive(
             index.add(record)
         index.take_listing(jobs)
         with redirect_stdout(sys.stderr):  # Ray prints its warnings on standard output
-            new_rows = _caption_pending(captioner, index, journal, console)
+            new_rows = _caption_pending(caption_jobs, index, journal, console)
         if not (file and journal):
             return print_rows(chosen, chain(index.rows(), index.failures()), console)
         summary = print_rows(chosen, index.failures(), console)
@@ -131,12 +132,12 @@ def caption_archive(
         return replace(summary, rows=rows, new_rows=new_rows, failures_file=failures_file)
 
 
-def _caption_pending(captioner: Captioner, index: RowIndex, journal: Journal | None, console: Console) -> int:
+def _caption_pending(caption_jobs: CaptionJobs, index: RowIndex, journal: Journal | None, console: Console) -> int:
     """Return the number of new rows."""
     if not (files := index.count_pending()):
         return 0
     new_rows = 0
-    with closing(captioner(index.pending())) as batches:
+    with closing(caption_jobs(index.pending())) as batches:
         for batch in with_progress(batches, files, console):
             records = []
             for part, row in batch:
@@ -148,9 +149,8 @@ def _caption_pending(captioner: Captioner, index: RowIndex, journal: Journal | N
             if journal:
                 journal.add(records)
             new_rows += len(records)
-    for (
-        job
-    ) in index.pending():  # Ray repeats a task by the places of its batches, which shift if a file fails only then
+    # Ray repeats a task by the places of its batches, which shift if a file fails only then.
+    for job in index.pending():
         index.fail(job.address, 0, Description(job.file.media, error="its rows were lost: run the command again"))
     return new_rows
 
@@ -178,7 +178,7 @@ def _load_on_actor(model: Location, identity: str, options: dict[str, Any], beam
 
 
 def _finished_rows(
-    captioner: Captioner, model: str, subtitles: bool, jobs: Iterable[Job]
+    caption_jobs: CaptionJobs, model: str, subtitles: bool, jobs: Iterable[Job]
 ) -> Generator[list[Described], None, None]:
     """Name the model as the user did."""
 
@@ -187,7 +187,7 @@ def _finished_rows(
             return Description(row.media, error="a still image has no subtitles")
         return row if row.error else replace(row, model=model)
 
-    with closing(captioner(jobs)) as batches:
+    with closing(caption_jobs(jobs)) as batches:
         for batch in batches:
             yield [(part, finished(row)) for part, row in batch]
 

@@ -15,6 +15,7 @@ from reelcap.base.paths import Paths, as_paths
 from reelcap.base.signals import deferred_signals
 from reelcap.base.storage import Address, locate
 from reelcap.base.terminal import ProgressBar, make_console
+from reelcap.datasets.clips import canonical_split
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.training.comparisons.table import Comparison
 from reelcap.training.comparisons.variants import Trial, load_set
@@ -30,6 +31,7 @@ def compare(
     data: Address,
     out: Address,
     seeds: int = 3,
+    folds: int | None = None,
     recipe: str | PathLike[str] | None = None,
     overrides: Mapping[str, object] | None = None,
     split: str = "test",
@@ -40,7 +42,8 @@ def compare(
 ) -> Comparison:
     """Train and score each variant of a packaged set or a YAML file, with seeds from 0. What is done is skipped.
 
-    `recipe` replaces the set's, `overrides` go to every variant, and `parallel` runs train at a time.
+    `recipe` replaces the set's, `overrides` go to every variant, and `parallel` runs train at a time. With
+    `folds`, the clips are split anew so many times, by source video, and each is tested once.
     """
     if not 1 <= seeds <= MAX_SEEDS or parallel < 1:
         raise ReelcapError(f"--seeds is between 1 and {MAX_SEEDS}, and --parallel is at least 1")
@@ -49,28 +52,35 @@ def compare(
     # MLflow and Ray take seconds to import, which a mistake above should not wait for.
     from reelcap.api.evaluation import evaluate
     from reelcap.cluster.preflight import checked_cluster
-    from reelcap.training.comparisons.runs import ParentRun, plan_runs
+    from reelcap.training.comparisons.data import ComparisonData, plan_folds
+    from reelcap.training.comparisons.runs import ParentRun, check_runs, plan_runs
     from reelcap.training.comparisons.scoring import ComparisonScorer
 
-    runs = plan_runs(variant_set, shards, out, seeds, overrides or {})
-    scorer = ComparisonScorer(variant_set, runs, shards, out, split, as_paths(references or []), evaluate)
+    check_runs(variant_set, out, overrides or {})
+    chosen = ComparisonData.of_split(shards, split := canonical_split(split))
+    if folds is not None:
+        planned = plan_folds(shards, folds, split)
+        with exclusive(out):
+            chosen = ComparisonData.of_folds(planned, out)
+    runs = plan_runs(variant_set, chosen, out, seeds, overrides or {})
+    scorer = ComparisonScorer(variant_set, runs, chosen, out, as_paths(references or []), evaluate)
     with (
         checked_cluster([run for run in runs.values() if not is_finished(run)]),
         exclusive(out),
         ParentRun(next(iter(runs.values())), out, Path(variants).stem) as parent,
     ):
         if unfinished := {trial: run for trial, run in runs.items() if not is_finished(run)}:
-            _train_all(unfinished, shards, parent.run_id, parallel, console)
+            _train_all(unfinished, parent.run_id, parallel, console)
         return scorer.score_all(parent, console, meteor=meteor)
 
 
-def _train_all(runs: Mapping[Trial, Run], shards: ShardFolder, parent_id: str, parallel: int, console: Console) -> None:
+def _train_all(runs: Mapping[Trial, Run], parent_id: str, parallel: int, console: Console) -> None:
     """Train `parallel` runs at a time. They are polled in turn from this thread, as seeding is not thread-safe."""
     from reelcap.cluster.plan import embedded_cpus
     from reelcap.cluster.session import training_session
 
     def train(trial: Trial, run: Run) -> Generator[list[Event], None, None]:
-        with open_run(run, shards, console):
+        with open_run(run, shards := ShardFolder(run.data), console):
             yield from advance(run, shards, str(trial), stopping, parent_id)
         console.print(f"{trial} has {'stopped' if stopping() else 'finished'}")
 

@@ -70,6 +70,9 @@ def compare(
     out: Annotated[str, Option(help="The folder for all the runs, local or on S3. Each is in OUT/VARIANT/seed-N.")],
     overrides: Overrides = None,
     seeds: Annotated[int, Option(help="Runs of each variant, from 1 to 100. Their seeds count from 0.")] = 3,
+    folds: Annotated[
+        int | None, Option(help="Split the clips anew so many times, from 2 to 20, so that each is tested once.")
+    ] = None,
     recipe: Annotated[str | None, Option(help="A recipe to vary, in place of the set's recipe and settings.")] = None,
     split: Split = "test",
     references: References = None,
@@ -88,4 +91,6 @@ def compare(
     with redirect_stdout(sys.stderr):
         comparison = reelcap.compare(**arguments)
     print(json.dumps(asdict(comparison)) if as_json else comparison.markdown())
+    if comparison.figure:
+        print(f"The figure is {comparison.figure}", file=sys.stderr)
     print(f"To see the runs:\n{comparison.mlflow_ui}", file=sys.stderr)

@@ -1,7 +1,19 @@
-# CTA for two CPU cores and some thousands of sentence pairs.
+# CTA for two CPU cores and some thousands of sentence pairs. docs/methods.md says where it departs from the paper.
 version: 1
 data: {tokenizer: subword}
-model: {name: cta, width: 128, embedding_width: 128, attention_width: 64, tie_embeddings: true, dropout: 0.25}
+model:
+  name: cta
+  width: 128
+  embedding_width: 128
+  attention_width: 64
+  tie_embeddings: true
+  dropout: 0.25
+  feature_dropout: 0.65
+  direction: frame_to_text
+  triplet_softness: 0.05
+  match_embeddings: true
+  picture_noise: 1.5
+  gate: true
 xe:
   steps: 1800
   batch_clips: 48

@@ -1,26 +1,39 @@
-# DC-RL for two CPU cores and about a thousand clips of features.
+# DC-RL for two CPU cores and about a thousand clips of features. docs/methods.md says where it departs from the paper.
 # Each stage is validated once: a hundred validation clips are too noisy to choose between nearby steps.
 version: 1
 data: {tokenizer: word}
-model: {name: dcrl, width: 160, encoder_width: 64, attention_width: 64, tie_embeddings: true, dropout: 0.55}
+model:
+  name: dcrl
+  width: 256
+  encoder_width: 128
+  attention_width: 32
+  tie_embeddings: true
+  dropout: 0.3
+  feature_dropout: 0.65
+  feature_scale: 0.3
+  context_weight: 0.3
+  self_learning_weight: 0.3
+  rl_context_weight: 0.05
+  local_share: 0.9
 xe:
-  steps: 1600
+  steps: 600
   batch_clips: 32
-  captions: 2
+  captions: 3
   consensus: 1
   lr: 3.0e-3
-  warmup: 50
+  warmup: 40
   decay: cosine
   weight_decay: 0.1
   beta2: 0.98
-  validate_every: 1600
+  validate_every: 100000
 scst:
-  steps: 750
+  steps: 600
   batch_clips: 32
   samples: 5
-  lr: 1.0e-4
+  lr: 2.0e-4
+  decay: cosine
   beta2: 0.98
-  dropout: false
-  validate_every: 750
-decode: {beam: 5, length_penalty: 1}
+  normalise: true
+  validate_every: 100000
+decode: {beam: 3, length_penalty: 1}
 cluster: {workers: 2}

@@ -1,4 +1,4 @@
-# XLSNet for two CPU cores and about a thousand clips of features.
+# XLSNet for two CPU cores and about a thousand clips of features. docs/methods.md says where it departs from the paper.
 version: 1
 data: {tokenizer: word}
 model:
@@ -8,20 +8,32 @@ model:
   encoder_layers: 1
   embedding_width: 128
   detector_width: 256
-  dropout: 0.5
-  variational_scale: 0.4
-detector: {steps: 150, batch_clips: 32, lr: 2.0e-3, warmup: 10, decay: cosine, weight_decay: 0.1}
+  detector_folds: 4
+  tag_lift: true
+  dropout: 0.2
+  feature_dropout: 0.6
+  variational_scale: 0.5
+detector: {steps: 250, batch_clips: 48, lr: 5.0e-3, warmup: 10, decay: cosine, weight_decay: 0.1}
 xe:
-  steps: 1000
+  steps: 600
   batch_clips: 32
-  captions: 2
+  captions: 4
   consensus: 1
   lr: 3.0e-3
-  warmup: 50
+  warmup: 40
   decay: cosine
   weight_decay: 0.1
   beta2: 0.98
   validate_every: 100000
-scst: {steps: 750, batch_clips: 32, samples: 5, lr: 3.0e-4, beta2: 0.98, validate_every: 100000}
-decode: {beam: 5, length_penalty: 1}
+scst:
+  steps: 500
+  batch_clips: 32
+  samples: 5
+  lr: 1.0e-4
+  decay: cosine
+  beta2: 0.98
+  dropout: false
+  normalise: true
+  validate_every: 100000
+decode: {beam: 3, length_penalty: 1}
 cluster: {workers: 2}

@@ -1,11 +1,17 @@
 """Sets of variants, and comparing runs that have finished already, which starts no Ray."""
 
 import json
+from xml.etree import ElementTree
 
 import pytest
 import yaml
+from mlflow import MlflowClient
 
 import reelcap
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.eval.scores import score_captions
+from reelcap.training.comparisons.data import ComparisonData, plan_folds
+from reelcap.training.comparisons.table import Comparison, ComparisonRow
 from reelcap.training.comparisons.variants import load_set, packaged_sets
 from support import SHORT, train_here
 
@@ -68,6 +74,45 @@ def test_the_serial_route_is_a_row_and_a_translator_is_not(paired_shards, proces
         reelcap.compare(write_set(tmp_path, settings=SHORT, variants=variants), **options)
 
 
+@pytest.mark.slow
+def test_folds_are_scored_as_one_set_and_drawn(feature_shards, process_group, tmp_path):
+    shards, out, captions = ShardFolder(feature_shards), tmp_path / "out", {"xe": {}, "scst": {}}
+    for fold, own in ComparisonData.of_folds(plan_folds(shards, 2, "test"), out).shards.items():
+        (run := out / f"both/seed-0-fold-{fold}").mkdir(parents=True)
+        train_here(own.path, run, SETTINGS | {"seed": fold}, recipe="nic-tiny")
+        for stage, written in captions.items():
+            written |= reelcap.evaluate(run / "stages" / stage, data=own.path, meteor=False).captions
+    references = {clip.id: clip.captions["en"] for split in shards.manifest.splits for clip in shards.clips(split)}
+    chosen = write_set(tmp_path, variants={"first": {"model": "both", "stage": "xe"}, "both": None})
+    options = {"data": feature_shards, "out": out, "seeds": 1, "folds": 2, "meteor": False}
+    comparison = reelcap.compare(chosen, **options)
+    assert captions["xe"].keys() == references.keys() and "34 clips in 2 folds" in comparison.markdown()
+    expected = [score_captions(written, references, meteor=False).cider for written in captions.values()]
+    assert [row.means["cider"] for row in comparison.rows] == pytest.approx(expected)
+
+    figure = out / "test-differences.svg"
+    texts = " ".join(ElementTree.parse(comparison.figure).getroot().itertext())
+    assert "both \u2212 first" in texts and f"{comparison.rows[1].difference:+.1f} (" in texts
+    assert figure.name in [
+        one.path for one in MlflowClient(comparison.mlflow_uri).list_artifacts(comparison.mlflow_run_id)
+    ]
+    figure.write_text("my own drawing")
+    assert reelcap.compare(chosen, **options).figure is None and figure.read_text() == "my own drawing"
+
+
+@pytest.mark.parametrize(
+    ("intervals", "verdict"),
+    [
+        ([(-1, 1)], "Every difference is within noise."),
+        ([(0.1, 1), (-2, -1)], "v0 is ahead of base; v1 is behind base."),
+        ([(0, 1), (1, 2)], "v1 is ahead of base; every other difference is within noise."),
+    ],
+)
+def test_the_verdict_names_the_intervals_that_leave_out_zero(intervals, verdict):
+    rows = [ComparisonRow(f"v{at}", {}, {}, {}, 0, 0, "cider", "", "base", 0, one) for at, one in enumerate(intervals)]
+    assert Comparison("test", rows, "", "", "", "", None).verdict() == verdict
+
+
 @pytest.mark.parametrize("name", packaged_sets())
 def test_packaged_sets_resolve(name):
     chosen = load_set(name)
@@ -94,6 +139,7 @@ def test_packaged_sets_resolve(name):
         ({"variants": {"a": {"train": {"seed": 7}}}}, "use --seeds"),
         ({"variants": {128: None}}, "put it in quotes"),
         ({"variants": {"a": {"train": {"data.glove": "none.txt", "data.tokenizer": "word"}}}}, "no such file"),
+        ({"variants": {"a": {"stage": "scst", "train": {"scst.steps": 0}}}}, "stage scst, which has no steps"),
         ({"version": 2}, "upgrade reelcap"),
     ],
 )

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from reelcap.base.errors import ReelcapError
-from reelcap.eval.bootstrap import PAIRED_METRICS, paired_interval
+from reelcap.eval.bootstrap import PAIRED_METRICS, Origin, paired_interval
 from reelcap.eval.cider import CiderD
 from reelcap.eval.scores import score_captions
 from reelcap.eval.text.tokenize import tokenize
@@ -102,3 +102,25 @@ def test_what_cannot_be_compared_is_refused(changes, message):
     valid = {"metric": "cider", "runs": [{"x": "a"}], "baseline_runs": [{"x": "b"}], "references": {"x": ["a"]}}
     with pytest.raises(ReelcapError, match=message):
         paired_interval(**valid | changes, lang="en")
+
+
+def test_the_clips_of_one_source_count_as_one():
+    runs, baseline, references = make_systems()
+
+    def repeated(texts):
+        return {f"{key}-{copy}": text for key, text in texts.items() for copy in range(4)}
+
+    origins = {key: Origin(0, int(key[:2])) for key in repeated(runs[0])}
+    copies = [list(map(repeated, system)) for system in (runs, baseline)]
+    alone = paired_interval("rouge_l", runs, baseline, references, "en")
+    assert paired_interval("rouge_l", *copies, repeated(references), "en", origins=origins) == pytest.approx(alone)
+
+
+def test_each_folds_seeds_are_drawn_apart():
+    """Whatever the clip, one seed is right and the other wrong. Sixteen folds then have 32 independent runs."""
+    references = {str(item): ["right"] for item in range(400)}
+    right, wrong = (dict.fromkeys(references, word) for word in ("right", "wrong"))
+    origins = {key: Origin(int(key) % 16, int(key)) for key in references}
+    assert paired_interval("rouge_l", [right, wrong], [wrong], references, "en") == (50, 0, 100)
+    folded = paired_interval("rouge_l", [right, wrong], [wrong], references, "en", origins=origins)
+    assert folded == pytest.approx((50, 50 - 1.96 * 50 / 32**0.5, 50 + 1.96 * 50 / 32**0.5), abs=2)

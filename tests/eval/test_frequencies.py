@@ -10,7 +10,7 @@ from reelcap.eval.cider import CiderD
 from reelcap.eval.frequencies import InverseDocumentFrequency, write_frequencies
 from reelcap.eval.metrics.ngrams import count_ngrams, hash_words
 from reelcap.eval.rewards.cider_kernel import score_clips
-from reelcap.eval.scores import score_captions, score_in_blocks
+from reelcap.eval.scores import score_captions, score_each, score_in_blocks
 from reelcap.eval.text.tokenize import tokenize, tokenize_all
 
 WORDS, rng = ("a", "the", "dog", "cat", "runs", "sits", "on", "in", "red", "big"), random.Random(0)
@@ -79,5 +79,8 @@ def test_many_sentences_get_the_tokens_that_each_gets_alone():
 def test_scoring_in_blocks_equals_scoring_at_once():
     predictions = {clip: sentence() for clip in CLIPS}
     expected = score_captions(predictions, CLIPS, meteor=False, sacrebleu=True).as_dict()
-    found = score_in_blocks(list(predictions.values()), CLIPS.values, "en", sacrebleu=True).as_dict()
-    assert found == pytest.approx(expected) and expected["cider"] > 10
+    found, _ = score_in_blocks(list(predictions.values()), CLIPS.values, "en", sacrebleu=True)
+    assert found.as_dict() == pytest.approx(expected) and expected["cider"] > 10
+    _, parts = score_in_blocks(list(predictions.values()), CLIPS.values, "en")
+    each = [scores["cider"] for scores in score_each(predictions, CLIPS, "en").values()]
+    assert len(parts) == 20 and parts[0] == pytest.approx(sum(each[: len(each) // 20]) / (len(each) // 20))

@@ -76,3 +76,14 @@ def test_what_each_baseline_can_see(frames, sees_order, sees_pictures):
     features = visuals.streams["features"]
     assert torch.allclose(score(features.flip(1)), score(features), atol=1e-5) != sees_order
     assert torch.allclose(score(-features), score(features), atol=1e-5) != sees_pictures
+
+
+@pytest.mark.parametrize("identities", [[0, 1, 2, 3, 4], [0, 0, 1, 1, -1], [7, 7, 7, 7, 7]])
+def test_the_soft_triplet_loss_tends_to_the_papers(identities):
+    torch.manual_seed(0)
+    frames, words = (F.normalize(torch.randn(5, count, 4), dim=2).double().requires_grad_() for count in (3, 2))
+    cross, identities = CrossAttention("both", "lse", slope=0), torch.tensor(identities)
+    hard, soft, softer = (cross.triplet_loss(frames, words, identities, 0.2, softness) for softness in (0, 1e-6, 0.1))
+    torch.testing.assert_close(soft, hard)
+    torch.testing.assert_close(*(torch.autograd.grad(loss.sum(), (frames, words)) for loss in (soft, hard)))
+    assert (softer > hard).all() == hard.any()

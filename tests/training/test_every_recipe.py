@@ -21,13 +21,19 @@ pytestmark = [
 ]
 # Five clips cannot be divided evenly between two workers.
 EXACT = {"model.dropout": 0, "checkpoint.keep": 9, "scst.steps": 2, "scst.reward": {"cider": 1, "rouge_l": 2}}
+# These involve the other worker's clips, or their keys.
+OWN_KEYS = {"cta": {"model.triplet_softness": 0.05}, "xlsnet": {"model.detector_folds": 2, "model.detector_dropout": 0}}
+
+
+def exact(name):
+    return EXACT | OWN_KEYS.get(name, {})
 
 
 @pytest.fixture(scope="module")
 def two_workers(paired_shards, language_models, tmp_path_factory):
     root = tmp_path_factory.mktemp("two")
-    runs = {name: prepare(paired_shards, root / name, EXACT, f"{name}-tiny") for name in CAPTIONERS}
-    train_together(2, [(root / name, paired_shards, f"{name}-tiny", EXACT, None) for name in runs])
+    runs = {name: prepare(paired_shards, root / name, exact(name), f"{name}-tiny") for name in CAPTIONERS}
+    train_together(2, [(root / name, paired_shards, f"{name}-tiny", exact(name), None) for name in runs])
     return runs
 
 
@@ -37,7 +43,7 @@ def steps(events, *stages):
 
 def test_two_workers_equal_one(name, two_workers, paired_shards, tmp_path):
     run = two_workers[name]
-    alone = steps(train_here(paired_shards, tmp_path, EXACT, recipe=f"{name}-tiny"), "detector", "xe")
+    alone = steps(train_here(paired_shards, tmp_path, exact(name), recipe=f"{name}-tiny"), "detector", "xe")
     shared = steps(run.journal.until(99), "detector", "xe")
     assert len(alone) == len(shared) == run.stage_steps()["xe"].stop
     for one, two in zip(alone, shared, strict=True):
@@ -69,9 +75,9 @@ def test_a_copied_folder_writes_for_a_raw_file_what_it_does_for_the_stored_one(
 
 
 def test_every_stage_runs_in_bf16_close_to_fp32(name, two_workers, paired_shards, tmp_path):
-    events = train_here(paired_shards, tmp_path, EXACT | {"precision": "bf16"}, recipe=f"{name}-tiny")
-    exact = steps(two_workers[name].journal.until(99), "xe")
-    assert steps(events, "xe")[0]["loss/total"] == pytest.approx(exact[0]["loss/total"], rel=0.02)
+    events = train_here(paired_shards, tmp_path, exact(name) | {"precision": "bf16"}, recipe=f"{name}-tiny")
+    in_fp32 = steps(two_workers[name].journal.until(99), "xe")
+    assert steps(events, "xe")[0]["loss/total"] == pytest.approx(in_fp32[0]["loss/total"], rel=0.02)
     assert all(math.isfinite(step["loss/total"]) for step in steps(events, "scst")) and steps(events, "scst")
 
 

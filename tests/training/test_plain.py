@@ -1,4 +1,4 @@
-"""The fast path against the benchmarks' plain models, which share only XLSNet's detector and positions with it."""
+"""The fast path against the benchmarks' plain models, which share only XLSNet's tags and positions with it."""
 
 import numpy as np
 import pytest
@@ -21,7 +21,8 @@ pytestmark = pytest.mark.usefixtures("either_arithmetic")
 @pytest.fixture(params=["dcrl", "xlsnet"])
 def models(request, feature_shards, tmp_path):
     overrides = {"model.dropout": 0, "data.tokenizer": "word", "data.min_count": 8, "data.max_tokens": 12}
-    overrides |= {"model.semantics": "both"} if request.param == "xlsnet" else {}
+    xlsnet = {"model.semantics": "both", "model.tag_lift": True}
+    overrides |= xlsnet if request.param == "xlsnet" else {"model.feature_scale": 0.5}
     run = prepare(feature_shards, tmp_path, overrides, f"{request.param}-tiny")
     model = trainable_model(run, "xe")
     load_stage_weights(run, "xe", run.train_state(), model.policy)

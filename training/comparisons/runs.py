@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import product
 from typing import ClassVar, Self
 
 from mlflow.entities import Metric
@@ -13,7 +14,7 @@ from reelcap.base.errors import ReelcapError
 from reelcap.base.files import Document
 from reelcap.base.storage import Location
 from reelcap.base.storage.folders import COMPARISON, OUTCOME, RUN
-from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.training.comparisons.data import ComparisonData
 from reelcap.training.comparisons.table import Comparison
 from reelcap.training.comparisons.variants import SEED_IS_SET, Trial, VariantSet
 from reelcap.training.config.recipe import Recipe
@@ -23,18 +24,25 @@ from reelcap.training.run.run import Run
 from reelcap.training.tracking import mlflow_store
 
 
-def plan_runs(
-    variant_set: VariantSet, shards: ShardFolder, out: Location, seeds: int, overrides: Mapping[str, object]
-) -> dict[Trial, Run]:
-    """Return a run for each seed of each variant that trains. Raises if a folder holds anything else."""
+def check_runs(variant_set: VariantSet, out: Location, overrides: Mapping[str, object]) -> None:
+    """Raise for the mistakes that show without the data."""
     if "seed" in overrides:
         raise ReelcapError(SEED_IS_SET)
     COMPARISON.check_output(out)
+    for name in variant_set.trained:
+        variant_set.recipe_of(name, overrides)
+
+
+def plan_runs(
+    variant_set: VariantSet, data: ComparisonData, out: Location, seeds: int, overrides: Mapping[str, object]
+) -> dict[Trial, Run]:
+    """Return a run for each seed and fold of each variant that trains. Raises if a folder holds anything else."""
     runs = {}
-    for trial in (Trial(name, seed) for seed in range(seeds) for name in variant_set.variants):
-        OUTCOME.check_output(folder := trial.folder(out))
-        if trial.variant in variant_set.trained:
-            recipe = variant_set.recipe_of(trial.variant, {**overrides, "seed": trial.seed})
+    for seed, (fold, shards), name in product(range(seeds), data.shards.items(), variant_set.variants):
+        OUTCOME.check_output(folder := (trial := Trial(name, seed, fold)).folder(out))
+        if name in variant_set.trained:
+            own_seed = seed * len(data.shards) + (fold or 0)  # no two folds share one
+            recipe = variant_set.recipe_of(name, {**overrides, "seed": own_seed})
             RUN.check_output(folder)
             runs[trial] = plan_run(shared_store(recipe, out), shards, folder)
             refuse_another_run(runs[trial], shards)
@@ -77,12 +85,14 @@ class ParentRun:
         with suppress(MlflowException):
             self._log(str(child), {f"final/{split}/{name}": value for name, value in scores.items()})
 
-    def log_table(self, comparison: Comparison) -> None:
+    def log_table(self, comparison: Comparison, figure: str | None) -> None:
         with suppress(MlflowException):  # the caller has the table
             for row in comparison.rows:
                 prefix = f"{comparison.split}/{row.name.replace('+', ' ')}"  # a metric's name cannot hold a plus sign
                 self._log(self.run_id, {f"{prefix}/{name}": value for name, value in row.means.items()})
             self._client.log_text(self.run_id, comparison.markdown(), f"{comparison.split}-table.md")
+            if figure:
+                self._client.log_text(self.run_id, figure, f"{comparison.split}-differences.svg")
 
     def _log(self, run_id: str, values: Mapping[str, float]) -> None:
         logged, now = self._client.get_run(run_id).data.metrics, int(1000 * time.time())

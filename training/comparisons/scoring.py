@@ -1,6 +1,7 @@
 """Scoring each variant and seed of a comparison. An outcome is saved, and reused while its inputs stay the same."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import ClassVar
 
@@ -13,16 +14,17 @@ from reelcap.base.storage.folders import OUTCOME
 from reelcap.base.task import Task
 from reelcap.base.terminal import ProgressBar
 from reelcap.base.text.tags import same_language
-from reelcap.datasets.clips import canonical_split
 from reelcap.datasets.examples import references_of
-from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.eval.bootstrap import Origin
 from reelcap.eval.metrics.meteor import can_score
-from reelcap.eval.scores import main_metric
+from reelcap.eval.scores import main_metric, score_captions
 from reelcap.inference.evaluation import Evaluation, scored_examples
 from reelcap.models.card import ModelCard
 from reelcap.models.policy import WEIGHTS
+from reelcap.training.comparisons.data import ComparisonData
+from reelcap.training.comparisons.figure import draw_differences, save_figure
 from reelcap.training.comparisons.runs import ParentRun
-from reelcap.training.comparisons.table import Comparison, Outcome, tabulate
+from reelcap.training.comparisons.table import Comparison, Outcome, ScoredItems, mean_if_known, tabulate
 from reelcap.training.comparisons.variants import Trial, VariantSet
 from reelcap.training.run.record import RunRecord
 from reelcap.training.run.run import Run
@@ -46,76 +48,101 @@ class ComparisonScorer:
         self,
         variant_set: VariantSet,
         runs: Mapping[Trial, Run],
-        shards: ShardFolder,
+        data: ComparisonData,
         out: Location,
-        split: str,
         reference_files: Sequence[Path],
         evaluate: Callable[..., Evaluation],
     ) -> None:
-        self._evaluate = evaluate
-        self._set, self._runs, self._shards, self._out = variant_set, runs, shards, out
-        self._split, self._reference_files = canonical_split(split), reference_files
+        self._evaluate, self._reference_files = evaluate, reference_files
+        self._set, self._runs, self._data, self._out = variant_set, runs, data, out
         languages = {name: self._languages_of(name) for name in variant_set.shown}
         if len({source is None for _, source in languages.values()}) > 1:
             raise ReelcapError("a table holds captioners or translators, not both: set `shown: false` on one kind")
         for name in languages:
             if (other := variant_set.baseline_of(name)) and languages[name] != languages[other]:
                 raise ReelcapError(f"{name} and {other} have other languages and cannot be compared: set `against`")
-        self._lang = {name: target for name, (target, _) in languages.items()}
-        self._references = {
-            name: references_of(scored_examples(shards, self._split, Task(target, source), reference_files))
-            for name, (target, source) in languages.items()
-        }
+        self._tasks = {name: Task(*own) for name, own in languages.items()}
+        items = {task: self._scored_items(task) for task in set(self._tasks.values())}
+        self._items = {name: items[task] for name, task in self._tasks.items()}
 
     def score_all(self, parent: ParentRun, console: Console, *, meteor: bool) -> Comparison:
-        """Score the finished runs, and log their scores and the table to MLflow."""
-        seeds = sorted({trial.seed for trial in self._runs})
+        """Score the finished runs, draw the differences, and log all that to MLflow."""
+        seeds, data = sorted({trial.seed for trial in self._runs}), self._data
         outcomes: dict[str, list[Outcome]] = {name: [] for name in self._set.shown}
-        with ProgressBar(console, "scoring", len(seeds) * len(outcomes)) as bar:
-            for trial in (Trial(name, seed) for name in outcomes for seed in seeds):
-                outcomes[trial.variant].append(outcome := self._score(trial, meteor))
-                if trial in self._runs:
-                    parent.log_scores(RunRecord.load(self._runs[trial].out).mlflow_run, self._split, outcome.scores)
-                bar.advance(1)
+        with ProgressBar(console, "scoring", len(seeds) * len(outcomes) * len(data.shards)) as bar:
+            for name, seed in product(outcomes, seeds):
+                folds = []
+                for trial in (Trial(name, seed, fold) for fold in data.shards):
+                    folds.append(self._score(trial, meteor and trial.fold is None))
+                    if trial in self._runs:
+                        child = RunRecord.load(self._runs[trial].out).mlflow_run
+                        parent.log_scores(child, data.split, folds[-1].scores)
+                    bar.advance(1)
+                outcomes[name].append(self._joined(name, folds, meteor) if data.sources else folds[0])
         for note in dict.fromkeys(note for found in outcomes.values() for outcome in found for note in outcome.notes):
             console.print(note)
-        rows = tabulate(self._set, outcomes, self._references, self._lang)
-        comparison = Comparison(self._split, rows, parent.uri, parent.run_id, parent.ui)
-        parent.log_table(comparison)
+        rows = tabulate(self._set, outcomes, self._items)
+        file = self._out / f"{data.split}-differences.svg"
+        figure = draw_differences(rows, data.title)
+        kept = str(file) if figure and save_figure(figure, file) else None
+        comparison = Comparison(data.split, rows, parent.uri, parent.run_id, parent.ui, data.title, kept)
+        parent.log_table(comparison, figure)
         return comparison
+
+    def _scored_items(self, task: Task) -> ScoredItems:
+        references, origins, sources = dict[str, list[str]](), dict[str, Origin](), self._data.sources
+        for fold, shards in self._data.shards.items():
+            stored = scored_examples(shards, self._data.split, task, self._reference_files)
+            references |= references_of(stored)
+            if sources and fold is not None:
+                origins |= {one.id: Origin(fold, sources[shards.clip(*address).id]) for one, address in stored}
+        return ScoredItems(references, task.lang, origins or None)
 
     def _languages_of(self, name: str) -> tuple[str, str | None]:
         """Return the language that a variant ends in, and any that it translates from."""
-        variant = self._set.variants[name]
-        card = self._runs[Trial(variant.model or name, 0)].card
-        last = self._runs[Trial(variant.translator, 0)].card if variant.translator else card
+        variant, fold = self._set.variants[name], next(iter(self._data.shards))
+        run = self._runs[Trial(variant.model or name, 0, fold)]
+        if variant.stage and variant.stage not in run.recipe.stages():
+            raise ReelcapError(
+                f"{name} scores the stage {variant.stage}, which has no steps: set {variant.stage}.steps"
+            )
+        card = run.card
+        last = self._runs[Trial(variant.translator, 0, fold)].card if variant.translator else card
         if variant.translator and (last.model.uses_media or not same_language(last.source_lang, card.lang)):
             raise ReelcapError(f"the translator of {name} must be a text-only model that translates from {card.lang}")
         return last.lang, card.source_lang
 
-    def _final_model(self, name: str, seed: int) -> Location:
-        """Return the last stage's best model, so that a self-critical stage that hurts shows as a loss."""
-        run = self._runs[Trial(name, seed)]
-        return run.model_folder(list(run.recipe.stages())[-1])
+    def _model_of(self, trial: Trial, stage: str | None = None) -> Location:
+        """By default it is the last stage's best model, so that a self-critical stage that hurts shows as a loss."""
+        run = self._runs[trial]
+        return run.model_folder(stage or list(run.recipe.stages())[-1])
+
+    def _joined(self, name: str, folds: Sequence[Outcome], meteor: bool) -> Outcome:
+        """Score all the folds' captions as one set."""
+        captions = {item: text for fold in folds for item, text in fold.captions.items()}
+        task, references = self._tasks[name], self._items[name].references
+        scores = score_captions(captions, references, lang=task.lang, meteor=meteor, sacrebleu=task.translates)
+        validation, minutes = ([getattr(fold, key) for fold in folds] for key in ("validation", "minutes"))
+        return Outcome.of(scores, captions, mean_if_known(validation), mean_if_known(minutes))
 
     def _score(self, trial: Trial, meteor: bool) -> Outcome:
         variant, folder = self._set.variants[trial.variant], trial.folder(self._out)
-        model = self._final_model(variant.model or trial.variant, trial.seed)
-        translator = self._final_model(variant.translator, trial.seed) if variant.translator else None
+        model = self._model_of(trial._replace(variant=variant.model or trial.variant), variant.stage)
+        translator = self._model_of(trial._replace(variant=variant.translator)) if variant.translator else None
         weights = [used / WEIGHTS for used in (model, translator) if used]
         question: dict[str, object] = {
-            "split": self._split,
+            "split": self._data.split,
             "shuffle": variant.shuffle,
             "files": [sha256_of(file) for file in (*weights, *self._reference_files)],
             "rules": SCORING_RULES,
-            "meteor": meteor and can_score(self._lang[trial.variant]),
+            "meteor": meteor and can_score(self._tasks[trial.variant].lang),
         }
         if (folder / SavedOutcome.FILE).exists() and (saved := SavedOutcome.load(folder)).question == question:
             return saved.outcome
         evaluation = self._evaluate(
             model,
-            data=self._shards.path,
-            split=self._split,
+            data=self._data.shards[trial.fold].path,
+            split=self._data.split,
             shuffle=variant.shuffle,
             references=self._reference_files,
             translator=translator,
@@ -126,16 +153,9 @@ class ComparisonScorer:
         if run := self._runs.get(trial):
             steps = [event for event in run.journal.until(run.total_steps) if isinstance(event, StepEvent)]
             minutes = sum(step.metrics["time/step"] for step in steps) / 60
-            if (validated := ModelCard.load(model).validated) and not (variant.shuffle or translator):
-                validation = validated.scores.get(main_metric(validated.scores))
-        outcome = Outcome(
-            scores={name: value for name, value in scores.as_dict().items() if isinstance(value, float)},
-            validation=validation,
-            minutes=minutes,
-            captions=evaluation.captions,
-            signature=scores.sacrebleu_signature or scores.signature,
-            notes=scores.notes,
-        )
+        if (validated := ModelCard.load(model).validated) and not (variant.shuffle or translator):
+            validation = validated.scores.get(main_metric(validated.scores))
+        outcome = Outcome.of(scores, evaluation.captions, validation, minutes)
         question["meteor"] = scores.meteor is not None  # so that a JVM that failed is tried again
         folder.mkdir(parents=True, exist_ok=True)
         SavedOutcome(question=question, outcome=outcome).save(folder)

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
+from typing import NamedTuple, Self
 
-from reelcap.eval.bootstrap import paired_interval
-from reelcap.eval.scores import METRIC_TITLES, main_metric
+from reelcap.eval.bootstrap import Origin, paired_interval
+from reelcap.eval.scores import METRIC_TITLES, Scores, main_metric
 from reelcap.training.comparisons.variants import VariantSet
 
 
@@ -19,6 +20,17 @@ class Outcome:
     captions: dict[str, str]
     signature: str
     notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, scores: Scores, captions: dict[str, str], validation: float | None, minutes: float | None) -> Self:
+        numbers = {name: value for name, value in scores.as_dict().items() if isinstance(value, float)}
+        return cls(numbers, validation, minutes, captions, scores.sacrebleu_signature or scores.signature, scores.notes)
+
+
+class ScoredItems(NamedTuple):
+    references: Mapping[str, Sequence[str]]
+    lang: str
+    origins: Mapping[str, Origin] | None  # with folds
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,21 @@ class Comparison:
     mlflow_uri: str
     mlflow_run_id: str
     mlflow_ui: str
+    scored: str  # which clips, in words
+    figure: str | None  # the file that shows the differences
+
+    def verdict(self) -> str:
+        """One sentence on the differences whose interval leaves out zero."""
+        intervals = [(row, row.interval) for row in self.rows if row.interval]
+        clear = [
+            f"{row.name} is {'ahead of' if low > 0 else 'behind'} {row.against}"
+            for row, (low, high) in intervals
+            if low > 0 or high < 0
+        ]
+        if not clear:
+            return "Every difference is within noise." if intervals else ""
+        rest = ["every other difference is within noise"] if len(clear) < len(intervals) else []
+        return "; ".join([*clear, *rest]) + "."
 
     def markdown(self) -> str:
         main = METRIC_TITLES[self.rows[0].metric]
@@ -56,7 +83,7 @@ class Comparison:
         lines.insert(1, ["-" * width for width in widths])
         table = [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines]
         signatures = dict.fromkeys(f"`{row.signature}`" for row in self.rows)
-        return "\n".join([*table, "", f"The {self.split} split, scored by {', '.join(signatures)}"])
+        return "\n".join([*table, "", f"{self.scored}, scored by {', '.join(signatures)}", "", self.verdict()]).strip()
 
 
 def _mean(row: ComparisonRow, metric: str) -> str:
@@ -74,8 +101,7 @@ def _difference(row: ComparisonRow) -> str:
 def tabulate(
     variant_set: VariantSet,
     outcomes: Mapping[str, Sequence[Outcome]],
-    references: Mapping[str, Mapping[str, Sequence[str]]],
-    languages: Mapping[str, str],
+    items: Mapping[str, ScoredItems],
 ) -> list[ComparisonRow]:
     """Return a row for each variant, compared with its baseline. Each mapping is by variant."""
     rows = []
@@ -85,14 +111,15 @@ def tabulate(
         metric, against, gap = main_metric(scores), variant_set.baseline_of(name), None
         if against:
             captions, baseline = ([outcome.captions for outcome in outcomes[side]] for side in (name, against))
-            gap = paired_interval(metric, captions, baseline, references[name], languages[name])
+            references, lang, origins = items[name]
+            gap = paired_interval(metric, captions, baseline, references, lang, origins=origins)
         row = ComparisonRow(
             name=name,
             scores=scores,
             means={metric: fmean(values) for metric, values in scores.items()},
             spreads={metric: stdev(values) for metric, values in scores.items() if len(values) > 1},
-            validation=_mean_if_known([outcome.validation for outcome in seeds]),
-            minutes=_mean_if_known([outcome.minutes for outcome in seeds]),
+            validation=mean_if_known([outcome.validation for outcome in seeds]),
+            minutes=mean_if_known([outcome.minutes for outcome in seeds]),
             metric=metric,
             signature=seeds[0].signature,
             against=against,
@@ -103,6 +130,6 @@ def tabulate(
     return rows
 
 
-def _mean_if_known(values: Sequence[float | None]) -> float | None:
+def mean_if_known(values: Sequence[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return fmean(known) if known else None

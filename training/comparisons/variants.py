@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, StringConstraints, ValidationError, model_validator
 
@@ -23,12 +23,13 @@ Name = Annotated[str, StringConstraints(pattern=r"^\w[\w+-]{0,63}$")]
 class Trial(NamedTuple):
     variant: str
     seed: int
+    fold: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.variant} seed {self.seed}"
+        return f"{self.variant} seed {self.seed}" + ("" if self.fold is None else f" fold {self.fold}")
 
     def folder(self, out: Location) -> Location:
-        return out / self.variant / f"seed-{self.seed}"
+        return out / self.variant / (f"seed-{self.seed}" + ("" if self.fold is None else f"-fold-{self.fold}"))
 
 
 class Variant(Settings):
@@ -37,6 +38,7 @@ class Variant(Settings):
     recipe: str | None = None
     train: dict[str, Any] = Field(default_factory=dict)
     model: str | None = None
+    stage: Literal["xe", "scst"] | None = None  # whose best model is scored; unset, the last
     shuffle: bool = False
     translator: str | None = None
     against: str | None = None

@@ -29,6 +29,12 @@ def packaged_recipes() -> list[str]:
     return sorted(path.stem for path in _PACKAGED.glob("*.yaml"))
 
 
+def revised_recipes() -> Iterator[tuple[Recipe, Recipe]]:
+    """Yield each packaged recipe that has changed since format 1, as it was and as it is."""
+    for file in sorted(_PACKAGED.glob("format-1/*.yaml")):
+        yield load_recipe(str(file)), load_recipe(file.stem)
+
+
 def parse_overrides(arguments: Iterable[str]) -> dict[str, Any]:
     """KEY=VALUE arguments, with each value read as YAML."""
     overrides = {}

@@ -21,6 +21,11 @@ from reelcap.training.engine.consensus import CaptionWeights
 TEXT_SEED, STEP_SEED, AUGMENT_SEED = 3, 4, 5
 
 
+def sample_key(shard: int, sample: int) -> int:
+    """A number that no other training clip has."""
+    return shard << 32 | sample
+
+
 @dataclass(frozen=True, kw_only=True)
 class BatchLoader:
     shards: ShardFolder
@@ -53,7 +58,7 @@ class BatchLoader:
             examples = examples_of(sample, card.task) or [Example(sample.id, "", [])]
             references |= {example.id: example.references for example in examples}
             drawn = self._draw_examples(examples, weights.get(sample.id, 1.0), rng)
-            streams, key = sample.streams if card.model.uses_media else {}, position.shard << 32 | position.sample
+            streams, key = sample.streams if card.model.uses_media else {}, sample_key(position.shard, position.sample)
             clips.append(ClipInput(streams, drawn, rng, key, captions[sample.id]))
         batch = self.processor(clips, device, self.stage, card.mask_source)
         return replace(batch, all_references=[references[example] for example in batch.ids])

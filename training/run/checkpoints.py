@@ -40,6 +40,7 @@ class TrainState(Document):
 
     step: int  # finished steps, counted through all stages
     best: dict[str, ValidationResult] = Field(default_factory=dict)  # by stage
+    first: ValidationResult | None = None  # of the model before any step, if it was validated
     reward_bests: dict[str, float] = Field(default_factory=dict)  # each metric's highest batch mean, for a mixed reward
     loss_scale: float | None = None
     frozen: FrozenWeights | None = None

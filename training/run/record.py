@@ -24,9 +24,12 @@ class RunRecord(Document):
     mlflow_run: str | None = None
     mlflow_behind: bool = False  # true until the store has the whole of a finished run
 
+    def changed_keys(self, recipe: Recipe) -> list[str]:
+        old, new = self.recipe.flat(), recipe.flat()
+        return [key for key in old | new if old.get(key) != new.get(key) and not key.startswith(HARMLESS_KEYS)]
+
     def changes(self, recipe: Recipe, shards: ShardFolder) -> list[str]:
         """Describe each difference that would make it another run."""
         old, new = self.recipe.flat(), recipe.flat()
-        keys = [key for key in old | new if old.get(key) != new.get(key) and not key.startswith(HARMLESS_KEYS)]
-        changes = [f"{key} was {old.get(key)}, now {new.get(key)}" for key in keys]
+        changes = [f"{key} was {old.get(key)}, now {new.get(key)}" for key in self.changed_keys(recipe)]
         return changes if self.data_fingerprint == shards.manifest.fingerprint() else [*changes, "the shards differ"]

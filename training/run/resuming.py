@@ -1,4 +1,4 @@
-"""A run that resumes keeps the limits and the rules for text that it began with, whatever today's defaults are."""
+"""A run that resumes keeps the settings and the rules for text that it began with, whatever today's defaults are."""
 
 import json
 
@@ -9,9 +9,10 @@ from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.inference.model_folder import read_card
 from reelcap.models.card import ModelCard
 from reelcap.models.format_1 import card_of_run
+from reelcap.training.config.loading import revised_recipes
 from reelcap.training.config.recipe import Recipe
 from reelcap.training.run.checkpoints import Checkpointer
-from reelcap.training.run.record import RunRecord
+from reelcap.training.run.record import HARMLESS_KEYS, RunRecord
 from reelcap.training.run.run import Run
 from reelcap.training.run.task import choose_task
 
@@ -27,13 +28,26 @@ def resumed_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run | Non
     record = RunRecord.load(out)
     now, then = recipe.data, record.recipe.data
     kept = [key for key in ("lang", "source_lang") if same_language(getattr(now, key), getattr(then, key))]
-    if state.step and (record.card is None or is_format_1(record.card.scored_as)):
+    if began_in_format_1 := state.step and (record.card is None or is_format_1(record.card.scored_as)):
         kept += [key for key in _LIMITS if getattr(now, key) is None]
     recipe = recipe.model_copy(update={"data": now.model_copy(update={key: getattr(then, key) for key in kept})})
+    if began_in_format_1 and _differs_by_revision(record, recipe):
+        harmless = (key.rstrip(".") for key in HARMLESS_KEYS)
+        recipe = record.recipe.model_copy(update={key: getattr(recipe, key) for key in harmless})
     if record.changes(recipe, shards):
         return None
     card = record.card or _format_1_card(recipe, shards, out)
     return Run(recipe, shards.path.absolute(), out.absolute(), card, record.text_warnings)
+
+
+def _differs_by_revision(record: RunRecord, recipe: Recipe) -> bool:
+    """Whether a change to one packaged recipe explains all that differs from the stored one."""
+    keys = record.changed_keys(recipe)
+
+    def values(of: Recipe) -> list[object]:
+        return list(map(of.flat().get, keys))
+
+    return any((values(old), values(new)) == (values(record.recipe), values(recipe)) for old, new in revised_recipes())
 
 
 def _format_1_card(recipe: Recipe, shards: ShardFolder, out: Location) -> ModelCard:

@@ -13,8 +13,6 @@ from torch import distributed
 
 from reelcap.base.errors import ReelcapError
 from reelcap.datasets.shards.reader import ShardFolder
-from reelcap.eval.scores import main_metric
-from reelcap.eval.warnings import FEW_SCORED_CLIPS
 from reelcap.inference.model_folder import Model
 from reelcap.models.batch import Batch
 from reelcap.models.card import ModelCard, ValidationResult
@@ -28,8 +26,9 @@ from reelcap.training.objectives.self_critical import SelfCritical
 from reelcap.training.run.checkpoint_writer import CheckpointWriter
 from reelcap.training.run.checkpoints import TrainState
 from reelcap.training.run.run import Run
+from reelcap.training.run.selection import replaces
 from reelcap.training.run.stage_weights import restore_stage
-from reelcap.training.run.validation import Validator
+from reelcap.training.run.validation import NOT_VALIDATED, Validator
 from reelcap.training.tracking.events import Event, ShownCaption, StepEvent, ValidationEvent
 
 
@@ -166,10 +165,11 @@ class Trainer:
 
     def _validate(self, model: Model, engine: Engine, stage: str, state: TrainState) -> None:
         with engine.running():
-            scores, shown = ({}, []) if stage in self.recipe.own_stages else self.validator(model)
+            scores, parts, shown = NOT_VALIDATED if stage in self.recipe.own_stages else self.validator(model)
         with engine.serving():
             if self.rank == 0:
-                self._keep_best(model, ValidationResult(stage=stage, step=state.step, scores=scores), state, shown)
+                result = ValidationResult(stage=stage, step=state.step, scores=scores, parts=parts)
+                self._keep_best(model, result, state, shown)
 
     def _keep_best(self, model: Model, result: ValidationResult, state: TrainState, shown: list[ShownCaption]) -> None:
         """Keep the best model of the stage, and of the run. Of a model's own stage, the last is kept."""
@@ -177,8 +177,11 @@ class Trainer:
         if stage in self.recipe.own_stages:
             model.save(folder, result, self.shards)
             return
-        is_best = all(self._beats(result, earlier) for earlier in state.best.values())
-        if stage not in state.best or self._beats(result, state.best[stage]):
+        clips = len(self.validator.examples)
+        is_best = all(replaces(result, earlier, clips) for earlier in (state.first, *state.best.values()) if earlier)
+        if not state.step:
+            state.first = result
+        if stage not in state.best or replaces(result, state.best[stage], clips):
             model.save(folder, result, self.shards)
             state.best[stage] = result
         elif state.step == self.run.stage_steps()[stage].stop:
@@ -188,15 +191,3 @@ class Trainer:
             model.save(self.run.model_folder(), result, self.shards)
         if result.scores:
             self._emit(ValidationEvent(result, is_best, shown))
-
-    def _beats(self, result: ValidationResult, earlier: ValidationResult) -> bool:
-        """Without a validation split, the later model wins.
-
-        On very few clips a score is mostly chance, so the loss decides whether training has helped.
-        """
-        if not result.scores:
-            return True
-        if not earlier.step and len(self.validator.examples) < FEW_SCORED_CLIPS:
-            return result.scores["loss"] < earlier.scores["loss"]
-        metric = main_metric(result.scores)
-        return result.scores[metric] > earlier.scores[metric]

@@ -26,6 +26,15 @@ SHOWN_CAPTIONS, SHOWN_REFERENCES = 16, 5
 _TOKENS_IN_PASS = 2048  # each has a logit for every word of the vocabulary
 
 
+class Validation(NamedTuple):
+    scores: dict[str, float]
+    parts: tuple[float, ...]
+    shown: list[ShownCaption]
+
+
+NOT_VALIDATED = Validation({}, (), [])
+
+
 class _Loss(NamedTuple):
     """The negative log-likelihood of one example's references."""
 
@@ -37,10 +46,10 @@ class Validator:
     def __init__(self, shards: ShardFolder, task: Task) -> None:
         self.shards, self.task, self.examples = shards, task, validation_examples(shards, task)
 
-    def __call__(self, model: Model) -> tuple[dict[str, float], list[ShownCaption]]:
+    def __call__(self, model: Model) -> Validation:
         """Every worker must call this. The first scores all the predictions at once; the others get nothing."""
         if len(self.examples) < 2:  # CIDEr is zero on one clip, whatever the caption
-            return {}, []
+            return NOT_VALIDATED
         rank, world = distributed.get_rank(), distributed.get_world_size()
         places = share(len(self.examples), rank, world)
         own = self.examples[places.start : places.stop]
@@ -49,13 +58,14 @@ class Validator:
         wait_for_others()
         distributed.all_gather_object(parts, found)
         if rank:
-            return {}, []
+            return NOT_VALIDATED
         captions, losses = zip(*chain.from_iterable(parts), strict=True)
-        scores = score_in_blocks(captions, self.examples.references, self.task.lang, self.task.translates).as_dict()
-        numbers = {name: value for name, value in scores.items() if isinstance(value, float)}
+        scores, of_parts = score_in_blocks(captions, self.examples.references, self.task.lang, self.task.translates)
+        numbers = {name: value for name, value in scores.as_dict().items() if isinstance(value, float)}
         numbers["loss"] = fsum(loss.total for loss in losses) / max(1, sum(loss.tokens for loss in losses))
         shown = zip((stored.example for stored in self.examples[:SHOWN_CAPTIONS]), captions, strict=False)
-        return numbers, [ShownCaption(one.id, text, one.references[:SHOWN_REFERENCES]) for one, text in shown]
+        rows = [ShownCaption(one.id, text, one.references[:SHOWN_REFERENCES]) for one, text in shown]
+        return Validation(numbers, tuple(round(score, 3) for score in of_parts), rows)
 
     @torch.no_grad()
     def _captions_and_losses(self, model: Model, examples: Sequence[StoredExample]) -> Iterator[tuple[str, _Loss]]:

@@ -77,6 +77,7 @@ SHARDS = FolderKind("build", "build.json", ("visual", "vocab_size"), (*_SAMPLES,
 TRANSLATED_SHARDS = FolderKind(
     "translation", "translation.json", ("source_fingerprint", "translator_identity"), (*_SAMPLES, "translations")
 )
+FOLD = FolderKind("fold", "fold.json", ("source_fingerprint", "folds"), _SAMPLES)
 RUN = FolderKind(
     "run",
     "run.json",
@@ -92,7 +93,7 @@ CHECKPOINT = FolderKind(
 )
 COMPARISON = FolderKind("comparison", "comparison.json", ("mlflow_run",), ())
 OUTCOME = FolderKind("comparison", "outcome.json", ("question", "outcome"), ())  # of one variant and seed
-KINDS = SHARDS, TRANSLATED_SHARDS, RUN, MODEL, CHECKPOINT, COMPARISON, OUTCOME
+KINDS = SHARDS, TRANSLATED_SHARDS, FOLD, RUN, MODEL, CHECKPOINT, COMPARISON, OUTCOME
 
 
 def reelcap_names(folder: Path, names: Collection[str]) -> set[str]:
