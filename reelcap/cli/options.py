@@ -22,7 +22,7 @@ Data = Annotated[str, Option(help=SHARDS)]
 Split = Annotated[str, Option(help="The split to score: train, val or test. Use val while you choose settings.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Beam = Annotated[int | None, Option(help="Beam width, from 1 (greedy) to 256. Default: the recipe's.")]
-Precision = Annotated[str | None, Option(help="Decode in fp32, bf16, fp16 or auto. Default: the recipe's.")]
+Precision = Annotated[str | None, Option(help="Decode in fp32, bf16, fp16 or auto. Default: the recipe's, else auto.")]
 Samples = Annotated[
     int | None, Option(help="Pick the consensus of this many samples, up to 1024; 0 for none. Default: the recipe's.")
 ]

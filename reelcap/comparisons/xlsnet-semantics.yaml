@@ -4,5 +4,5 @@ recipe: xlsnet-small
 settings: {scst.steps: 0, cluster: {workers: 1, threads: 1}}
 variants:
   no-semantics: {train: {model.semantics: none}}
-  paper: {train: {model.detector_folds: 1, model.tag_lift: false, detector.lr: 2.0e-3, detector.steps: 150}}
+  paper: {train: {model.detector_folds: 1, model.tag_lift: false}}
   semantics: {train: {model.detector_folds: 4, model.tag_lift: true}}

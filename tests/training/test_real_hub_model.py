@@ -22,7 +22,7 @@ def test_it_captions_trains_and_exports(process_group, tmp_path):
         pytest.skip(f"{NAME} cannot be downloaded")
     scenes = write_synthetic_set(tmp_path, {"train": 2})
     clip, data = tmp_path / f"{min(scenes)}.mp4", tmp_path / "shards"
-    (untuned,) = reelcap.caption(NAME, clip, frames=1, prompt="Describe the shape and its colour.", precision="auto")
+    (untuned,) = reelcap.caption(NAME, clip, frames=1, prompt="Describe the shape and its colour.")
     assert scenes[min(scenes)].colour in untuned.lower()
 
     reelcap.build_shards(tmp_path / "captions.jsonl", out=data, encoder=NAME, frames=1, quiet=True)
@@ -33,5 +33,6 @@ def test_it_captions_trains_and_exports(process_group, tmp_path):
     assert steps[3]["loss/total"] < 0.7 * steps[0]["loss/total"] and steps[4]["samples/tokens"] < 30
 
     model = reelcap.CaptionModel(tmp_path / "run/model")
-    exported = reelcap.CaptionModel(reelcap.export(tmp_path / "run/model", out=tmp_path / "exported"), frames=1)
+    folder = reelcap.export(tmp_path / "run/model", out=tmp_path / "exported")
+    exported = reelcap.CaptionModel(folder, frames=1, precision="fp32")
     assert exported.caption(clip) == model.caption(clip) != [untuned]
