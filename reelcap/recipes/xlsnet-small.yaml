@@ -3,36 +3,35 @@ version: 1
 data: {tokenizer: word}
 model:
   name: xlsnet
-  width: 128
+  width: 256
   heads: 4
   encoder_layers: 1
-  embedding_width: 128
+  embedding_width: 256
   detector_width: 256
   detector_folds: 4
   tag_lift: true
-  dropout: 0.2
+  dropout: 0.25
   feature_dropout: 0.6
   variational_scale: 0.5
 detector: {steps: 250, batch_clips: 48, lr: 5.0e-3, warmup: 10, decay: cosine, weight_decay: 0.1}
 xe:
-  steps: 600
+  steps: 550
   batch_clips: 32
-  captions: 4
+  captions: 3
   consensus: 1
-  lr: 3.0e-3
+  lr: 2.0e-3
   warmup: 40
   decay: cosine
   weight_decay: 0.1
   beta2: 0.98
   validate_every: 100000
 scst:
-  steps: 500
+  steps: 450
   batch_clips: 32
   samples: 5
   lr: 1.0e-4
   decay: cosine
   beta2: 0.98
-  dropout: false
   normalise: true
   validate_every: 100000
 decode: {beam: 3, length_penalty: 1}
