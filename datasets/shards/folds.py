@@ -35,7 +35,7 @@ class Folds:
 
     def __init__(self, shards: ShardFolder, count: int, splits: Collection[str]) -> None:
         held = tuple(split for split in SPLITS if split in splits and split in shards.manifest.splits)
-        self._shards, self.count = shards, count
+        self._shards, self.count, self.splits = shards, count, held
         self._record = FoldRecord(source_fingerprint=shards.manifest.fingerprint(), folds=count, splits=held)
         clips = [clip for split in held for clip in shards.clips(split)]
         positions = (position for split in held for position in shards.positions(split))
@@ -50,12 +50,16 @@ class Folds:
 
     def clips(self, fold: int) -> list[Clip]:
         """Split the clips for one fold. Each fold validates on other sources, and keeps one to train on."""
-        clips = [replace(clip, split="test") for source, own in self._dealt if own == fold for clip in source]
-        others = [source for source, own in self._dealt if own != fold]
-        first, room = fold * len(others) // self.count, max(2, VAL_SHARE * len(self._positions))
-        for place, source in enumerate(others[first:] + others[:first]):
-            validates = len(source) <= room and place < len(others) - 1
-            room -= len(source) * validates
+        tested, others = (
+            [source for source, own in self._dealt if (own == fold) == is_own] for is_own in (True, False)
+        )
+        first = fold * len(others) // self.count
+        room = max(2, VAL_SHARE * len(self._positions), min(map(len, others)))
+        clips = [replace(clip, split="test") for source in tested for clip in source]
+        validated = 0
+        for source in others[first:] + others[:first]:
+            validates = len(source) <= room and validated < len(others) - 1
+            room, validated = room - len(source) * validates, validated + validates
             clips += [replace(clip, split="val" if validates else "train") for clip in source]
         return clips
 

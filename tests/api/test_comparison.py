@@ -90,14 +90,14 @@ def test_folds_are_scored_as_one_set_and_drawn(feature_shards, process_group, tm
     expected = [score_captions(written, references, meteor=False).cider for written in captions.values()]
     assert [row.means["cider"] for row in comparison.rows] == pytest.approx(expected)
 
-    figure = out / "test-differences.svg"
+    figure = out / "folds-differences.svg"
     texts = " ".join(ElementTree.parse(comparison.figure).getroot().itertext())
     assert "both \u2212 first" in texts and f"{comparison.rows[1].difference:+.1f} (" in texts
     assert figure.name in [
         one.path for one in MlflowClient(comparison.mlflow_uri).list_artifacts(comparison.mlflow_run_id)
     ]
-    figure.write_text("my own drawing")
-    assert reelcap.compare(chosen, **options).figure is None and figure.read_text() == "my own drawing"
+    figure.write_text(edited := figure.read_text().replace("first", "my baseline"))
+    assert reelcap.compare(chosen, **options).figure is None and figure.read_text() == edited
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_folds_are_scored_as_one_set_and_drawn(feature_shards, process_group, tm
 )
 def test_the_verdict_names_the_intervals_that_leave_out_zero(intervals, verdict):
     rows = [ComparisonRow(f"v{at}", {}, {}, {}, 0, 0, "cider", "", "base", 0, one) for at, one in enumerate(intervals)]
-    assert Comparison("test", rows, "", "", "", "", None).verdict() == verdict
+    assert Comparison("test", rows, "", "", "", "").verdict() == verdict
 
 
 @pytest.mark.parametrize("name", packaged_sets())

@@ -9,6 +9,9 @@ import yaml
 
 import reelcap
 from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.training.comparisons.data import ComparisonData
+from reelcap.training.comparisons.runs import plan_runs
+from reelcap.training.comparisons.variants import VariantSet
 from reelcap.training.config.loading import load_recipe
 from reelcap.training.run.folder import prepare_folder
 from reelcap.training.run.planning import plan_run
@@ -39,6 +42,17 @@ def test_a_stopped_run_resumes_with_the_same_command_and_the_same_losses(name, p
     Trainer(run, CPU, InlineScorer(run.rewards()), events.append).train()
     losses = [event.metrics["loss/total"] for event in events if isinstance(event, StepEvent)]
     assert losses == pytest.approx(case["losses"], rel=1e-3, abs=1e-5)
+
+
+def test_a_comparison_that_has_begun_does_not_mix_its_recipe_with_the_revised_one(tmp_path):
+    case = EXPECTED["runs"]["tags"]
+    shutil.copytree(STORED / "stopped/tags", tmp_path / "only/seed-0")
+    chosen = VariantSet(recipe=case["recipe"], settings=case["overrides"], variants={"only": {}})
+    data = ComparisonData.of_split(ShardFolder(STORED / case["shards"]), "test")
+    begun, new = (run.recipe for run in plan_runs(chosen, data, tmp_path, 2, {}).values())
+    assert (new.model, new.stages()) == (begun.model, begun.stages()) and new.model != chosen.recipe_of(
+        "only", {}
+    ).model
 
 
 @pytest.mark.parametrize("name", EXPECTED["captions"])

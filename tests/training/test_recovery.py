@@ -94,7 +94,7 @@ def test_a_model_that_was_being_replaced_comes_back(run, whole):
 
 def test_a_better_model_from_lost_steps_is_the_one_on_record(feature_shards, process_group, tmp_path, monkeypatch):
     scores = iter([1.0, 9.0, 0.5])  # at step 3, at step 6, and at step 6 again
-    monkeypatch.setattr(Validator, "__call__", lambda *_: ({"cider": next(scores)}, []))
+    monkeypatch.setattr(Validator, "__call__", lambda *_: ({"cider": next(scores)}, (), []))
     train_here(feature_shards, tmp_path, {"scst.steps": 0})
     shutil.rmtree(tmp_path / "checkpoints/step-000000006")
     train_here(feature_shards, tmp_path, {"scst.steps": 0})

@@ -102,7 +102,7 @@ def test_the_best_model_is_kept_and_begins_the_next_stage(feature_shards, tmp_pa
 
     def scripted(self, model):
         weights.append(copy.deepcopy(model.policy.state_dict()))
-        return {"cider": next(ciders)}, []
+        return {"cider": next(ciders)}, (), []
 
     monkeypatch.setattr(Validator, "__call__", scripted)
     train_here(feature_shards, tmp_path, {"xe.validate_every": 2, "scst.lr": 1e-12})

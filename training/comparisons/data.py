@@ -17,12 +17,13 @@ MAX_FOLDS = 20
 class ComparisonData:
     shards: dict[int | None, ShardFolder]  # by fold, or under None
     split: str  # that is scored in each
-    title: str  # of the scored clips
+    label: str  # of the scored clips, in file names and MLflow
+    title: str  # of the same, for a reader
     sources: dict[str, int] | None = None  # with folds, a number for each clip's source video
 
     @classmethod
     def of_split(cls, shards: ShardFolder, split: str) -> Self:
-        return cls({None: shards}, split, f"The {split} split")
+        return cls({None: shards}, split, split, f"The {split} split")
 
     @classmethod
     def of_folds(cls, folds: Folds, out: Location) -> Self:
@@ -32,7 +33,8 @@ class ComparisonData:
             shards[fold] = folds.write(fold, out / f"fold.{fold}")  # no variant's name has a dot
             store_statistics(shards[fold])
         sources = {clip.id: number for number, source in enumerate(folds.sources) for clip in source}
-        return cls(shards, "test", f"{len(sources):,} clips in {folds.count} folds", sources)
+        kind = "folds" if "test" in folds.splits else "inner folds"
+        return cls(shards, "test", kind.replace(" ", "-"), f"{len(sources):,} clips in {folds.count} {kind}", sources)
 
 
 def plan_folds(shards: ShardFolder, count: int, split: str) -> Folds:

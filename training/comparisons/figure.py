@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from io import StringIO
 
-from reelcap.base.files import write_file
+from reelcap.base.files import output_file, write_result
 from reelcap.base.storage import Location
 from reelcap.eval.scores import METRIC_TITLES
 from reelcap.training.comparisons.table import ComparisonRow
@@ -41,9 +41,6 @@ def draw_differences(rows: Sequence[ComparisonRow], scored: str) -> str | None:
     return text.getvalue()
 
 
-def save_figure(figure: str, file: Location) -> bool:
-    """Write it, unless the name is taken by something else than such a figure."""
-    if file.exists() and not (file.is_file() and CREATOR.encode() in file.read_bytes()):
-        return False
-    write_file(file, figure.encode())
-    return True
+def save_figure(figure: str, file: Location) -> None:
+    """Raises ReelcapError if that would replace another drawing, or an edited one."""
+    write_result(output_file(file, is_ours=lambda head: f"<dc:title>{CREATOR}<".encode() in head), figure.encode())

@@ -1,6 +1,7 @@
 """Scoring each variant and seed of a comparison. An outcome is saved, and reused while its inputs stay the same."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import ClassVar
@@ -55,13 +56,12 @@ class ComparisonScorer:
     ) -> None:
         self._evaluate, self._reference_files = evaluate, reference_files
         self._set, self._runs, self._data, self._out = variant_set, runs, data, out
-        languages = {name: self._languages_of(name) for name in variant_set.shown}
-        if len({source is None for _, source in languages.values()}) > 1:
+        self._tasks = tasks = {name: self._task_of(name) for name in variant_set.shown}
+        if len({task.translates for task in tasks.values()}) > 1:
             raise ReelcapError("a table holds captioners or translators, not both: set `shown: false` on one kind")
-        for name in languages:
-            if (other := variant_set.baseline_of(name)) and languages[name] != languages[other]:
+        for name in tasks:
+            if (other := variant_set.baseline_of(name)) and tasks[name][:2] != tasks[other][:2]:
                 raise ReelcapError(f"{name} and {other} have other languages and cannot be compared: set `against`")
-        self._tasks = {name: Task(*own) for name, own in languages.items()}
         items = {task: self._scored_items(task) for task in set(self._tasks.values())}
         self._items = {name: items[task] for name, task in self._tasks.items()}
 
@@ -76,16 +76,19 @@ class ComparisonScorer:
                     folds.append(self._score(trial, meteor and trial.fold is None))
                     if trial in self._runs:
                         child = RunRecord.load(self._runs[trial].out).mlflow_run
-                        parent.log_scores(child, data.split, folds[-1].scores)
+                        parent.log_scores(child, data.label, folds[-1].scores)
                     bar.advance(1)
                 outcomes[name].append(self._joined(name, folds, meteor) if data.sources else folds[0])
         for note in dict.fromkeys(note for found in outcomes.values() for outcome in found for note in outcome.notes):
             console.print(note)
         rows = tabulate(self._set, outcomes, self._items)
-        file = self._out / f"{data.split}-differences.svg"
-        figure = draw_differences(rows, data.title)
-        kept = str(file) if figure and save_figure(figure, file) else None
-        comparison = Comparison(data.split, rows, parent.uri, parent.run_id, parent.ui, data.title, kept)
+        comparison = Comparison(data.label, rows, parent.uri, parent.run_id, parent.ui, data.title)
+        if figure := draw_differences(rows, data.title):
+            try:
+                save_figure(figure, file := self._out / f"{data.label}-differences.svg")
+                comparison = replace(comparison, figure=str(file))
+            except ReelcapError as error:
+                console.print(f"warning: only MLflow has the figure, as {error}")
         parent.log_table(comparison, figure)
         return comparison
 
@@ -95,11 +98,13 @@ class ComparisonScorer:
             stored = scored_examples(shards, self._data.split, task, self._reference_files)
             references |= references_of(stored)
             if sources and fold is not None:
-                origins |= {one.id: Origin(fold, sources[shards.clip(*address).id]) for one, address in stored}
+                placed = zip(shards.positions("test"), shards.clips("test"), strict=True)
+                source_at = {(shard.name, sample): sources[clip.id] for (shard, sample), clip in placed}
+                origins |= {one.id: Origin(fold, source_at[shard.name, sample]) for one, (shard, sample) in stored}
         return ScoredItems(references, task.lang, origins or None)
 
-    def _languages_of(self, name: str) -> tuple[str, str | None]:
-        """Return the language that a variant ends in, and any that it translates from."""
+    def _task_of(self, name: str) -> Task:
+        """Return a variant's task, in the language that it ends in."""
         variant, fold = self._set.variants[name], next(iter(self._data.shards))
         run = self._runs[Trial(variant.model or name, 0, fold)]
         if variant.stage and variant.stage not in run.recipe.stages():
@@ -110,7 +115,7 @@ class ComparisonScorer:
         last = self._runs[Trial(variant.translator, 0, fold)].card if variant.translator else card
         if variant.translator and (last.model.uses_media or not same_language(last.source_lang, card.lang)):
             raise ReelcapError(f"the translator of {name} must be a text-only model that translates from {card.lang}")
-        return last.lang, card.source_lang
+        return card.task._replace(lang=last.lang)
 
     def _model_of(self, trial: Trial, stage: str | None = None) -> Location:
         """By default it is the last stage's best model, so that a self-critical stage that hurts shows as a loss."""

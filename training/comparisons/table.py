@@ -50,13 +50,13 @@ class ComparisonRow:
 
 @dataclass(frozen=True)
 class Comparison:
-    split: str
+    split: str  # or `folds`, or `inner-folds`
     rows: list[ComparisonRow]
     mlflow_uri: str
     mlflow_run_id: str
     mlflow_ui: str
     scored: str  # which clips, in words
-    figure: str | None  # the file that shows the differences
+    figure: str | None = None  # the file that shows the differences
 
     def verdict(self) -> str:
         """One sentence on the differences whose interval leaves out zero."""

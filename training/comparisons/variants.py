@@ -10,7 +10,7 @@ from pydantic import Field, StringConstraints, ValidationError, model_validator
 from reelcap.base.errors import ReelcapError
 from reelcap.base.settings import Settings
 from reelcap.base.storage import Location
-from reelcap.training.config.loading import load_recipe, packaged_recipes, parse_yaml
+from reelcap.training.config.loading import format_1_recipe, load_recipe, packaged_recipes, parse_yaml
 from reelcap.training.config.recipe import Recipe
 
 SET_VERSION = 1
@@ -78,6 +78,13 @@ class VariantSet(Settings):
             spare = load_recipe(base, settings, overrides).scst.steps
             recipe = load_recipe(base, settings, overrides, variant.train, {"xe.steps": recipe.xe.steps + spare})
         return recipe
+
+    def with_format_1_recipes(self) -> Self:
+        variants = {
+            name: variant.model_copy(update={"recipe": variant.recipe and format_1_recipe(variant.recipe)})
+            for name, variant in self.variants.items()
+        }
+        return self.model_copy(update={"recipe": format_1_recipe(self.recipe), "variants": variants})
 
     @model_validator(mode="after")
     def _names_exist(self) -> Self:

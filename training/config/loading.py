@@ -29,6 +29,12 @@ def packaged_recipes() -> list[str]:
     return sorted(path.stem for path in _PACKAGED.glob("*.yaml"))
 
 
+def format_1_recipe(name: str) -> str:
+    """Name the file of a packaged recipe as format 1 had it. Any other name stays as it is."""
+    file = _PACKAGED / "format-1" / f"{name}.yaml"
+    return str(file) if name in packaged_recipes() and file.is_file() else name
+
+
 def revised_recipes() -> Iterator[tuple[Recipe, Recipe]]:
     """Yield each packaged recipe that has changed since format 1, as it was and as it is."""
     for file in sorted(_PACKAGED.glob("format-1/*.yaml")):

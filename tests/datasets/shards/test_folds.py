@@ -38,6 +38,15 @@ def test_every_clip_is_tested_once_and_no_source_is_divided(shards, count):
     assert len(tested) == len(set(tested)) == 20
 
 
+def test_a_fold_validates_though_every_source_is_over_a_tenth(shards, monkeypatch):
+    def in_fours(_, clips):
+        return [clips[start : start + 4] for start in range(0, 20, 4)]
+
+    monkeypatch.setattr("reelcap.datasets.shards.folds._sources", in_fours)
+    splits = [clip.split for clip in Folds(shards, 2, ["train", "val", "test"]).clips(0)]
+    assert [splits.count(split) for split in ("train", "val", "test")] == [4, 4, 12]
+
+
 def test_inner_folds_leave_out_the_test_split(shards):
     ids = {clip.id for clip in Folds(shards, 2, ["train", "val"]).clips(0)}
     assert len(ids) == 15 and not any("test" in name for name in ids)

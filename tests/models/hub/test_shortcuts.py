@@ -37,7 +37,7 @@ def family(request):
 
 @pytest.fixture(scope="module")
 def model(family, chat_model):
-    return Model.load(chat_model(family), CPU)
+    return Model.load(chat_model(family), CPU, "fp32")
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +81,7 @@ def test_only_the_model_with_recurrent_layers_takes_the_plain_path(model, family
 
 @pytest.mark.parametrize(("recompute", "trains_head"), [(False, False), (True, True)])
 def test_log_probabilities_and_gradients(family, chat_model, plain, recompute, trains_head):
-    model = Model.load(chat_model(family), CPU)
+    model = Model.load(chat_model(family), CPU, "fp32")
     policy, batch = model.policy.requires_grad_(), inference_batch(model, CLIPS, EXAMPLES)
     policy.network.get_output_embeddings().requires_grad_(trains_head)
     trained = [name for name, weight in policy.network.named_parameters() if weight.requires_grad]
