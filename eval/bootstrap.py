@@ -109,7 +109,7 @@ def _by_source(statistics: np.ndarray, origins: Sequence[Origin] | None) -> tupl
         return statistics, np.zeros(statistics.shape[1], int)
     distinct, places = np.unique(origins, axis=0, return_inverse=True)
     sums = np.zeros((len(statistics), len(distinct), statistics.shape[2]))
-    np.add.at(sums, (slice(None), places.ravel()), statistics)
+    np.add.at(sums.swapaxes(0, 1), places.ravel(), statistics.swapaxes(0, 1))
     return sums, distinct[:, 0]
 
 
