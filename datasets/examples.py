@@ -131,5 +131,12 @@ class ExampleReader:
         return ShardFolder(self.path)
 
 
+def annotated_clips(shards: ShardFolder, stored: Sequence[StoredExample]) -> dict[str, Clip]:
+    """The clip that each example is of, by the example's id."""
+    held = {shard.name: shard for _, (shard, _) in stored}
+    clips = {name: shards.clips_in(shard) for name, shard in held.items()}
+    return {example.id: clips[shard.name][sample] for example, (shard, sample) in stored}
+
+
 def references_of(stored: Sequence[StoredExample]) -> dict[str, list[str]]:
     return {example.id: example.references for example, _ in stored}

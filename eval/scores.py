@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from importlib import metadata
 from itertools import chain, islice
 from tempfile import TemporaryFile
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from reelcap.eval.cider import CiderD
 from reelcap.eval.frequencies import InverseDocumentFrequency, in_blocks, write_frequencies
 from reelcap.eval.metrics.bleu import bleu_from_statistics, corpus_sacrebleu, count_bleu_statistics
 from reelcap.eval.metrics.fluency import stops_mid_phrase
-from reelcap.eval.metrics.meteor import METEOR_VERSION, MeteorUnavailable, corpus_meteor
+from reelcap.eval.metrics.meteor import METEOR_VERSION, MeteorUnavailable, meteor_scores
+from reelcap.eval.metrics.phrases import repetition, stock_phrase
 from reelcap.eval.metrics.rouge import RougeL
 from reelcap.eval.references import References
 from reelcap.eval.text.tokenize import tokenize
@@ -50,11 +52,30 @@ class Scores:
     commonest: float = 0.0  # the share of the caption that comes most often
     length: float = 0.0  # the mean number of words or, where those are scored, characters
     mid_phrase: float = 0.0  # the share that stop like "a man with a"
+    repetition: float = 0.0  # the share of a caption's bigrams that repeat an earlier one
+    stock_phrase: str = ""  # the common phrase that the captions most overuse
+    stock_phrase_share: float = 0.0
+    stock_phrase_reference_share: float = 0.0
+    clip_score: float | None = None
+    ref_clip_score: float | None = None
+    self_retrieval: float | None = None  # the share of captions that are nearest to their own picture
+    perplexity: float | None = None
+    reference_perplexity: float | None = None
 
     def as_dict(self) -> dict[str, float | str | None]:
-        """The object that `--json` prints."""
-        left_out = {"notes"} if self.sacrebleu is not None else {"notes", "sacrebleu", "sacrebleu_signature"}
-        return {name: value for name, value in asdict(self).items() if name not in left_out}
+        """The object that `--json` prints. A score that was not asked for is left out."""
+        shown = {name: value for name, value in asdict(self).items() if value is not None or name == "meteor"}
+        return {name: value for name, value in shown.items() if name != "notes"}
+
+
+class ClipScores(NamedTuple):
+    scores: Scores
+    ids: list[str]
+    columns: dict[str, np.ndarray]  # by metric, each clip's own score
+
+    def by_clip(self) -> dict[str, dict[str, float]]:
+        rows = np.stack(list(self.columns.values()), 1, dtype=float).tolist()
+        return {clip: dict(zip(self.columns, row, strict=True)) for clip, row in zip(self.ids, rows, strict=True)}
 
 
 def score_captions(
@@ -69,6 +90,18 @@ def score_captions(
 
     Raises ReelcapError if there are no predictions, or one has no references.
     """
+    return score_each(predictions, references, lang=lang, meteor=meteor, sacrebleu=sacrebleu).scores
+
+
+def score_each(
+    predictions: Mapping[str, str],
+    references: Mapping[str, Sequence[str]],
+    *,
+    lang: str = "en",
+    meteor: bool = True,
+    sacrebleu: bool = False,
+) -> ClipScores:
+    """As `score_captions`, with each clip's own scores too."""
     given_lang = language_tag(lang)
     prepared = References.of_clips(list(predictions), references, given_lang)
     lang, clip_references = prepared.lang, list(prepared.tokenized.values())
@@ -77,16 +110,18 @@ def score_captions(
     if lang != given_lang:
         notes.append(f"The references are not in the script of {given_lang!r}, so they were scored as {lang!r}.")
 
-    scores = _summarise(sentences, *_score_sentences(sentences, prepared.tokenized), lang)
+    overlaps = _score_sentences(sentences, prepared.tokenized)
+    scores, columns = _summarise(sentences, chain.from_iterable(clip_references), *overlaps, lang)
     if meteor:
         try:
-            meteor_score = 100 * corpus_meteor(sentences, clip_references, lang)
-            scores = replace(scores, meteor=meteor_score, signature=_signature(lang, with_meteor=True))
+            *of_clips, of_all = (100 * score for score in meteor_scores(sentences, clip_references, lang))
+            scores = replace(scores, meteor=of_all, signature=_signature(lang, with_meteor=True))
+            columns["meteor"] = np.array(of_clips)
         except MeteorUnavailable as reason:
             notes.append(f"METEOR is unavailable: {reason}")
     if sacrebleu:
         scores = _with_sacrebleu(scores, list(predictions.values()), prepared.captions.values(), lang)
-    return replace(scores, notes=tuple(notes))
+    return ClipScores(replace(scores, notes=tuple(notes)), list(predictions), columns)
 
 
 def score_in_blocks(
@@ -112,7 +147,7 @@ def score_in_blocks(
         for block in in_blocks(tokenized())
     ]
     cider, bleu_statistics, rouge_l = map(np.concatenate, zip(*blocks, strict=True))
-    scores = _summarise(sentences, cider, bleu_statistics, rouge_l, lang)
+    scores, _ = _summarise(sentences, chain.from_iterable(tokenized()), cider, bleu_statistics, rouge_l, lang)
     count = min(PARTS, len(captions))
     parts = [slice(len(captions) * part // count, len(captions) * (part + 1) // count) for part in range(count)]
     if not sacrebleu:
@@ -123,10 +158,24 @@ def score_in_blocks(
 
 
 def _summarise(
-    sentences: Sequence[str], cider: np.ndarray, bleu_statistics: np.ndarray, rouge_l: np.ndarray, lang: str
-) -> Scores:
+    sentences: Sequence[str],
+    references: Iterable[str],
+    cider: np.ndarray,
+    bleu_statistics: np.ndarray,
+    rouge_l: np.ndarray,
+    lang: str,
+) -> tuple[Scores, dict[str, np.ndarray]]:
     bleu1, bleu2, bleu3, bleu4 = (100 * bleu_from_statistics(bleu_statistics.sum(axis=0))).tolist()
-    return Scores(
+    columns = {
+        "cider": 100 * cider,
+        **{f"bleu{order}": own for order, own in enumerate(100 * bleu_from_statistics(bleu_statistics).T, 1)},
+        "rouge_l": 100 * rouge_l,
+        "length": np.array([len(sentence.split()) for sentence in sentences]),
+        "mid_phrase": np.array([stops_mid_phrase(sentence, lang) for sentence in sentences]),
+        "repetition": np.array(list(map(repetition, sentences))),
+    }
+    stock = stock_phrase(sentences, references)
+    scores = Scores(
         cider=100 * float(cider.mean()),
         bleu1=bleu1,
         bleu2=bleu2,
@@ -137,27 +186,19 @@ def _summarise(
         signature=_signature(lang, with_meteor=False),
         distinct=len(set(sentences)) / len(sentences),
         commonest=max(Counter(sentences).values()) / len(sentences),
-        length=sum(len(sentence.split()) for sentence in sentences) / len(sentences),
-        mid_phrase=sum(stops_mid_phrase(sentence, lang) for sentence in sentences) / len(sentences),
+        length=float(columns["length"].mean()),
+        mid_phrase=float(columns["mid_phrase"].mean()),
+        repetition=float(columns["repetition"].mean()),
+        stock_phrase=stock.phrase,
+        stock_phrase_share=stock.share,
+        stock_phrase_reference_share=stock.reference_share,
     )
+    return scores, columns
 
 
 def _with_sacrebleu(scores: Scores, captions: Sequence[str], references: Iterable[Sequence[str]], lang: str) -> Scores:
     score, signature = corpus_sacrebleu(captions, list(references), lang)
     return replace(scores, sacrebleu=score, sacrebleu_signature=signature)
-
-
-def score_each(
-    predictions: Mapping[str, str], references: Mapping[str, Sequence[str]], lang: str
-) -> dict[str, dict[str, float]]:
-    """Each clip's own CIDEr, BLEU-4 and ROUGE-L, times 100."""
-    prepared = References.of_clips(list(predictions), references, lang)
-    cider, bleu_statistics, rouge_l = _score_sentences(prepared.tokenize(predictions.values()), prepared.tokenized)
-    columns = {"cider": cider, "bleu4": bleu_from_statistics(bleu_statistics)[:, -1], "rouge_l": rouge_l}
-    return {
-        clip_id: {name: 100 * float(values[row]) for name, values in columns.items()}
-        for row, clip_id in enumerate(predictions)
-    }
 
 
 def _score_sentences(

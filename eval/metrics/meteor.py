@@ -59,12 +59,12 @@ class Meteor:
         self.jvm = None
 
 
-def corpus_meteor(
+def meteor_scores(
     sentences: Sequence[str], references: Sequence[Sequence[str]], lang: str = "en", *, timeout: float = STARTUP_TIMEOUT
-) -> float:
-    """METEOR, from 0 to 1, of tokenized sentences that each have a list of references. Raises MeteorUnavailable."""
+) -> list[float]:
+    """METEOR, from 0 to 1, of each tokenized sentence and then of the corpus. Raises MeteorUnavailable."""
     with closing(Meteor(lang, normalize=True, startup_timeout=timeout, timeout=timeout)) as meteor:
-        return meteor.score(sentences, references)[-1]
+        return meteor.score(sentences, references)
 
 
 def can_score(lang: str) -> bool:

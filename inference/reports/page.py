@@ -18,7 +18,7 @@ from reelcap.datasets.media.frames import span_centres
 from reelcap.datasets.shards.previews import MOST_FRAMES, SIDE, preview_frames
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.bootstrap import Difference, paired_interval
-from reelcap.eval.scores import METRIC_TITLES, Scores, score_captions, score_each
+from reelcap.eval.scores import METRIC_TITLES, Scores, score_each
 from reelcap.eval.warnings import caption_warnings
 from reelcap.inference.evaluation import load_for, scored_examples
 from reelcap.inference.model_folder import Model
@@ -91,9 +91,9 @@ def _evaluate(name: str, model: Model, shards: ShardFolder, items: list[StoredEx
         for item, text in zip(references, predict(model, shards, items), strict=True):
             captions[item] = text
             bar.advance(1)
-    scores = score_captions(captions, references, lang=lang, meteor=False, sacrebleu=model.card.task.translates)
+    scored = score_each(captions, references, lang=lang, meteor=False, sacrebleu=model.card.task.translates)
     by_id = {stored.example.id: stored for stored in items}
-    return _Result(name, model, shards, by_id, captions, scores, score_each(captions, references, lang))
+    return _Result(name, model, shards, by_id, captions, scored.scores, scored.by_clip())
 
 
 def _page(results: list[_Result], split: str, clips: int) -> bytes:

@@ -1,1 +1,1 @@
-"""Scoring a file of predictions against annotation files. Nothing here imports PyTorch."""
+"""Scoring captions against annotation files and media. PyTorch is imported only for a judge that is asked for."""

@@ -6,14 +6,18 @@ from pathlib import Path
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.paths import Paths, as_paths
+from reelcap.base.storage import Address
+from reelcap.base.terminal import make_console
 from reelcap.base.text.tags import canonical_lang, match_language
 from reelcap.datasets.annotations import read_references
 from reelcap.datasets.clips import SPLITS, Clip
 from reelcap.datasets.shards.splits import assign_splits
 from reelcap.eval.predictions.files import Prediction, read_predictions
 from reelcap.eval.predictions.ids import match_predictions
-from reelcap.eval.scores import Scores, score_captions
+from reelcap.eval.predictions.per_clip import per_clip_file, write_per_clip
+from reelcap.eval.scores import Scores, score_each
 from reelcap.inference.scoring.clip_finder import ClipFinder
+from reelcap.inference.scoring.judges import Judges
 
 SUBTITLE_SUFFIXES = (".srt", ".vtt")
 
@@ -26,13 +30,23 @@ def score(
     columns: Mapping[str, str] | None = None,
     subset: bool = False,
     meteor: bool = True,
+    media: Address | None = None,
+    clip_model: str | None = None,
+    fluency: bool = False,
+    fluency_model: str | None = None,
+    per_clip: Address | None = None,
+    quiet: bool = False,
 ) -> Scores:
     """Score predictions, or a file that `caption` wrote, against annotation files, whose `columns` may be named.
 
     Unless `subset` is set, every clip of each split that has predictions needs one. Predictions for exactly
     one of the splits that `build_shards` would assign count as whole. Raises ReelcapError if a prediction finds no
     clip, or a clip lacks its prediction.
+
+    With `media`, the clips' folder, `clip_model` scores the captions by their pictures. With `fluency`, `fluency_model`
+    gives their perplexity. `per_clip` is a file to write each clip's scores to.
     """
+    file = per_clip_file(per_clip)
     predictions, references, lang = Path(predictions), as_paths(references), canonical_lang(lang)
     is_subtitles = predictions.suffix.lower() in SUBTITLE_SUFFIXES
     predicted = _read_cues(predictions, lang) if is_subtitles else read_predictions(predictions)
@@ -51,7 +65,22 @@ def score(
             match_predictions(with_ids, expected, subset=False)  # it names the missing clips
     except ReelcapError as error:
         raise ReelcapError(f"{predictions}: {error}") from None
-    return score_captions(captions, {clip.id: clip.captions[key] for clip in clips}, lang=lang, meteor=meteor)
+    scored_clips = {clip.id: clip for clip in clips if clip.id in captions}
+    wanted = {clip.id: clip.captions[key] for clip in scored_clips.values()}
+    judges = Judges(
+        scored_clips,
+        wanted,
+        lang,
+        make_console(quiet),
+        media=media,
+        clip_model=clip_model,
+        fluency=fluency,
+        fluency_model=fluency_model,
+    )
+    scored = judges.score(score_each(captions, wanted, lang=lang, meteor=meteor), captions)
+    if file:
+        write_per_clip(file, scored)
+    return scored.scores
 
 
 def _assigned_splits(clips: Sequence[Clip], lang: str) -> list[set[str]]:

@@ -34,6 +34,11 @@ def evaluate(
     frames: options.Frames = None,
     workers: options.Workers = None,
     meteor: options.Meteor = True,
+    media: options.Media = None,
+    clip_model: options.ClipModel = None,
+    fluency: options.Fluency = False,
+    fluency_model: options.FluencyModel = None,
+    per_clip: options.PerClip = None,
     as_json: options.Json = False,
 ) -> None:
     """Caption or translate a split and score it. The shards need the encoder and frames that the model trained on."""
@@ -49,14 +54,19 @@ def score(
     columns: options.Columns = None,
     subset: Annotated[bool, Option("--subset", help="Score only the clips that have a prediction.")] = False,
     meteor: options.Meteor = True,
+    media: options.Media = None,
+    clip_model: options.ClipModel = None,
+    fluency: options.Fluency = False,
+    fluency_model: options.FluencyModel = None,
+    per_clip: options.PerClip = None,
     as_json: options.Json = False,
 ) -> None:
     """Score any model's captions against references. Without --subset, they must cover whole splits."""
+    arguments = options.api_arguments(locals())
     from reelcap.datasets.annotations import parse_columns
 
-    named = parse_columns(columns) if columns else None
-    scores = reelcap.score(predictions, references, lang=lang, columns=named, subset=subset, meteor=meteor)
-    _print_scores(scores, as_json)
+    arguments["columns"] = parse_columns(columns) if columns else None
+    _print_scores(reelcap.score(**arguments), as_json)
 
 
 @app.command()
@@ -94,6 +104,18 @@ def _print_scores(scores: "reelcap.Scores", as_json: bool) -> None:
     for name, value in (bleu | {"METEOR": scores.meteor, "ROUGE-L": scores.rouge_l, "CIDEr": scores.cider}).items():
         print(f"{name:8}{'null' if value is None else format(value, '.2f'):>7}")
     print(f"{scores.distinct:.0%} distinct, mean length {scores.length:.1f}, {scores.mid_phrase:.0%} stop mid-phrase")
+    if scores.stock_phrase:
+        print(
+            f'{scores.repetition:.0%} of bigrams repeat; "{scores.stock_phrase}" is in {scores.stock_phrase_share:.0%} '
+            f"of the captions and {scores.stock_phrase_reference_share:.0%} of the references"
+        )
+    if scores.clip_score is not None:
+        print(
+            f"CLIPScore {scores.clip_score:.2f}, RefCLIPScore {scores.ref_clip_score:.2f}, "
+            f"{scores.self_retrieval:.0%} find their own clip"
+        )
+    if scores.perplexity is not None:
+        print(f"Perplexity {scores.perplexity:.1f}, and {scores.reference_perplexity:.1f} for the references")
     print(scores.signature)
     if scores.sacrebleu is not None:
         print(f"sacreBLEU {scores.sacrebleu:.2f}\n{scores.sacrebleu_signature}")

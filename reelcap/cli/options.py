@@ -30,6 +30,11 @@ Ensemble = Annotated[
     list[str] | None, Option(help="Another model to decode with, of the same encoder, frames and language. Repeatable.")
 ]
 Meteor = Annotated[bool, Option(help="Compute METEOR, which needs Java and takes some seconds.")]
+Media = Annotated[str | None, Option(help="The clips' folder, on a path or S3. It adds scores by the pictures.")]
+ClipModel = Annotated[str | None, Option(help="The SigLIP or CLIP model behind those scores. Default: SigLIP base.")]
+Fluency = Annotated[bool, Option("--fluency", help="Add the captions' perplexity under a small language model.")]
+FluencyModel = Annotated[str | None, Option(help="That language model. Default: DistilGPT2.")]
+PerClip = Annotated[str | None, Option(help="Write each clip's scores to this file, as JSON Lines.")]
 Columns = Annotated[str | None, Option(help="Which column or key holds what, as in media=videoid,caption=name.")]
 References = Annotated[
     list[Path] | None, Option(help="Score against this annotation file, which must cover the split. Repeatable.")

@@ -82,5 +82,5 @@ def test_scoring_in_blocks_equals_scoring_at_once():
     found, _ = score_in_blocks(list(predictions.values()), CLIPS.values, "en", sacrebleu=True)
     assert found.as_dict() == pytest.approx(expected) and expected["cider"] > 10
     _, parts = score_in_blocks(list(predictions.values()), CLIPS.values, "en")
-    each = [scores["cider"] for scores in score_each(predictions, CLIPS, "en").values()]
+    each = [scores["cider"] for scores in score_each(predictions, CLIPS, meteor=False).by_clip().values()]
     assert len(parts) == 20 and parts[0] == pytest.approx(sum(each[: len(each) // 20]) / (len(each) // 20))

@@ -82,9 +82,9 @@ def test_scores_are_pycocoevalcaps_on_the_words_even_if_the_captions_count_as_en
     assert scores.cider == pytest.approx(expected) and scores.cider > 100 and scores.sacrebleu > 20
     assert scores.length == sum(len(text.split()) for text in spaced.values()) / 2
     assert scores.signature.startswith(f"lang:{lang}|") and bool(scores.notes) != labelled
-    assert sum(own["cider"] for own in score_each(predictions, references, label).values()) == pytest.approx(
-        2 * expected
-    )
+    assert sum(
+        own["cider"] for own in score_each(predictions, references, lang=label, meteor=False).by_clip().values()
+    ) == pytest.approx(2 * expected)
     silent = dict.fromkeys(predictions, "")
     assert paired_interval("cider", [predictions], [silent], references, label, resamples=1).mean == pytest.approx(
         expected

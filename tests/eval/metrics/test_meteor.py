@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from pycocoevalcap.meteor import meteor as reference
 
-from reelcap.eval.metrics.meteor import MeteorUnavailable, corpus_meteor
+from reelcap.eval.metrics.meteor import MeteorUnavailable, meteor_scores
 
 
 def assert_ended(pid_file):
@@ -28,19 +28,19 @@ def test_equals_pycocoevalcap_despite_separators_and_writes_nothing_beside_the_j
     references[0][0] = "a kid\rrides ||| a\u2028bike"
     folder = Path(reference.__file__).parent
     changed_at = folder.stat().st_mtime_ns
-    assert corpus_meteor(sentences, references) == pytest.approx(expected, abs=1e-12)
+    assert meteor_scores(sentences, references)[-1] == pytest.approx(expected, abs=1e-12)
     assert folder.stat().st_mtime_ns == changed_at
 
 
 @pytest.mark.skipif("REELCAP_DATA" in os.environ, reason="the published scores check the whole table")
 @pytest.mark.slow
 def test_the_whole_paraphrase_table_loads(java):
-    assert corpus_meteor(["numerous"], [["a large number of"]]) > 0.1
+    assert meteor_scores(["numerous"], [["a large number of"]])[-1] > 0.1
 
 
 def test_the_jvm_is_ended_after_success(fake_java):
     pid_file = fake_java("input(); print('1 2', flush=True); input(); print('0.5\\n0.25', flush=True); time.sleep(600)")
-    assert corpus_meteor(["a"], [["a"]]) == 0.25
+    assert meteor_scores(["a"], [["a"]])[-1] == 0.25
     assert_ended(pid_file)
 
 
@@ -59,7 +59,7 @@ def test_a_failing_jvm_gives_a_reason_and_never_hangs(fake_java, body, reason):
     pid_file = fake_java(body)
     larger_than_a_pipe = "word " * 100_000
     with pytest.raises(MeteorUnavailable, match=reason):
-        corpus_meteor([larger_than_a_pipe] * 2, [["a"]] * 2, timeout=2 if "sleep" in body else 60)
+        meteor_scores([larger_than_a_pipe] * 2, [["a"]] * 2, timeout=2 if "sleep" in body else 60)
     assert_ended(pid_file)
 
 
@@ -67,14 +67,14 @@ def test_java_that_cannot_run(fake_java, tmp_path):
     fake_java("")
     (tmp_path / "java").write_bytes(b"not a program")
     with pytest.raises(MeteorUnavailable, match="did not start"):
-        corpus_meteor(["a"], [["a"]])
+        meteor_scores(["a"], [["a"]])
 
 
 def test_without_java(fake_java):
     with pytest.raises(MeteorUnavailable, match="needs Java"):
-        corpus_meteor(["a"], [["a"]], "en-GB")
+        meteor_scores(["a"], [["a"]], "en-GB")
 
 
 def test_other_languages():
     with pytest.raises(MeteorUnavailable, match="English only"):
-        corpus_meteor(["ein hund"], [["ein hund"]], "de")
+        meteor_scores(["ein hund"], [["ein hund"]], "de")

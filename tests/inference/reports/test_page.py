@@ -43,7 +43,7 @@ def test_the_page_holds_the_scores_and_keeps_text_as_text(model_folder, clips, t
     assert "script" not in dict(page.tags)
     assert [own["src"][:23] for _, own in page.tags if "src" in own] == ["data:image/jpeg;base64,"] * 5
     references = {record["id"]: record["captions"]["en"] for record in records}
-    each = score_each(evaluation.captions, references, "en")
+    each = score_each(evaluation.captions, references, meteor=False).by_clip()
     (left_out,) = each.keys() - set(page.texts)
     assert each[left_out]["cider"] == max(own["cider"] for own in each.values())
 
@@ -62,7 +62,10 @@ def test_each_clips_scores_are_pycocoevalcaps():
         "c": ["two men talk"],
     }
     captions = {"a": "a dog is running on grass", "b": "a dog sleeps on a sofa", "c": "a cat"}
-    found, listed = score_each(captions, references, "en"), {clip: [text] for clip, text in captions.items()}
+    found, listed = (
+        score_each(captions, references, meteor=False).by_clip(),
+        {clip: [text] for clip, text in captions.items()},
+    )
     expected = {
         name: scorer.compute_score(references, listed)[1]
         for name, scorer in {"cider": Cider(), "rouge_l": Rouge()}.items()

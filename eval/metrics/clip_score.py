@@ -1,0 +1,25 @@
+"""CLIPScore and RefCLIPScore (Hessel et al. 2021), and self-retrieval, from unit vectors of pictures and texts."""
+
+import numpy as np
+
+WEIGHT = 2.5
+_ROWS_AT_ONCE = 256
+_TIE = 1e-6  # the same picture under two ids
+
+
+def clip_score(captions: np.ndarray, pictures: np.ndarray, shift: float = 0.0) -> np.ndarray:
+    """Each row's score, about 0 to 1. `shift` moves a model's cosines to CLIP's range. A zero caption scores 0."""
+    return WEIGHT * ((captions * pictures).sum(1) + shift).clip(min=0) * captions.any(1)
+
+
+def ref_clip_score(scores: np.ndarray, nearest: np.ndarray) -> np.ndarray:
+    """The harmonic mean of each CLIPScore and the caption's cosine with its nearest reference."""
+    nearest = nearest.clip(min=0)
+    return 2 * scores * nearest / (scores + nearest).clip(min=np.finfo(np.float32).tiny)
+
+
+def self_retrieval(captions: np.ndarray, pictures: np.ndarray) -> np.ndarray:
+    """For each caption, whether no picture is nearer than its own."""
+    blocks = (captions[at : at + _ROWS_AT_ONCE] for at in range(0, len(captions), _ROWS_AT_ONCE))
+    best = np.concatenate([(block @ pictures.T).max(1) for block in blocks])
+    return ((captions * pictures).sum(1) >= best - _TIE) & captions.any(1)

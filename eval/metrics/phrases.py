@@ -1,0 +1,39 @@
+"""Phrases that a caption repeats, and phrases that a model says for too many clips. Sentences are tokenized."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from heapq import nsmallest
+from itertools import pairwise
+from typing import NamedTuple
+
+_PHRASE_WORDS = (2, 3)
+_CANDIDATES = 30
+
+
+class StockPhrase(NamedTuple):
+    phrase: str
+    share: float  # of the captions that have it
+    reference_share: float
+
+
+def repetition(sentence: str) -> float:
+    """The share of the bigrams that repeat an earlier one."""
+    bigrams = list(pairwise(sentence.split()))
+    return 1 - len(set(bigrams)) / len(bigrams) if bigrams else 0.0
+
+
+def stock_phrase(sentences: Sequence[str], references: Iterable[str]) -> StockPhrase:
+    """Of the captions' commonest phrases, the one whose share most exceeds its share of the references."""
+    counts = Counter(phrase for sentence in sentences for phrase in _phrases(sentence.split()))
+    if not (common := nsmallest(_CANDIDATES, counts, key=lambda phrase: (-counts[phrase], phrase))):
+        return StockPhrase("", 0.0, 0.0)
+    padded, found, total = [f" {phrase} " for phrase in common], Counter[str](), 0
+    for reference in references:
+        found.update(filter(f" {reference} ".__contains__, padded))
+        total += 1
+    shares = [StockPhrase(own, counts[own] / len(sentences), found[f" {own} "] / total) for own in common]
+    return max(shares, key=lambda one: one.share - one.reference_share)
+
+
+def _phrases(words: Sequence[str]) -> set[str]:
+    return {" ".join(words[at : at + size]) for size in _PHRASE_WORDS for at in range(len(words) - size + 1)}

@@ -1,0 +1,1 @@
+"""Pretrained models that score captions. A model's own code is never run."""
