@@ -27,7 +27,7 @@ xe:
   beta2: 0.98
   validate_every: 100000
 scst:
-  steps: 600
+  steps: 500
   batch_clips: 32
   samples: 5
   lr: 2.0e-4

@@ -26,7 +26,7 @@ xe:
   beta2: 0.98
   validate_every: 100000
 scst:
-  steps: 450
+  steps: 400
   batch_clips: 32
   samples: 5
   lr: 1.0e-4
