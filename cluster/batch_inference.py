@@ -137,7 +137,7 @@ class ModelActor:
     def __call__(self, table: pyarrow.Table) -> Iterator[pyarrow.Table]:
         for piece in _values(table):
             is_work = piece.value is not None and not isinstance(piece.value, ReelcapError)
-            yield _table([piece._replace(value=self._actor.run(piece.value)) if is_work else piece])
+            yield _table([_Piece(*piece[:-1], self._actor.run(piece.value)) if is_work else piece])
 
 
 def _prepare(table: pyarrow.Table, prepare: Callable[[Any], Iterable[Any]]) -> Iterator[pyarrow.Table]:

@@ -17,6 +17,7 @@ import yaml
 
 import reelcap
 from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.models.card import ModelCard
 from reelcap.training.run.checkpoints import read_checkpoint
 from support import SHORT, as_arguments, command, history, logged_run, run_command, train_here
 
@@ -116,7 +117,8 @@ def test_mlflow_holds_the_run(run, frame_shards, tmp_path):
     references = ShardFolder(frame_shards).captions("val", "en")
     assert {row["id"]: row["references"].split("\n") for row in rows} == references
     assert all(isinstance(row["caption"], str) and (tmp_path / row["picture"]["filepath"]).is_file() for row in rows)
-    assert logged.data.metrics["best/cider"] == max(value for _, value in history(out, "val/cider"))
+    kept = ModelCard.load(out / "model").validated
+    assert logged.data.metrics["best/cider"] == kept.scores["cider"] == dict(history(out, "val/cider"))[kept.step]
 
 
 def test_the_logged_model_captions_a_path(run, clips, monkeypatch):
