@@ -137,7 +137,8 @@ class ModelActor:
     def __call__(self, table: pyarrow.Table) -> Iterator[pyarrow.Table]:
         for piece in _values(table):
             is_work = piece.value is not None and not isinstance(piece.value, ReelcapError)
-            yield _table([_Piece(*piece[:-1], self._actor.run(piece.value)) if is_work else piece])
+            value = self._actor.run(piece.value) if is_work else piece.value
+            yield _table([_Piece(piece.job, piece.place, piece.is_last, value)])
 
 
 def _prepare(table: pyarrow.Table, prepare: Callable[[Any], Iterable[Any]]) -> Iterator[pyarrow.Table]:

@@ -23,16 +23,15 @@ def repetition(sentence: str) -> float:
 
 
 def stock_phrase(sentences: Sequence[str], references: Iterable[str]) -> StockPhrase:
-    """Of the captions' commonest phrases, the one whose share most exceeds its share of the references."""
+    """Of the commonest phrases that captions share, the one whose share most exceeds its share of the references."""
     counts = Counter(phrase for sentence in sentences for phrase in _phrases(sentence.split()))
-    if not (common := nsmallest(_CANDIDATES, counts, key=lambda phrase: (-counts[phrase], phrase))):
-        return StockPhrase("", 0.0, 0.0)
+    common = nsmallest(_CANDIDATES, (own for own in counts if counts[own] > 1), key=lambda own: (-counts[own], own))
     padded, found, total = [f" {phrase} " for phrase in common], Counter[str](), 0
     for reference in references:
         found.update(filter(f" {reference} ".__contains__, padded))
         total += 1
     shares = [StockPhrase(own, counts[own] / len(sentences), found[f" {own} "] / total) for own in common]
-    return max(shares, key=lambda one: one.share - one.reference_share)
+    return max([StockPhrase("", 0.0, 0.0), *shares], key=lambda one: one.share - one.reference_share)
 
 
 def _phrases(words: Sequence[str]) -> set[str]:

@@ -63,16 +63,23 @@ def read_predictions(path: Path) -> list[Prediction]:
 
 def is_predictions(head: bytes) -> bool:
     """Whether a file that starts with these bytes is one that `write_predictions` wrote."""
+    return unzipped_head(head).startswith(b'[\n{"image_id": "')
+
+
+def unzipped_head(head: bytes) -> bytes:
     with suppress(zlib.error):
-        head = zlib.decompressobj(wbits=_GZIP_WINDOW).decompress(head, max_length=100)
-    return head.startswith(b'[\n{"image_id": "')
+        return zlib.decompressobj(wbits=_GZIP_WINDOW).decompress(head, max_length=1024)
+    return head
 
 
 def write_predictions(path: Location, predictions: Mapping[str, str]) -> None:
     """Write COCO results, gzipped if the name ends in `.gz`."""
     # Escaped to ASCII, because other scorers open the file in the locale's encoding.
     rows = ",\n".join(json.dumps({"image_id": key, "caption": caption}) for key, caption in predictions.items())
-    content = f"[\n{rows}\n]\n".encode()
+    write_maybe_zipped(path, f"[\n{rows}\n]\n".encode())
+
+
+def write_maybe_zipped(path: Location, content: bytes) -> None:
     try:
         write_result(path, gzip.compress(content, mtime=0) if path.name.lower().endswith(".gz") else content)
     except OSError as error:

@@ -1,10 +1,11 @@
 """A file of each clip's own scores, as JSON Lines."""
 
 import json
+from math import isnan
 
-from reelcap.base.errors import ReelcapError
-from reelcap.base.files import output_file, write_result
+from reelcap.base.files import output_file
 from reelcap.base.storage import Address, Location, locate
+from reelcap.eval.predictions.files import unzipped_head, write_maybe_zipped
 from reelcap.eval.scores import ClipScores
 
 
@@ -14,12 +15,12 @@ def per_clip_file(name: Address | None) -> Location | None:
 
 
 def write_per_clip(file: Location, scored: ClipScores) -> None:
-    rows = (json.dumps({"id": clip, **own}, ensure_ascii=False) + "\n" for clip, own in scored.by_clip().items())
-    try:
-        write_result(file, "".join(rows).encode())
-    except OSError as error:
-        raise ReelcapError(f"Cannot write {file}: {error.strerror or error}") from error
+    rows = (
+        {"id": clip} | {name: None if isnan(value) else value for name, value in own.items()}
+        for clip, own in scored.by_clip().items()
+    )
+    write_maybe_zipped(file, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode())
 
 
 def _is_per_clip(head: bytes) -> bool:
-    return head.startswith(b'{"id": "') and b'", "cider": ' in head
+    return (head := unzipped_head(head)).startswith(b'{"id": "') and b'", "cider": ' in head

@@ -72,7 +72,8 @@ class Judges:
 
     def score(self, scored: ClipScores, captions: Mapping[str, str]) -> ClipScores:
         """Return `scored` with the judges' scores. Raises MediaError for a file that cannot be decoded."""
-        texts, references = list(captions.values()), [self._references[own] for own in captions]
+        has_words, references = scored.columns["length"] > 0, [self._references[own] for own in captions]
+        texts = [text if counts else "" for text, counts in zip(captions.values(), has_words, strict=True)]
         columns: dict[str, np.ndarray] = {}
         if self._matcher and self._folder:
             pictures = self._embed_clips(self._matcher, self._folder, [self._clips[own] for own in captions])
@@ -84,8 +85,9 @@ class Judges:
         if self._language_model:
             batches = self._batches("fluency", texts + [own[0] for own in references])
             own, theirs = np.split(np.concatenate(list(map(self._language_model.losses, batches))), 2)
-            means |= {"perplexity": math.exp(own.mean()), "reference_perplexity": math.exp(theirs.mean())}
-            columns["perplexity"] = np.exp(own)
+            means["perplexity"] = math.exp(own[has_words].mean()) if has_words.any() else None
+            means["reference_perplexity"] = math.exp(theirs.mean())
+            columns["perplexity"] = np.where(has_words, np.exp(own), np.nan)
         scores = replace(scored.scores, signature=scored.scores.signature + self._signature, **means)
         return scored._replace(scores=scores, columns=scored.columns | columns)
 

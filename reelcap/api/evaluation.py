@@ -71,7 +71,7 @@ def evaluate(
     card, options = card_for(shards, folder, precision, prompt=prompt, frames=frames, lang=None if translator else lang)
     decode, members = card.decode.with_beam(beam).with_samples(samples), as_locations(ensemble)
     file = None if predictions is None else output_file(locate(predictions), is_predictions)
-    if (scores_file := per_clip_file(per_clip)) and file and scores_file.absolute() == file.absolute():
+    if (scores_file := per_clip_file(per_clip)) and file and scores_file.resolve() == file.resolve():
         raise ReelcapError("--predictions and --per-clip need a file each")
     if mask_source is not None and not (card.task.translates and 0 <= mask_source <= 1):
         raise ReelcapError("--mask-source is a share from 0 to 1, for a model that translates")

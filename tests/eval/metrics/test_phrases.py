@@ -16,5 +16,6 @@ def test_the_stock_phrase_is_not_one_that_people_use_as_often():
     assert stock_phrase(captions, iter(references)) == ("talking about", 0.5, 0.2)
 
 
-def test_captions_of_one_word_have_no_stock_phrase():
-    assert stock_phrase(["dog", ""], ["a dog"]) == ("", 0, 0)
+@pytest.mark.parametrize("captions", [["dog", ""], ["a cat", "two men"], ["a dog", "a dog"]])
+def test_a_stock_phrase_is_in_several_captions_and_rarer_in_the_references(captions):
+    assert stock_phrase(captions, ["a dog"]) == ("", 0, 0)

@@ -1,6 +1,7 @@
 """Scores by pretrained models equal those of transformers' own path."""
 
 import csv
+import gzip
 import json
 import math
 
@@ -117,10 +118,37 @@ def test_perplexity_follows_the_librarys_loss(files, language_models):
     assert math.log(scores.reference_perplexity) == pytest.approx(
         np.mean([loss(own[0]) for own in REFERENCES.values()])
     )
-    plain, written, long = FluencyModel("distilbert/distilgpt2").losses(
-        ["a red circle", "A Red circle! ", "a red " * 99]
-    )
-    assert plain == pytest.approx(written) and 1 < long < 10
+    plain, written, long = FluencyModel("distilbert/distilgpt2").losses(["a red circle", "A Red circle! ", "up " * 199])
+    tokens = torch.tensor([[1, *tokenizer()("Up" + " up" * 198 + ".").input_ids]])
+    logits = torch.cat([model(window).logits[0] for window in tokens[:, :-1].split(128, 1)])
+    assert plain == pytest.approx(written) and long == pytest.approx(F.cross_entropy(logits, tokens[0, 1:]).item())
+
+
+def test_a_caption_without_words_gains_nothing(files, siglip, language_models):
+    (files / "p.csv").write_text("id,caption\n0.png,a red circle\n1.png,...\n2.png,\n")
+    for _ in range(2):  # its own file may be replaced
+        options = {"media": files, "fluency": True, "per_clip": files / "each.jsonl.gz"}
+        scores = reelcap.score(files / "p.csv", files / "r.csv", meteor=False, **options)
+    said, *silent = map(json.loads, gzip.decompress((files / "each.jsonl.gz").read_bytes()).splitlines())
+    assert [(row["clip_score"], row["ref_clip_score"], row["perplexity"]) for row in silent] == [(0, 0, None)] * 2
+    assert scores.perplexity == pytest.approx(said["perplexity"])
+
+
+def test_a_part_of_a_video_is_scored_by_its_own_frames(clips, siglip, tmp_path):
+    video, spans, matcher = "synthetic-val-0000.mp4", [(0, 0.4), (0.4, 0.8)], Matcher(siglip)
+    rows = "".join(f"{video},a red circle,{start},{end}\n" for start, end in spans)
+    for name in ("p.csv", "r.csv"):
+        (tmp_path / name).write_text(f"media,caption,start,end\n{rows}")
+    seen = matcher.embed_clips([load_whole_frames(clips / video, count=4, longest=1024, span=span) for span in spans])
+    expected = 250 * (seen @ matcher.embed_texts(["a red circle"])[0] + 0.2)
+    assert [row["clip_score"] for row in score(tmp_path, media=clips)[1]] == pytest.approx(expected, abs=1e-4)
+    assert expected.min() > 0 and np.ptp(expected) > 1e-3
+
+
+def test_predictions_and_scores_do_not_share_a_file(model_folder, feature_shards, tmp_path):
+    (tmp_path / "sub").mkdir()
+    with pytest.raises(ReelcapError, match="a file each"):
+        reelcap.evaluate(model_folder, data=feature_shards, predictions=tmp_path / "a", per_clip=tmp_path / "sub/../a")
 
 
 def test_evaluate_scores_each_clip_by_its_own_frames(cli, model_folder, feature_shards, clips, siglip, tmp_path):
