@@ -25,6 +25,11 @@ from timing import header, row
 CPU, REFERENCES = torch.device("cpu"), 5
 
 
+def load_with_beam_search(folder):
+    model = Model.load(folder, CPU)
+    return replace(model, card=model.card.model_copy(update={"decode": model.card.decode.with_samples(0)}))
+
+
 def cider(captions, examples, lang):
     references = references_of(examples)
     return score_captions(dict(zip(references, captions, strict=True)), references, lang=lang, meteor=False).cider
@@ -80,7 +85,7 @@ def dcrl(run, model, shards, held_out, training):
         context = map(fmean, zip(*(checks.context_losses(*one) for one in read), strict=True))
         yield from zip(["The context extractor's loss", "With later words hidden"], context, strict=True)
     if (folder := run / "stages/scst").exists():
-        tuned = Model.load(folder, CPU)
+        tuned = load_with_beam_search(folder)
         local = (tuned.policy.losses(batch, "xe")["local"].values[batch.loss_mask] for batch in batches)
         yield "The local decoder's loss after the self-critical stage", torch.cat(list(local)).mean().item()
         for title, examples in {"training": training, "held-out": held_out}.items():
@@ -98,7 +103,7 @@ def main():
     shards = ShardFolder(options.shards)
     for run in options.runs:
         torch.manual_seed(0)
-        model = Model.load(run / "stages/xe", CPU)
+        model = load_with_beam_search(run / "stages/xe")
         held_out = stored_examples(shards, options.split, model.card.task)
         training = stored_examples(shards, "train", model.card.task)[: len(held_out)]
         header(str(run), "Result")

@@ -76,7 +76,7 @@ def beam_searches(run):
     model, shards = Model.load(run.model_folder(), DEVICE), ShardFolder(run.data)
     items = stored_examples(shards, "test", Task(run.card.lang))
     batches, plain = list(stored_batches(model, shards, items)), plain_copy(model.policy.captioner).eval()
-    decode, captions = run.card.decode.with_beam(5), {}
+    decode, captions = run.card.decode.with_beam(5).with_samples(0), {}
 
     def slow():
         captions["plain"] = []

@@ -1,7 +1,7 @@
 # DC-RL's ablation table, and the baseline with RL of its figure 4. Every run takes 600 steps on one core.
 version: 1
 recipe: dcrl-small
-settings: {xe.steps: 480, scst.steps: 120, cluster: {workers: 1, threads: 1}}
+settings: {xe.steps: 480, scst.steps: 120, decode.samples: 0, cluster: {workers: 1, threads: 1}}
 equal_steps: true
 variants:
   baseline: {train: {model.self_learning: false, model.context: false, scst.steps: 0}}

@@ -1,7 +1,7 @@
 # XLSNet's ablation tables. After the detector, every run takes 800 steps on one core.
 version: 1
 recipe: xlsnet-small
-settings: {xe.steps: 640, scst.steps: 160, cluster: {workers: 1, threads: 1}}
+settings: {xe.steps: 640, scst.steps: 160, decode.samples: 0, cluster: {workers: 1, threads: 1}}
 equal_steps: true
 variants:
   no-semantics: {train: {model.semantics: none, scst.steps: 0}}

@@ -35,5 +35,5 @@ scst:
   beta2: 0.98
   normalise: true
   validate_every: 100000
-decode: {beam: 3, length_penalty: 1}
+decode: {beam: 3, length_penalty: 1, samples: 32}
 cluster: {workers: 2}
