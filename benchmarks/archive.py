@@ -68,8 +68,11 @@ def plain_loop(name: str, files: list[Path], frames: int, dtype: str):
 
 def speed(options: argparse.Namespace, scratch: Path) -> None:
     """Loading the model is left out of every rate."""
+    import torch
+
     from reelcap.datasets.archive.listing import list_media
     from reelcap.datasets.archive.parts import PartDecoder
+    from reelcap.models.precision import uses_bf16
 
     name, files = options.paths[0], videos_in(Path(options.paths[1]))
     model, chosen = reelcap.CaptionModel(name, frames=options.frames), files[: options.clips]
@@ -77,9 +80,10 @@ def speed(options: argparse.Namespace, scratch: Path) -> None:
     decoded = list(decoder.batches(decoder.jobs(list_media(map(str, chosen), decoder.extensions))))
     model.describe_parts(decoded[0][:1], None, None)
     captions: dict[str, list] = {}
+    has_bf16 = uses_bf16("auto", torch.device("cpu"))  # emulated, it would take many minutes
     contenders = {
         "The plain transformers loop": plain_loop(name, chosen, options.frames, "auto"),
-        "The same, told to use bf16": plain_loop(name, chosen, options.frames, "bfloat16"),
+        **({"The same, told to use bf16": plain_loop(name, chosen, options.frames, "bfloat16")} if has_bf16 else {}),
         "reelcap": lambda: [one.caption for one in model.describe(chosen)],
         "reelcap on decoded frames": lambda: [model.describe_parts(parts, None, None) for parts in decoded],
     }
@@ -90,9 +94,9 @@ def speed(options: argparse.Namespace, scratch: Path) -> None:
     header("On all cores", "Clips a second", "Times the plain loop")
     for title, rate in rates.items():
         row(title, f"{rate:.3f}", f"{rate / next(iter(rates.values())):.2f}")
-    plain, *others = list(captions.values())[:3]
+    plain, *others = list(captions.values())[:-1]
     same = " and ".join(str(sum(map(str.__eq__, plain, other))) for other in others)
-    print(f"\nOf {len(chosen)} captions in the next two rows, {same} equal the plain loop's")
+    print(f"\nOf {len(chosen)} captions, {same} equal the plain loop's")
 
 
 def workers(options: argparse.Namespace, scratch: Path) -> None:
