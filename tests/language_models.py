@@ -56,15 +56,18 @@ def save_language_model(family, folder):
     return folder
 
 
+def towers(end):
+    """The config of a tiny picture and text model."""
+    tower = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = {"vocab_size": len(tokenizer()), "max_position_embeddings": 8, "bos_token_id": 1, "eos_token_id": end}
+    return {"vision_config": tower | {"image_size": 32, "patch_size": 8}, "text_config": tower | text}
+
+
 def save_siglip(folder):
     import transformers
 
     torch.manual_seed(0)
-    tower = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    text = {"vocab_size": len(tokenizer()), "max_position_embeddings": 8, "bos_token_id": 1, "eos_token_id": 1}
-    config = transformers.SiglipConfig(
-        vision_config=tower | {"image_size": 32, "patch_size": 8}, text_config=tower | text
-    )
+    config = transformers.SiglipConfig(**towers(end=1))
     for part in (
         transformers.SiglipModel(config),
         transformers.SiglipImageProcessor(size={"height": 32, "width": 32}),

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from rich.console import Console
@@ -14,6 +13,7 @@ from reelcap.base.errors import ReelcapError, explained
 from reelcap.base.settings import EncoderSpec
 from reelcap.base.terminal import ProgressBar, quiet_transformers
 from reelcap.models.precision import autocast, best_device
+from reelcap.models.pretrained.loading import load_pretrained
 from reelcap.models.towers import tower_runner
 
 _WORDS_AT_ONCE = 32
@@ -83,10 +83,7 @@ def _known_vectors(name: str, width: int) -> dict[str, Tensor]:
 def _tower_and_tokens(name: str, words: list[str], width: int) -> tuple[torch.nn.Module, Tensor]:
     import transformers
 
-    kind: Any = transformers.SiglipTextModel
-    tower, report = kind.from_pretrained(name, dtype=torch.float32, use_kernels=False, output_loading_info=True)
-    if report["missing_keys"]:
-        raise ValueError(f"its weights lack {min(report['missing_keys'])}")
+    tower = load_pretrained(transformers.SiglipTextModel, name)
     if tower.head.out_features != width:
         raise ValueError(f"its vectors are {tower.head.out_features} wide, and the shards' features {width}")
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)

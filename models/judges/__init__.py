@@ -1,1 +1,1 @@
-"""Pretrained models that score captions. A model's own code is never run."""
+"""Pretrained models that score captions, in fp32 so that scores do not depend on the hardware."""

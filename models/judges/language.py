@@ -9,7 +9,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from reelcap.base.errors import explained
 from reelcap.base.terminal import quiet_transformers
-from reelcap.models.judges.loading import load_judge
+from reelcap.models.precision import best_device
+from reelcap.models.pretrained.loading import load_pretrained
 
 _TOKENS_AT_ONCE = 512  # each has a logit for every word of the vocabulary
 _IGNORED = -100
@@ -29,7 +30,7 @@ class FluencyModel:
 
         remedy = "--fluency-model takes the hub name or the folder of a model such as openai-community/gpt2"
         with quiet_transformers(), explained(f"cannot score fluency with {name}", remedy):
-            self._model = load_judge(transformers.AutoModelForCausalLM, name)
+            self._model = load_pretrained(transformers.AutoModelForCausalLM, name).to(best_device())
             self._tokenizer = tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             self._start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
             if self._start is None or not getattr(self._model.config, "is_decoder", True):

@@ -10,7 +10,8 @@ from torch.nn import functional as F
 
 from reelcap.base.errors import explained
 from reelcap.base.terminal import quiet_transformers
-from reelcap.models.judges.loading import load_judge
+from reelcap.models.precision import best_device
+from reelcap.models.pretrained.loading import load_pretrained
 
 # With a sigmoid loss, unrelated pairs have cosines below zero, which CLIPScore would clip. CLIP's are near 0.15.
 SIGMOID_SHIFT = 0.2
@@ -26,7 +27,7 @@ class Matcher:
 
         remedy = "--clip-model takes the hub name or the folder of a SigLIP or CLIP model"
         with quiet_transformers(), explained(f"cannot score pictures with {name}", remedy):
-            self._model = load_judge(transformers.AutoModel, name)
+            self._model = load_pretrained(transformers.AutoModel, name).to(best_device())
             if not all(hasattr(self._model, f"get_{kind}_features") for kind in ("image", "text")):
                 raise ValueError("it lacks a picture or a text tower")
             self._pictures = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)

@@ -78,7 +78,8 @@ def evaluate(
     serial = open_serial_translator(translator, card.lang, lang)
     lang = serial.lang if serial else card.lang
     examples = scored_examples(shards, split, card.task._replace(lang=lang), as_paths(references or []))
-    clips, wanted, console = annotated_clips(shards, examples), references_of(examples), make_console(quiet)
+    clips = {} if media is None else annotated_clips(shards, examples)
+    wanted, console = references_of(examples), make_console(quiet)
     judges = Judges(
         clips, wanted, lang, console, media=media, clip_model=clip_model, fluency=fluency, fluency_model=fluency_model
     )

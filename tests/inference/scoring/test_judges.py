@@ -13,7 +13,7 @@ from PIL import Image
 from torch.nn import functional as F
 
 import reelcap
-from language_models import tokenizer
+from language_models import tokenizer, towers
 from reelcap import ReelcapError
 from reelcap.datasets.media.loading import load_whole_frames
 from reelcap.eval.metrics.clip_score import clip_score, ref_clip_score, self_retrieval
@@ -43,11 +43,7 @@ def files(tmp_path):
 @pytest.fixture(scope="module")
 def clip(tmp_path_factory):
     torch.manual_seed(0)
-    tower = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    text = {"vocab_size": len(tokenizer()), "max_position_embeddings": 8, "bos_token_id": 1, "eos_token_id": 2}
-    config = transformers.CLIPConfig(
-        vision_config=tower | {"image_size": 32, "patch_size": 8}, text_config=tower | text
-    )
+    config = transformers.CLIPConfig(**towers(end=2))
     folder, pictures = tmp_path_factory.mktemp("clip"), transformers.CLIPImageProcessor(size=32, crop_size=32)
     for part in (transformers.CLIPModel(config), pictures, tokenizer()):
         part.save_pretrained(folder)
