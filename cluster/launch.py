@@ -22,6 +22,7 @@ from reelcap.training.tracking.events import Event, Notice
 
 # How long nodes have to answer, and another run's workers to leave, before a job settles for fewer workers.
 SETTLE_SECONDS = 3
+JUDGE_SECONDS = 2  # that a pretrained model may take over a sample and its share of the references, on one core
 
 
 def launch(
@@ -34,7 +35,7 @@ def launch(
     """
     config = run.recipe.cluster
     with training_session(embedded_cpus(config)), ExitStack() as stack:
-        plan = plan_cluster(config)
+        plan = plan_cluster(run.recipe)
         nodes, slots, standby = Nodes(plan, _markers(run)), Slots(plan), [Attempt(plan)]
         stack.callback(nodes.request_workers, 0)
         stack.callback(slots.move_to, [])
@@ -95,7 +96,9 @@ def _close_all(attempts: list[Attempt]) -> None:
 
 def _start_rewards(run: Run, plan: Plan) -> RewardPool:
     config, resources = run.recipe.cluster, {REWARD: TOKEN_AMOUNT} if plan.reward_nodes else {}
-    return RewardPool.start(run.rewards(), config.reward_actors, resources=resources, timeout=2 * config.lost_after)
+    samples = run.recipe.scst.batch_clips * (run.recipe.scst.samples + 1) / config.reward_actors
+    timeout = 2 * config.lost_after + JUDGE_SECONDS * samples * bool(run.recipe.judged_rewards)
+    return RewardPool.start(run.rewards(), config.reward_actors, resources, timeout, gpu=bool(run.recipe.reward_gpus))
 
 
 def _move_rewards_off(silent_nodes: set[str], pool: RewardPool) -> None:

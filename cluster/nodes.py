@@ -17,7 +17,7 @@ from reelcap.cluster.plan import NodeType, Plan, plan_attached, plan_embedded
 from reelcap.cluster.probe import MarkerFile, probe_node
 from reelcap.cluster.ray_internals import available_resources_per_node
 from reelcap.cluster.session import is_embedded
-from reelcap.training.config.recipe import ClusterConfig
+from reelcap.training.config.recipe import Recipe
 
 PREFLIGHT_SECONDS, PROBE_AGAIN_SECONDS = 30, 30
 # By node, what the slots of this process hold. Ray shows it as free for some seconds more.
@@ -33,11 +33,11 @@ def raylets() -> dict[str, Endpoint]:
     return {name: (node["NodeManagerAddress"], node["NodeManagerPort"]) for name, node in living_nodes().items()}
 
 
-def plan_cluster(config: ClusterConfig) -> Plan:
+def plan_cluster(recipe: Recipe) -> Plan:
     """Plan a job on the cluster that this process has joined. Raises if the job can never fit."""
     if is_embedded():
-        return plan_embedded(config, int(ray.cluster_resources().get("GPU", 0)))
-    return plan_attached(config, *node_types())
+        return plan_embedded(recipe.cluster, int(ray.cluster_resources().get("GPU", 0)), recipe.reward_gpus)
+    return plan_attached(recipe.cluster, *node_types(), recipe.reward_gpus)
 
 
 def node_types() -> tuple[list[NodeType], list[NodeType]]:

@@ -71,9 +71,11 @@ def embedded_cpus(config: ClusterConfig) -> int:
     return most * (config.threads or max(1, local_cores() // most))
 
 
-def plan_embedded(config: ClusterConfig, gpus: int) -> Plan:
+def plan_embedded(config: ClusterConfig, gpus: int, reward_gpus: int = 0) -> Plan:
     """Plan a job on this machine. Raises if the recipe asks for GPUs and there are too few."""
     fewest, most = config.worker_range
+    _check_reward_gpus(reward_gpus, gpus - (config.device != "cpu"))
+    gpus -= reward_gpus
     gpu = config.device == "gpu" or (config.device == "auto" and gpus > 0)
     if config.device == "gpu" and gpus < fewest:
         raise ReelcapError(
@@ -85,7 +87,9 @@ def plan_embedded(config: ClusterConfig, gpus: int) -> Plan:
     return Plan(fewest, most, capacity=most, gpu=gpu, threads=threads, embedded=True)
 
 
-def plan_attached(config: ClusterConfig, present: Sequence[NodeType], scalable: Sequence[NodeType] = ()) -> Plan:
+def plan_attached(
+    config: ClusterConfig, present: Sequence[NodeType], scalable: Sequence[NodeType] = (), reward_gpus: int = 0
+) -> Plan:
     """Plan a job on the user's cluster. `scalable` is what its autoscaler may start.
 
     Raises if the workers can never be placed, for which Ray would wait for ever.
@@ -100,7 +104,22 @@ def plan_attached(config: ClusterConfig, present: Sequence[NodeType], scalable: 
 
     if not capacity(plan):
         plan = replace(plan, shares_reward_nodes=True)
-    if capacity(plan) < plan.min_workers:
+    held, shared = capacity(plan), gpu and (plan.shares_reward_nodes or not plan.reward_nodes)
+    offered = max(
+        sum(int(each.get("GPU", 0)) * count for each, count in types if REWARD in each or not plan.reward_nodes)
+        for types in (present, scalable)
+    )
+    _check_reward_gpus(reward_gpus, offered - shared)
+    held -= reward_gpus * shared
+    if held < plan.min_workers:
         remedy = "add nodes, lower cluster.workers" + (" or set cluster.device=cpu" if gpu else " or cluster.threads")
-        raise ReelcapError(f"the job needs {plan.describe()}, and the cluster can hold {capacity(plan)}: {remedy}")
-    return replace(plan, capacity=capacity(plan))
+        raise ReelcapError(f"the job needs {plan.describe()}, and the cluster can hold {held}: {remedy}")
+    return replace(plan, capacity=held)
+
+
+def _check_reward_gpus(wanted: int, spare: int) -> None:
+    if wanted > max(0, spare):
+        raise ReelcapError(
+            f"the reward actors need a GPU each, {wanted} in all, and the workers leave them {max(0, spare)}: "
+            "lower cluster.reward_actors or set cluster.reward_device=cpu"
+        )

@@ -28,7 +28,7 @@ def checked_cluster(runs: Sequence[Run]) -> Iterator[list[Plan]]:
         yield []
         return
     with ray_session(0):
-        plans = [plan_cluster(run.recipe.cluster) for run in runs]
+        plans = [plan_cluster(run.recipe) for run in runs]
         for plan, marker in {(plan, data_marker(run)) for plan, run in zip(plans, runs, strict=True)}:
             Nodes(plan, [marker]).preflight()
         yield plans

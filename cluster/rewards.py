@@ -1,4 +1,4 @@
-"""The reward pool: actors that the driver owns and the workers ask without blocking. Actors never import PyTorch."""
+"""The reward pool: actors that the driver owns and the workers ask without blocking."""
 
 import math
 import time
@@ -50,10 +50,17 @@ class RewardPool:
 
     @classmethod
     def start(
-        cls, reward: Reward, size: int, resources: Mapping[str, float] | None = None, timeout: float = 10
+        cls,
+        reward: Reward,
+        size: int,
+        resources: Mapping[str, float] | None = None,
+        timeout: float = 10,
+        *,
+        gpu: bool = False,
     ) -> Self:
-        """Start `size` actors, spread over the nodes with `resources`."""
-        actors = [_new_actor(resources=dict(resources or {}), scheduling_strategy="SPREAD") for _ in range(size)]
+        """Start `size` actors, spread over the nodes with `resources`. Stand-ins for lost ones get no GPU."""
+        placement = {"resources": dict(resources or {}), "num_gpus": int(gpu), "scheduling_strategy": "SPREAD"}
+        actors = [_new_actor(**placement) for _ in range(size)]
         return cls(actors, ray.put(reward), timeout)
 
     def submit(
@@ -69,7 +76,7 @@ class RewardPool:
         return lambda: np.concatenate([result() for result in results])
 
     def warm_up(self) -> list[Any]:
-        """Have every actor fetch the reward, map its table and start any JVM now. Returns the calls."""
+        """Have every actor fetch the reward, and load its tables, models and JVM now. Returns the calls."""
         return [actor.score.remote([self.shared_reward], [], [], [], []) for actor in self.actors]
 
     @staticmethod

@@ -1,20 +1,17 @@
 """CIDEr's document frequencies: counted in bounded memory, into a table that processes map and share."""
 
-import hashlib
 import mmap
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from itertools import chain, pairwise
 from math import ceil
-from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Self
 
 import numpy as np
 
-from reelcap.base.errors import ReelcapError
 from reelcap.base.storage import Location
+from reelcap.base.storage.mapping import map_checked
 from reelcap.eval.metrics.arrays import HashIndex, find_runs, sort_hashes
 from reelcap.eval.metrics.ngrams import NGrams, count_ngrams, hash_words
 
@@ -62,18 +59,7 @@ class InverseDocumentFrequency:
 
 
 def map_table(path: Location, sha256: str) -> InverseDocumentFrequency:
-    """Map a table into memory, from S3 through a temporary file. Raises ReelcapError if it is missing or altered."""
-    if not path.is_file():
-        raise ReelcapError(f"{path} is not there: every node must see the shards and the output under one path")
-    with ExitStack() as files:
-        file: IO[bytes] = files.enter_context(path.open("rb"))
-        if not isinstance(path, Path):
-            remote, file = file, files.enter_context(TemporaryFile())
-            shutil.copyfileobj(remote, file)
-            file.seek(0)
-        if hashlib.file_digest(file, "sha256").hexdigest() != sha256:  # type: ignore[call-overload]
-            raise ReelcapError(f"{path} has changed since the run began: the same command counts it again")
-        return InverseDocumentFrequency.of_file(file)
+    return InverseDocumentFrequency.of_table(map_checked(path, sha256))
 
 
 def in_blocks(clips: Iterable[Sequence[str]]) -> Iterator[list[Sequence[str]]]:

@@ -17,8 +17,9 @@ from reelcap.eval.cider import CiderD
 from reelcap.eval.frequencies import InverseDocumentFrequency, in_blocks, write_frequencies
 from reelcap.eval.metrics.bleu import bleu_from_statistics, corpus_sacrebleu, count_bleu_statistics
 from reelcap.eval.metrics.fluency import stops_mid_phrase
+from reelcap.eval.metrics.grammar import is_broken
 from reelcap.eval.metrics.meteor import METEOR_VERSION, MeteorUnavailable, meteor_scores
-from reelcap.eval.metrics.phrases import repetition, stock_phrase
+from reelcap.eval.metrics.phrases import StockPhrase, repetition, stock_phrase
 from reelcap.eval.metrics.rouge import RougeL
 from reelcap.eval.references import References
 from reelcap.eval.text.tokenize import tokenize
@@ -31,6 +32,7 @@ METRIC_TITLES = {
     "rouge_l": "ROUGE-L",
 }
 PARTS = 20
+READABLE_CIDER = "readable_cider"
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Scores:
     commonest: float = 0.0  # the share of the caption that comes most often
     length: float = 0.0  # the mean number of words or, where those are scored, characters
     mid_phrase: float = 0.0  # the share that stop like "a man with a"
+    broken: float = 0.0  # the share that a quick check of grammar rejects
     repetition: float = 0.0  # the share of a caption's bigrams that repeat an earlier one
     stock_phrase: str = ""  # the common phrase that the captions most overuse
     stock_phrase_share: float = 0.0
@@ -61,6 +64,10 @@ class Scores:
     self_retrieval: float | None = None  # the share of captions that are nearest to their own picture
     perplexity: float | None = None
     reference_perplexity: float | None = None
+
+    @property
+    def stock(self) -> StockPhrase:
+        return StockPhrase(self.stock_phrase, self.stock_phrase_share, self.stock_phrase_reference_share)
 
     def as_dict(self) -> dict[str, float | str | None]:
         """The object that `--json` prints. A score that was not asked for is left out."""
@@ -111,7 +118,7 @@ def score_each(
         notes.append(f"The references are not in the script of {given_lang!r}, so they were scored as {lang!r}.")
 
     overlaps = _score_sentences(sentences, prepared.tokenized)
-    scores, columns = _summarise(sentences, chain.from_iterable(clip_references), *overlaps, lang)
+    scores, columns = _summarise(predictions.values(), sentences, chain(*clip_references), *overlaps, lang)
     if meteor:
         try:
             *of_clips, of_all = (100 * score for score in meteor_scores(sentences, clip_references, lang))
@@ -125,12 +132,16 @@ def score_each(
 
 
 def score_in_blocks(
-    captions: Sequence[str], references: Callable[[], Iterable[Sequence[str]]], lang: str, sacrebleu: bool = False
-) -> tuple[Scores, list[float]]:
-    """As `score_captions` without METEOR and notes, holding only a block of references at a time, except for sacreBLEU.
+    captions: Sequence[str],
+    references: Callable[[], Iterable[Sequence[str]]],
+    lang: str,
+    sacrebleu: bool = False,
+    readable: bool = False,
+) -> tuple[dict[str, float], list[float]]:
+    """The numbers of `score_captions` but METEOR, holding only a block of references at a time, except for sacreBLEU.
 
     `references` starts a pass over each caption's raw references. Also returns the main metric of each of up to PARTS
-    consecutive parts of the captions, whose spread shows how sure that score is.
+    consecutive parts of the captions, whose spread shows how sure that score is. `readable` adds READABLE_CIDER.
     """
     lang = scored_language(language_tag(lang), Texts(lambda: chain.from_iterable(references())).summary.spread)
 
@@ -147,17 +158,28 @@ def score_in_blocks(
         for block in in_blocks(tokenized())
     ]
     cider, bleu_statistics, rouge_l = map(np.concatenate, zip(*blocks, strict=True))
-    scores, _ = _summarise(sentences, chain.from_iterable(tokenized()), cider, bleu_statistics, rouge_l, lang)
+    scores, each = _summarise(
+        captions, sentences, chain.from_iterable(tokenized()), cider, bleu_statistics, rouge_l, lang
+    )
     count = min(PARTS, len(captions))
     parts = [slice(len(captions) * part // count, len(captions) * (part + 1) // count) for part in range(count)]
-    if not sacrebleu:
-        return scores, [100 * float(cider[part].mean()) for part in parts]
-    held = list(references())
-    of_parts = [corpus_sacrebleu(captions[part], held[part], lang)[0] for part in parts]
-    return _with_sacrebleu(scores, captions, held, lang), of_parts
+    if sacrebleu:
+        held = list(references())
+        of_parts = [corpus_sacrebleu(captions[part], held[part], lang)[0] for part in parts]
+        return _numbers(_with_sacrebleu(scores, captions, held, lang)), of_parts
+    numbers, main = _numbers(scores), each["cider"]
+    if readable:
+        main = main * ~each["broken"] * (1 - scores.stock.overuse)
+        numbers[READABLE_CIDER] = float(main.mean())
+    return numbers, [float(main[part].mean()) for part in parts]
+
+
+def _numbers(scores: Scores) -> dict[str, float]:
+    return {name: value for name, value in scores.as_dict().items() if isinstance(value, float)}
 
 
 def _summarise(
+    captions: Iterable[str],
     sentences: Sequence[str],
     references: Iterable[str],
     cider: np.ndarray,
@@ -172,6 +194,7 @@ def _summarise(
         "rouge_l": 100 * rouge_l,
         "length": np.array([len(sentence.split()) for sentence in sentences]),
         "mid_phrase": np.array([stops_mid_phrase(sentence, lang) for sentence in sentences]),
+        "broken": np.array([is_broken(*pair, lang) for pair in zip(captions, sentences, strict=True)]),
         "repetition": np.array(list(map(repetition, sentences))),
     }
     stock = stock_phrase(sentences, references)
@@ -188,6 +211,7 @@ def _summarise(
         commonest=max(Counter(sentences).values()) / len(sentences),
         length=float(columns["length"].mean()),
         mid_phrase=float(columns["mid_phrase"].mean()),
+        broken=float(columns["broken"].mean()),
         repetition=float(columns["repetition"].mean()),
         stock_phrase=stock.phrase,
         stock_phrase_share=stock.share,

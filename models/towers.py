@@ -1,4 +1,4 @@
-"""Where a frozen pretrained tower runs when a new model takes its first weights from one."""
+"""Where a frozen pretrained tower runs before training: for a new model's first weights, or for the pictures."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -6,9 +6,9 @@ from contextvars import ContextVar
 
 from torch import Tensor
 
-# Takes whether to use a GPU if there is one, and returns the function from tokens to vectors.
+# Takes whether to use a GPU if there is one, and returns the function from tokens or frames to vectors.
 LoadTower = Callable[[bool], Callable[[Tensor], Tensor]]
-# Runs a tower on each of some numbered batches of tokens, and hands each one's number and vectors to a function.
+# Runs a tower on each of some numbered batches, and hands each one's number and vectors to a function.
 RunTower = Callable[[LoadTower, Mapping[int, Tensor], Callable[[int, Tensor], None]], None]
 
 

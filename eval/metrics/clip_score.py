@@ -18,8 +18,13 @@ def ref_clip_score(scores: np.ndarray, nearest: np.ndarray) -> np.ndarray:
     return 2 * scores * nearest / (scores + nearest).clip(min=np.finfo(np.float32).tiny)
 
 
-def self_retrieval(captions: np.ndarray, pictures: np.ndarray) -> np.ndarray:
-    """For each caption, whether no picture is nearer than its own."""
-    blocks = (captions[at : at + _ROWS_AT_ONCE] for at in range(0, len(captions), _ROWS_AT_ONCE))
-    best = np.concatenate([(block @ pictures.T).max(1) for block in blocks])
-    return ((captions * pictures).sum(1) >= best - _TIE) & captions.any(1)
+def self_retrieval(captions: np.ndarray, pictures: np.ndarray, rivals: np.ndarray | None = None) -> np.ndarray:
+    """For each caption, whether none of `rivals`, by default the other pictures, is nearer than its own."""
+    return (nearer_rivals(captions, pictures, pictures if rivals is None else rivals) == 0) & captions.any(1)
+
+
+def nearer_rivals(captions: np.ndarray, pictures: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    """For each caption, how many of `rivals` are nearer than its own picture."""
+    own = (captions * pictures).sum(1, keepdims=True) + _TIE
+    blocks = (slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(captions), _ROWS_AT_ONCE))
+    return np.concatenate([(captions[block] @ rivals.T > own[block]).sum(1) for block in blocks])

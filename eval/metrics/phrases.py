@@ -8,12 +8,19 @@ from typing import NamedTuple
 
 _PHRASE_WORDS = (2, 3)
 _CANDIDATES = 30
+# A phrase is overused if it is in under the first share of the references, and over the second of the captions.
+RARE_SHARE, TOLERATED_SHARE = 0.05, 0.25
 
 
 class StockPhrase(NamedTuple):
     phrase: str
     share: float  # of the captions that have it
     reference_share: float
+
+    @property
+    def overuse(self) -> float:
+        """The share of the captions that have a rare phrase, beyond those that are tolerated."""
+        return max(0.0, self.share - TOLERATED_SHARE) if self.reference_share < RARE_SHARE else 0.0
 
 
 def repetition(sentence: str) -> float:
@@ -23,7 +30,7 @@ def repetition(sentence: str) -> float:
 
 
 def stock_phrase(sentences: Sequence[str], references: Iterable[str]) -> StockPhrase:
-    """Of the commonest phrases that captions share, the one whose share most exceeds its share of the references."""
+    """Of the commonest phrases that captions share, the most overused, or else the furthest above the references."""
     counts = Counter(phrase for sentence in sentences for phrase in _phrases(sentence.split()))
     common = nsmallest(_CANDIDATES, (own for own in counts if counts[own] > 1), key=lambda own: (-counts[own], own))
     padded, found, total = [f" {phrase} " for phrase in common], Counter[str](), 0
@@ -31,7 +38,7 @@ def stock_phrase(sentences: Sequence[str], references: Iterable[str]) -> StockPh
         found.update(filter(f" {reference} ".__contains__, padded))
         total += 1
     shares = [StockPhrase(own, counts[own] / len(sentences), found[f" {own} "] / total) for own in common]
-    return max([StockPhrase("", 0.0, 0.0), *shares], key=lambda one: one.share - one.reference_share)
+    return max([StockPhrase("", 0.0, 0.0), *shares], key=lambda one: (one.overuse, one.share - one.reference_share))
 
 
 def _phrases(words: Sequence[str]) -> set[str]:

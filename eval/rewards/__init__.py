@@ -8,7 +8,8 @@ import numpy as np
 from reelcap.base.errors import ReelcapError
 from reelcap.base.plugins import is_import_path
 from reelcap.eval.references import References
-from reelcap.eval.rewards.base import FunctionReward, Reward, Samples, check_function
+from reelcap.eval.rewards.base import FunctionReward, Judges, Reward, Samples, check_function
+from reelcap.eval.rewards.judged import JudgedReward
 from reelcap.eval.rewards.overlap import CiderWithEnd
 from reelcap.eval.rewards.statistics import RewardStatistics
 from reelcap.eval.text.tokenize import tokenize
@@ -19,6 +20,12 @@ METRICS = {
     "meteor": "meteor:MeteorReward",
     "rouge_l": "overlap:RougeLReward",
     "cider": "overlap:CiderWithEnd",
+    "grammar": "reading:Grammar",
+    "no_repeats": "reading:NoRepeats",
+    "clip_score": "judged:ClipScoreReward",
+    "ref_clip_score": "judged:RefClipScoreReward",
+    "self_retrieval": "judged:SelfRetrievalReward",
+    "fluency": "judged:FluencyReward",
 }
 OVERALL_METRICS = ("bleu4", "meteor", "rouge_l", "cider")  # what `scst.reward=overall` mixes, as the paper does
 
@@ -29,13 +36,10 @@ class Rewards:
     A metric is a name in `METRICS`, or a user's `module:function`. A sentence without references gives zeros.
     """
 
-    def __init__(self, statistics: RewardStatistics, metrics: Sequence[str]) -> None:
+    def __init__(self, statistics: RewardStatistics, metrics: Sequence[str], judges: Judges | None = None) -> None:
         check_metrics(metrics, statistics.lang)
         self.statistics = statistics
-        self._rewards = [
-            FunctionReward(statistics, metric) if is_import_path(metric) else _reward_class(metric)(statistics)
-            for metric in metrics
-        ]
+        self._rewards = [_reward(metric, statistics, judges) for metric in metrics]
 
     def __call__(
         self, ids: Sequence[str], sentences: Sequence[str], ended: Sequence[bool], references: Sequence[Sequence[str]]
@@ -103,6 +107,13 @@ def check_metrics(metrics: Sequence[str], lang: str) -> None:
 def overall_reward(scores: np.ndarray, bests: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The sum over the last axis of weights * scores / bests. A metric whose best is 0 adds nothing."""
     return (weights * scores / np.where(bests == 0, np.inf, bests)).sum(axis=-1)
+
+
+def _reward(metric: str, statistics: RewardStatistics, judges: Judges | None) -> Reward:
+    if is_import_path(metric):
+        return FunctionReward(statistics, metric)
+    kind = _reward_class(metric)
+    return kind(statistics, judges) if issubclass(kind, JudgedReward) else kind(statistics)
 
 
 def _reward_class(metric: str) -> type[Reward]:

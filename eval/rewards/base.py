@@ -3,7 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -24,6 +24,30 @@ class Samples(NamedTuple):
     references: Sequence[Sequence[str]]  # each one's, as they were written
 
 
+class Judges(Protocol):
+    """A run's pretrained models, and its clips' pictures. Vectors have unit length."""
+
+    @property
+    def shift(self) -> float:
+        """As in `clip_score`."""
+
+    def load(self) -> None:
+        """Load the models now, if they are not loaded."""
+
+    def embed(self, captions: Sequence[str]) -> np.ndarray: ...
+
+    def nearest(self, captions: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
+        """Each caption's cosine with the nearest of its references."""
+
+    def pictures(self, ids: Sequence[str]) -> np.ndarray: ...
+
+    def pictures_of(self, split: str) -> np.ndarray:
+        """In stored order."""
+
+    def losses(self, captions: Sequence[str]) -> np.ndarray:
+        """The logarithm of each caption's perplexity."""
+
+
 class Reward(ABC):
     """Built once, then pickled to every reward actor. Load a model or start a program at the first `score`."""
 
@@ -37,6 +61,14 @@ class Reward(ABC):
     @abstractmethod
     def score(self, samples: Samples) -> np.ndarray:
         """Return a number of at least 0 for each sample. An actor warms up with a call that has no samples."""
+
+    def finished(self, samples: Samples) -> list[int]:
+        """The rows of the samples that have words, have ended, and do not stop at one of the dangling words."""
+        return [
+            row
+            for row, text in enumerate(samples.tokenized)
+            if samples.ended[row] and text and text.rpartition(" ")[2] not in self.statistics.dangling_words
+        ]
 
 
 def check_function(path: str) -> None:

@@ -62,18 +62,14 @@ class CiderWithEnd(Reward):
 
 
 class FinishedOnly(Reward):
-    """A reward of 0 for a sentence that is empty, did not end, or stops at one of the dangling words.
+    """A reward of 0 for a sentence that is not `finished`.
 
     CIDEr-D's end marker would not do here: it matches in ROUGE-L and METEOR wherever the sentence stops.
     """
 
     def score(self, samples: Samples) -> np.ndarray:
         ids, texts, lang = samples.ids, samples.tokenized, self.statistics.lang
-        rows = [
-            row
-            for row, text in enumerate(texts)
-            if samples.ended[row] and text and text.rpartition(" ")[2] not in self.statistics.dangling_words
-        ]
+        rows = self.finished(samples)
         raw = {ids[row]: samples.references[row] for row in rows}
         references = {clip_id: [tokenize(text, lang) for text in own] for clip_id, own in raw.items()}
         scores = np.zeros(len(ids))

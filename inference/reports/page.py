@@ -1,8 +1,11 @@
 """One HTML page that shows what models write about the clips of a split, and how they differ."""
 
 import base64
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import torch
@@ -10,8 +13,11 @@ import torch
 from reelcap.base.errors import ReelcapError, check_range
 from reelcap.base.files import output_file, write_result
 from reelcap.base.paths import Addresses, as_locations
-from reelcap.base.storage import Address, locate
+from reelcap.base.storage import Address, Location, locate
+from reelcap.base.storage.folders import MODEL, RUN
 from reelcap.base.terminal import ProgressBar, make_console
+from reelcap.base.text.scripts import scored_language
+from reelcap.base.text.tags import language_tag
 from reelcap.datasets.clips import canonical_split
 from reelcap.datasets.examples import StoredExample, references_of
 from reelcap.datasets.media.frames import span_centres
@@ -19,13 +25,15 @@ from reelcap.datasets.shards.previews import MOST_FRAMES, SIDE, preview_frames
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.eval.bootstrap import Difference, paired_interval
 from reelcap.eval.scores import METRIC_TITLES, Scores, score_each
-from reelcap.eval.warnings import caption_warnings
+from reelcap.eval.text.tokenize import tokenize
+from reelcap.eval.warnings import MIN_REPEATS, caption_warnings
 from reelcap.inference.evaluation import load_for, scored_examples
 from reelcap.inference.model_folder import Model
 from reelcap.inference.prediction import predict, stored_batches, with_references
 from reelcap.inference.reports.rendering import is_report, render
 
 WORST, REFERENCES_SHOWN = 5, 20
+GENERIC_SHARE = 0.02  # of the clips, that get one and the same caption
 _METRICS = ["cider", "bleu4", "rouge_l"]
 # A token as text, and the share of the attention that each frame had.
 TokenAttention = tuple[str, list[float]]
@@ -40,11 +48,28 @@ class _Result:
     shards: ShardFolder
     examples: dict[str, StoredExample]
     captions: dict[str, str]
+    lang: str  # whose rules found the scores' words
     scores: Scores
     each: dict[str, dict[str, float]]  # by id and metric
 
     def worst(self) -> list[str]:
         return sorted(self.each, key=lambda item: (self.each[item]["cider"], self.each[item]["rouge_l"]))[:WORST]
+
+    @cached_property
+    def marks(self) -> dict[str, list[str]]:
+        """By id, what is wrong with the way that the caption reads."""
+        lang = self.lang
+        words = {item: tokenize(caption, lang) for item, caption in self.captions.items()}
+        counts, stock, marks = Counter(words.values()), self.scores.stock, {}
+        for item, text in words.items():
+            marks[item] = ["broken"] if self.each[item]["broken"] else []
+            if text in (tokenize(reference, lang) for reference in self.examples[item].example.references):
+                continue
+            if counts[text] >= max(MIN_REPEATS, GENERIC_SHARE * len(words)):
+                marks[item].append(f"generic: {counts[text]} clips get it")
+            elif stock.overuse and f" {stock.phrase} " in f" {text} ":
+                marks[item].append(f'generic: {stock.share:.0%} say "{stock.phrase}"')
+        return marks
 
     def attention(self, ids: Sequence[str]) -> dict[str, list[TokenAttention]]:
         found = caption_attention(self.model, self.shards, [self.examples[key] for key in ids], self.captions)
@@ -62,18 +87,20 @@ def report(
 ) -> dict[str, Scores]:
     """Write a self-contained page to the file `out`, and return each model's scores. The first is the baseline.
 
-    `data` is one shard folder, or one for each model. Scores cover the whole split; the page shows each model's worst
-    cases, and `clips` more.
+    A run's folder stands for the models of its two stages. `data` is one shard folder, or one for each of `models`.
+    Scores cover the whole split; the page shows each model's worst cases, and `clips` more.
     """
-    folders, sets, split = as_locations(models), as_locations(data), canonical_split(split)
-    if not folders or len(sets) not in (1, len(folders)):
-        raise ReelcapError(f"give one --data for all the models, or one for each: there are {len(folders)}")
+    given, sets, split = as_locations(models), as_locations(data), canonical_split(split)
+    if not given or len(sets) not in (1, len(given)):
+        raise ReelcapError(f"give one --data for all the models, or one for each: there are {len(given)}")
+    pairs = [(one, path) for folder, path in zip(given, sets * len(given), strict=False) for one in _stages(folder)]
+    folders = [folder for folder, _ in pairs]
     if len(set(map(str, folders))) < len(folders):
         raise ReelcapError("a model is named twice: name each once")
     check_range("--clips", clips, 0)
     file = output_file(locate(out), is_report)
     loaded = []
-    for folder, path in zip(folders, sets * len(folders), strict=False):
+    for folder, path in pairs:
         model = load_for(shards := ShardFolder(path), folder)
         loaded.append((str(folder), model, shards, scored_examples(shards, split, model.card.task, [])))
         if references_of(loaded[-1][3]) != references_of(loaded[0][3]):
@@ -85,6 +112,12 @@ def report(
     return {result.name: result.scores for result in results}
 
 
+def _stages(folder: Location) -> list[Location]:
+    """A run's folder stands for the best model of each of its stages."""
+    stages = [folder / "stages" / stage for stage in ("xe", "scst")] if RUN.recognises(folder) else []
+    return list(filter(MODEL.recognises, stages)) or [folder]
+
+
 def _evaluate(name: str, model: Model, shards: ShardFolder, items: list[StoredExample], quiet: bool) -> _Result:
     captions, references, lang = {}, references_of(items), model.card.lang
     with ProgressBar(make_console(quiet), name, len(items)) as bar:
@@ -93,7 +126,8 @@ def _evaluate(name: str, model: Model, shards: ShardFolder, items: list[StoredEx
             bar.advance(1)
     scored = score_each(captions, references, lang=lang, meteor=False, sacrebleu=model.card.task.translates)
     by_id = {stored.example.id: stored for stored in items}
-    return _Result(name, model, shards, by_id, captions, scored.scores, scored.by_clip())
+    scored_as = scored_language(language_tag(lang), chain(*references.values()))
+    return _Result(name, model, shards, by_id, captions, scored_as, scored.scores, scored.by_clip())
 
 
 def _page(results: list[_Result], split: str, clips: int) -> bytes:
@@ -141,6 +175,7 @@ def _card(item: str, results: list[_Result], attention: list[list[TokenAttention
             {
                 "model": result.name,
                 "caption": result.captions[item],
+                "marks": result.marks[item],
                 "scores": result.each[item],
                 "attention": [(token, _regrouped(shares, frames)) for token, shares in own if len(shares) > 1],
             }

@@ -14,18 +14,17 @@ from reelcap.base.errors import ReelcapError
 from reelcap.base.storage import Address, Location, locate
 from reelcap.base.terminal import ProgressBar
 from reelcap.base.text.scripts import scored_language
-from reelcap.base.text.tags import primary_language
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.shards.prefetch import DECODE_THREADS, prefetch
 from reelcap.eval.metrics.clip_score import clip_score, ref_clip_score, self_retrieval
 from reelcap.eval.scores import ClipScores
+from reelcap.models.judges import CLIP_MODEL, FLUENCY_MODEL, FRAMES, english_only
 
 if TYPE_CHECKING:
     from reelcap.models.judges.language import FluencyModel
     from reelcap.models.judges.matching import Matcher
 
-CLIP_MODEL, FLUENCY_MODEL = "google/siglip-base-patch16-224", "distilbert/distilgpt2"
-FRAMES, LONGEST_SIDE = 4, 1024
+LONGEST_SIDE = 1024
 _AT_ONCE = 8  # clips
 _TEXTS_AT_ONCE = 64
 
@@ -92,9 +91,7 @@ class Judges:
         return scored._replace(scores=scores, columns=scored.columns | columns)
 
     def _english_only(self, default: str, option: str) -> str:
-        if primary_language(lang := scored_language(self._lang, chain(*self._references.values()))) != "en":
-            raise ReelcapError(f"{default} knows only English: give {option} a model that knows {lang}")
-        return default
+        return english_only(default, option, scored_language(self._lang, chain(*self._references.values())))
 
     def _embed_clips(self, matcher: "Matcher", folder: Location, clips: Sequence[Clip]) -> np.ndarray:
         from reelcap.datasets.media.files import media_file

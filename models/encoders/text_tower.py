@@ -20,14 +20,20 @@ _WORDS_AT_ONCE = 32
 _WITHOUT = "set model.text_encoder=null to train without it"
 
 
+def is_image_tower(name: str, encoder: EncoderSpec) -> bool:
+    """Whether `encoder` is the image tower of the SigLIP model `name`. A folder is known by its last name."""
+    folder = _as_path(name)
+    is_named = folder.resolve().name == Path(encoder.name).name if folder.is_dir() else name == encoder.name
+    return is_named and encoder.config.get("model_type") == "siglip_vision_model"
+
+
 def check_text_tower(name: str, encoder: EncoderSpec, regions: bool) -> None:
-    """Raise unless the model `name` holds the other half of `encoder`. A folder is known by its last name."""
+    """Raise unless the model `name` holds the other half of `encoder`."""
     if encoder.config.get("model_type") != "siglip_vision_model":
         raise ReelcapError(
             f"model.text_encoder needs shards built with a SigLIP --encoder, not {encoder.name}: {_WITHOUT}"
         )
-    folder = _as_path(name)
-    if not (folder.resolve().name == Path(encoder.name).name if folder.is_dir() else name == encoder.name):
+    if not is_image_tower(name, encoder):
         raise ReelcapError(
             f"model.text_encoder is {name}, but the shards are from {encoder.name}: give that model's hub name or "
             f"its folder's path, or {_WITHOUT}"

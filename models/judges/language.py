@@ -25,12 +25,12 @@ def as_sentence(caption: str) -> str:
 class FluencyModel:
     """Raises ReelcapError if `name` is not a hub name or a folder of a left-to-right language model."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, device: torch.device | None = None) -> None:
         import transformers
 
-        remedy = "--fluency-model takes the hub name or the folder of a model such as openai-community/gpt2"
+        remedy = "give the hub name or the folder of a model such as openai-community/gpt2"
         with quiet_transformers(), explained(f"cannot score fluency with {name}", remedy):
-            self._model = load_pretrained(transformers.AutoModelForCausalLM, name).to(best_device())
+            self._model = load_pretrained(transformers.AutoModelForCausalLM, name).to(device or best_device())
             self._tokenizer = tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             self._start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
             if self._start is None or not getattr(self._model.config, "is_decoder", True):

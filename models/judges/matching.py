@@ -22,12 +22,12 @@ _BREAKS = (r"[.!?;。\uff01\uff1f]\s*(?=\S)", r"\s+(?=\S)", r".(?=.)")  # after 
 class Matcher:
     """Raises ReelcapError if `name` is not a hub name or a folder of a model with a picture and a text tower."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, device: torch.device | None = None) -> None:
         import transformers
 
-        remedy = "--clip-model takes the hub name or the folder of a SigLIP or CLIP model"
+        remedy = "give the hub name or the folder of a SigLIP or CLIP model"
         with quiet_transformers(), explained(f"cannot score pictures with {name}", remedy):
-            self._model = load_pretrained(transformers.AutoModel, name).to(best_device())
+            self._model = load_pretrained(transformers.AutoModel, name).to(device or best_device())
             if not all(hasattr(self._model, f"get_{kind}_features") for kind in ("image", "text")):
                 raise ValueError("it lacks a picture or a text tower")
             self._pictures = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)

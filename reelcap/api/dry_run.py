@@ -23,15 +23,14 @@ def describe_run(recipe: str, data: str, out: str, overrides: Mapping[str, objec
     refuse_another_run(run, shards)
     settings = run.recipe  # with any steps that follow from the data
     with checked_cluster([run]) as plans:
-        plan = plans[0] if plans else plan_embedded(settings.cluster, torch.cuda.device_count())
+        plan = plans[0] if plans else plan_embedded(settings.cluster, torch.cuda.device_count(), settings.reward_gpus)
     check_server(run)
     state = run.checkpoints.latest()
+    placed = " with 1 GPU" * bool(settings.reward_gpus) + f" on {REWARD} nodes" * plan.reward_nodes
     lines = {
         "cluster": "started on this machine" if plan.embedded else f"attached, with room for {plan.capacity} workers",
         "training": plan.describe(),
-        "reward actors": f"{settings.cluster.reward_actors}{f' on {REWARD} nodes' * plan.reward_nodes}"
-        if settings.scst.steps
-        else "none",
+        "reward actors": f"{settings.cluster.reward_actors}{placed}" if settings.scst.steps else "none",
         "steps": ", ".join(f"{stage.steps} {name}" for name, stage in settings.stages().items()),
         "data": f"{run.data}, {shards.manifest.counts()['train']} training clips",
         "text": f"{run.card.lang}, up to {run.card.max_tokens} tokens"

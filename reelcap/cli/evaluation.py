@@ -72,7 +72,8 @@ def score(
 @app.command()
 def report(
     models: Annotated[
-        list[str], Argument(help="Model folders, which are compared with the first; or one output of `caption`.")
+        list[str],
+        Argument(help="Models to compare with the first, or a run for its two stages; or one output of `caption`."),
     ],
     data: Annotated[
         list[str] | None, Option(help="For models: a shard folder, or one for each if their encoders differ.")
@@ -103,11 +104,14 @@ def _print_scores(scores: "reelcap.Scores", as_json: bool) -> None:
     bleu = {f"BLEU-{order}": getattr(scores, f"bleu{order}") for order in (1, 2, 3, 4)}
     for name, value in (bleu | {"METEOR": scores.meteor, "ROUGE-L": scores.rouge_l, "CIDEr": scores.cider}).items():
         print(f"{name:8}{'null' if value is None else format(value, '.2f'):>7}")
-    print(f"{scores.distinct:.0%} distinct, mean length {scores.length:.1f}, {scores.mid_phrase:.0%} stop mid-phrase")
+    print(
+        f"{scores.distinct:.0%} distinct, mean length {scores.length:.1f}, {scores.mid_phrase:.0%} stop mid-phrase, "
+        f"{scores.broken:.0%} are broken, {scores.repetition:.0%} of bigrams repeat"
+    )
     if scores.stock_phrase:
         print(
-            f'{scores.repetition:.0%} of bigrams repeat; "{scores.stock_phrase}" is in {scores.stock_phrase_share:.0%} '
-            f"of the captions and {scores.stock_phrase_reference_share:.0%} of the references"
+            f'"{scores.stock_phrase}" is in {scores.stock_phrase_share:.0%} of the captions '
+            f"and {scores.stock_phrase_reference_share:.0%} of the references"
         )
     if scores.clip_score is not None:
         print(

@@ -53,3 +53,19 @@ def test_nodes_that_an_autoscaler_may_start_count():
     scalable = [NodeType(HEAD), NodeType(GPUS | {TRAINER: 1}, 3), NodeType(CPUS | {REWARD: 1}, 2)]
     plan = plan_attached(ClusterConfig(workers=(2, 16)), [NodeType(HEAD)], scalable)
     assert (plan.capacity, plan.gpu, plan.trainer_nodes, plan.reward_nodes) == (6, True, True, True)
+
+
+def test_reward_actors_get_gpus_that_the_workers_leave():
+    config = ClusterConfig(workers=(1, 8))
+    assert plan_embedded(config, 4, reward_gpus=1).max_workers == 3
+    assert plan_attached(config, [NodeType(GPUS, 2)], reward_gpus=1).capacity == 3
+    assert plan_attached(config, [NodeType(GPUS), NodeType(GPUS | {REWARD: 1})], reward_gpus=2).capacity == 2
+    assert not plan_embedded(ClusterConfig(device="cpu"), 1, reward_gpus=1).gpu
+
+
+@pytest.mark.parametrize("nodes", [[CPUS], [CPUS | {"GPU": 1}], [GPUS, CPUS | {REWARD: 1}]])
+def test_reward_actors_that_would_wait_for_ever_for_a_gpu_are_refused(nodes):
+    with pytest.raises(ReelcapError, match="need a GPU each, 1 in all, and the workers leave them 0"):
+        plan_attached(ClusterConfig(), list(map(NodeType, nodes)), reward_gpus=1)
+    with pytest.raises(ReelcapError, match="need a GPU each"):
+        plan_embedded(ClusterConfig(), 1, reward_gpus=1)

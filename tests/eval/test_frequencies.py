@@ -80,7 +80,8 @@ def test_scoring_in_blocks_equals_scoring_at_once():
     predictions = {clip: sentence() for clip in CLIPS}
     expected = score_captions(predictions, CLIPS, meteor=False, sacrebleu=True).as_dict()
     found, _ = score_in_blocks(list(predictions.values()), CLIPS.values, "en", sacrebleu=True)
-    assert found.as_dict() == pytest.approx(expected) and expected["cider"] > 10
+    assert found == pytest.approx({name: own for name, own in expected.items() if isinstance(own, float)})
+    assert expected["cider"] > 10
     _, parts = score_in_blocks(list(predictions.values()), CLIPS.values, "en")
     each = [scores["cider"] for scores in score_each(predictions, CLIPS, meteor=False).by_clip().values()]
     assert len(parts) == 20 and parts[0] == pytest.approx(sum(each[: len(each) // 20]) / (len(each) // 20))

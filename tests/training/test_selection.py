@@ -51,3 +51,22 @@ def test_a_clear_lead_is_one_by_scipys_paired_test():
         found.append(selection.leads_clearly(*results))
         assert found[-1] == (ttest_rel(*pair, alternative="greater").pvalue < 0.05)
     assert 10 < sum(found) < 90
+
+
+@pytest.mark.parametrize(("readable", "kept_step"), [(31, 1), (48, 2)])
+def test_a_higher_cider_loses_if_its_captions_read_worse(
+    feature_shards, process_group, tmp_path, monkeypatch, readable, kept_step
+):
+    results = iter(
+        ({"cider": cider, "readable_cider": own}, (own - 1, own + 1) * 2, [])
+        for cider, own in [(48, 47), (49, readable)]
+    )
+    monkeypatch.setattr(Validator, "__call__", lambda *_: next(results))
+    train_here(feature_shards, tmp_path, {"xe.steps": 1, "scst.steps": 1}, recipe="nic-tiny")
+    assert ModelCard.load(tmp_path / "model").validated.step == kept_step
+
+
+@pytest.mark.parametrize("keep_by", ["cider", "readable_cider"])
+def test_the_recipe_names_the_score(feature_shards, process_group, tmp_path, keep_by):
+    train_here(feature_shards, tmp_path, {"xe.steps": 1, "scst.steps": 0, "keep_by": keep_by}, recipe="nic-tiny")
+    assert ("readable_cider" in ModelCard.load(tmp_path / "model").validated.scores) == (keep_by != "cider")

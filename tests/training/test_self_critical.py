@@ -150,3 +150,11 @@ def test_samples_that_nearly_tie_far_from_the_greedy_sentence_have_bounded_advan
     )
     loss = learner(policy, batch)["loss/policy"].total
     assert loss.item() == pytest.approx(-(3**0.5) * probabilities(policy, batch).log()[:2].sum().item(), rel=0.01)
+
+
+def test_a_share_of_cross_entropy_is_that_of_the_first_stage():
+    policy, batch = BarePolicy(words=2), make_batch()
+    mean = objective(2, "others", cross_entropy=0.3)(policy, batch)["loss/references"]
+    expected = -probabilities(policy, batch)[SENTENCES.index([4, 3])].log()
+    assert (mean.weight, mean.items) == (0.3, 2)
+    torch.testing.assert_close(gradient(mean.total, policy), gradient(expected, policy), atol=1e-5, rtol=1e-4)

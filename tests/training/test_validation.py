@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -5,7 +7,9 @@ from reelcap.base.text.tokenizer import START, UNKNOWN
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.inference.model_folder import Model
 from reelcap.inference.prediction import stored_batches
+from reelcap.training.config.loading import load_recipe
 from reelcap.training.run import validation
+from reelcap.training.run.run import Run
 from support import CPU
 
 
@@ -29,7 +33,7 @@ def loss_token_by_token(model, shards, items):
 @pytest.mark.parametrize(("folder", "data"), [("model_folder", "feature_shards"), ("text_translator", "paired_shards")])
 def test_the_loss_is_the_mean_over_all_reference_tokens_and_draws_no_random_number(request, monkeypatch, folder, data):
     model, shards = Model.load(request.getfixturevalue(folder), CPU), ShardFolder(request.getfixturevalue(data))
-    validator = validation.Validator(shards, model.card.task)
+    validator = validation.Validator(Run(load_recipe("nic-tiny"), shards.path, Path(), model.card), shards)
     expected = loss_token_by_token(model, shards, validator.examples)
     assert model.card.validated.scores["loss"] == pytest.approx(expected, rel=1e-4)
 

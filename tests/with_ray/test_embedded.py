@@ -19,6 +19,7 @@ import reelcap
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.models.card import ModelCard
 from reelcap.training.run.checkpoints import read_checkpoint
+from reelcap.training.tracking.events import StepEvent
 from support import SHORT, as_arguments, command, history, logged_run, run_command, train_here
 
 OVERRIDES = SHORT | {"xe.steps": 150, "xe.validate_every": 100, "checkpoint.every": 50}
@@ -156,3 +157,17 @@ def test_a_mistake_found_by_a_worker_ends_the_run_with_its_message(cli, frame_sh
     assert logged_run(tmp_path)[1].info.status == "FAILED"
     assert "Training on" not in printed.err  # no restart
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["step-000000000"]
+
+
+def test_actors_compute_rewards_with_pretrained_models_and_mlflow_plots_them(
+    frame_shards, siglip, language_models, process_group, tmp_path
+):
+    mix = {"cider": 1, "self_retrieval": 1, "fluency": 1}
+    overrides = OVERRIDES | {"xe.steps": 30, "scst.steps": 2, "scst.reward": mix, "mlflow.log_model": False}
+    run_command(*training(frame_shards, tmp_path / "run", overrides))
+    alone = [event for event in train_here(frame_shards, tmp_path / "alone", overrides) if isinstance(event, StepEvent)]
+    for name in mix:
+        expected = alone[30].metrics[f"reward/{name}"]
+        assert history(tmp_path / "run", f"reward/{name}")[0] == (31, pytest.approx(expected, abs=1e-4)) and expected
+    for name in ("clip_score", "self_retrieval", "perplexity", "broken", "repetition", "stock_phrase_share"):
+        assert [step for step, _ in history(tmp_path / "run", f"val/{name}")] == [30, 32]

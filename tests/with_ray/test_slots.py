@@ -18,6 +18,7 @@ from reelcap.cluster.monitor import WorkerMonitor
 from reelcap.cluster.nodes import Nodes, living_nodes
 from reelcap.cluster.plan import Plan
 from reelcap.cluster.ray_internals import actor_process
+from reelcap.cluster.rewards import RewardPool
 from reelcap.cluster.slots import Slots
 from reelcap.cluster.worker import join
 
@@ -92,3 +93,10 @@ def test_a_worker_that_holds_the_gil_answers_pings_and_a_frozen_one_does_not(wor
         assert not ping(endpoint)
         os.kill(pid, signal.SIGCONT)
     ray.get(holding)
+
+
+def test_each_reward_actor_gets_a_gpu_of_its_own(slots):
+    slots.move_to([])
+    pool = RewardPool.start(lambda ids, *_: [int(os.environ["CUDA_VISIBLE_DEVICES"])], 2, timeout=600, gpu=True)
+    assert sorted(pool.submit(["clip"] * 64, [""] * 64, [True] * 64, [[]] * 64)()) == [95, 97]
+    pool.close()

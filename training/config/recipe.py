@@ -1,6 +1,8 @@
 """A recipe: every setting of a run."""
 
-from typing import Any, Literal, Self
+from os.path import expanduser
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
 
 from pydantic import (
     Field,
@@ -9,6 +11,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SerializerFunctionWrapHandler,
+    field_validator,
     model_serializer,
     model_validator,
 )
@@ -26,6 +29,7 @@ from reelcap.training.config.own_groups import OWN_GROUPS, gather_own_groups
 
 RECIPE_VERSION = 1
 STAGE_TITLES = {"xe": "cross-entropy", "scst": "self-critical"}
+JudgedScore = Literal["clip_score", "ref_clip_score", "self_retrieval", "fluency"]
 
 
 class PartConfig(Settings):
@@ -80,6 +84,7 @@ class SelfCriticalConfig(StageConfig):
     reward: str | dict[str, float] = Field("cider", description="A reward's name, or weights by name")
     normalise: bool = Field(False, description="Divide a clip's advantages by its rewards' standard deviation")
     kl: NonNegativeFloat = Field(0.0, description="The KL penalty's weight. Each worker then holds a second model")
+    cross_entropy: NonNegativeFloat = Field(0.0, description="The weight of cross-entropy on `captions` references")
 
     @property
     def reward_weights(self) -> dict[str, float]:
@@ -113,6 +118,23 @@ class SelfCriticalConfig(StageConfig):
         return self
 
 
+class JudgesConfig(Settings):
+    scores: tuple[JudgedScore, ...] = Field((), description="Scores that validation logs, beside those in the reward")
+    clip_model: str | None = Field(None, description="A SigLIP or CLIP model. Unset, SigLIP base, which knows English")
+    fluency_model: str | None = Field(None, description="A language model. Unset, DistilGPT2, which knows English")
+
+    @field_validator("scores", mode="before")
+    @classmethod
+    def _one_or_several(cls, scores: Any) -> Any:
+        return [name.strip() for name in scores.split(",")] if isinstance(scores, str) else scores
+
+    @field_validator("clip_model", "fluency_model")
+    @classmethod
+    def _folder_from_anywhere(cls, name: str | None) -> str | None:
+        """Workers run in another folder."""
+        return str(folder.absolute()) if name and (folder := Path(expanduser(name))).is_dir() else name  # noqa: PTH111
+
+
 class CheckpointConfig(Settings):
     every: PositiveInt = Field(200, description="Steps between checkpoints. Each validation saves one too")
     keep: PositiveInt = Field(2, description="How many checkpoints are kept")
@@ -136,6 +158,7 @@ class ClusterConfig(Settings):
     device: Literal["auto", "cpu", "gpu"] = Field("auto", description="`auto` gives each worker a GPU if there are any")
     threads: PositiveInt | None = Field(None, description="Threads in a worker: by default its share, or 1 in a job")
     reward_actors: PositiveInt = Field(1, description="Processes that compute rewards")
+    reward_device: Literal["cpu", "gpu"] = Field("cpu", description="`gpu` gives each of them a GPU of its own")
     lost_after: float = Field(5.0, ge=2, description="Seconds without an answer before a worker counts as lost")
     restarts: NonNegativeInt = Field(5, description="The most restarts in a row with no new checkpoint")
 
@@ -168,12 +191,14 @@ class Recipe(Settings):
     precision: Precision = Field("auto", description="`auto` is bf16 if the hardware has it, or else fp32")
     start_from: str | None = Field(None, description="A model folder to fine-tune. `--from` sets it")
     validate_first: bool = Field(False, description="Validate before the first step, and keep that model if it is best")
+    keep_by: Literal["cider", "readable_cider"] = Field("cider", description="The score that picks a captioner to keep")
     data: DataConfig = DataConfig()
     encoder: EncoderConfig = EncoderConfig()
     augment: AugmentConfig = AugmentConfig()
     model: AnyModelConfig
     xe: CrossEntropyConfig = CrossEntropyConfig()
     scst: SelfCriticalConfig = SelfCriticalConfig()
+    judges: JudgesConfig = JudgesConfig()
     decode: DecodeConfig = DecodeConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     deepspeed: DeepSpeedConfig = DeepSpeedConfig()
@@ -187,6 +212,19 @@ class Recipe(Settings):
     @property
     def translates(self) -> bool:
         return self.model.translates or (self.model.can_translate and bool(self.data.source_lang))
+
+    @property
+    def judged_rewards(self) -> list[str]:
+        """The rewards that need a pretrained model."""
+        return [name for name in self.scst.reward_weights if self.scst.steps and name in get_args(JudgedScore)]
+
+    @property
+    def judged_scores(self) -> set[str]:
+        return {*self.judged_rewards, *self.judges.scores}
+
+    @property
+    def reward_gpus(self) -> int:
+        return self.cluster.reward_actors if self.scst.steps and self.cluster.reward_device == "gpu" else 0
 
     def part(self, name: str) -> PartConfig:
         return {"encoder": self.encoder, **self.own_parts}.get(name, PartConfig())

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from reelcap.eval.metrics.fluency import stops_mid_phrase
-from reelcap.models.batch import Batch, Completions
+from reelcap.models.batch import Batch, Completions, Loss
 from reelcap.models.card import ModelCard
 from reelcap.models.decoding.sampling import greedy, multinomial
 from reelcap.models.policy import Encoded, Policy
@@ -58,6 +58,9 @@ class SelfCritical(Objective):
         # The reward actors work during these forward passes.
         log_probs = policy.log_probs(rollout.encoded, samples).sum(1)
         means = loss_means(policy.auxiliary_losses(rollout.encoded, batch), batch)
+        if self.config.cross_entropy:
+            words = Loss(self.config.cross_entropy, -policy.log_probs(rollout.encoded, batch.references))
+            means |= loss_means({"references": words}, batch)
         log_ratios = self._log_ratios(batch, samples, log_probs)
         with self.timer.part("reward_wait"):
             scores, greedy_scores = rollout.scores(), rollout.greedy_scores() if rollout.greedy_scores else None

@@ -55,12 +55,14 @@ def prepare_folder(run: Run, shards: ShardFolder, console: Console | None = None
     Returns warnings about checkpoints that could not be used.
     """
     refuse_another_run(run, shards)
-    warnings = run.recover()
+    warnings, console = run.recover(), console or make_console(quiet=True)
     shards.encoder_weights()  # raises if they are damaged
     record = RunRecord.load(run.out) if run.checkpoints.latest() else None
     if record and not record.changes(run.recipe, shards):
         record.model_copy(update={"recipe": run.recipe, "card": run.card}).save(run.out)
         run.write_statistics(shards, replace=False)
+        if run.train_state().step < run.total_steps:
+            run.prepare_judges(shards, console)
         return warnings
     run.checkpoints.clear()
     fingerprint = shards.manifest.fingerprint()
@@ -69,7 +71,8 @@ def prepare_folder(run: Run, shards: ShardFolder, console: Console | None = None
     for name, content in run.processor_files.items():
         write_file(run.out / name, content)
     run.write_statistics(shards, replace=True)
-    model = initial_model(run, shards, console or make_console(quiet=True))
+    run.prepare_judges(shards, console)
+    model = initial_model(run, shards, console)
     if run.recipe.scst.kl and list(run.recipe.stages()) == ["scst"]:
         model.save(run.model_folder(START), ValidationResult(stage=START, step=0, scores={}), shards)
     write_first_checkpoint(run, model.policy)

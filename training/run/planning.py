@@ -16,6 +16,7 @@ from reelcap.models.registry import model_class, policy_class
 from reelcap.training.config.loading import SAME_MODEL
 from reelcap.training.config.recipe import Recipe
 from reelcap.training.config.sizing import sized
+from reelcap.training.judges.pictures import check_pictures
 from reelcap.training.run.resuming import resumed_run
 from reelcap.training.run.run import Run
 from reelcap.training.run.statistics import TrainingText
@@ -35,6 +36,8 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
     run = resumed_run(recipe, shards, out) or _new_run(recipe, shards, out)
     if recipe.scst.steps:
         check_metrics(list(recipe.scst.reward_weights), run.card.scored_as)
+    if run.judges(recipe.judged_scores).clip_model:
+        check_pictures(shards)
     return run
 
 

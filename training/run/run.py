@@ -1,7 +1,10 @@
 """A run: its recipe, its stages and where its files are."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+
+import torch
+from rich.console import Console
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.files import settle_replacement
@@ -11,14 +14,18 @@ from reelcap.eval.metrics.minimum_risk import Frequencies
 from reelcap.eval.rewards import Rewards
 from reelcap.eval.rewards.statistics import RewardStatistics
 from reelcap.models.card import ModelCard
+from reelcap.models.judges import CLIP_MODEL, FLUENCY_MODEL, english_only
 from reelcap.training.config.recipe import Recipe
 from reelcap.training.engine.consensus import Consensus
+from reelcap.training.judges.panel import Panel
+from reelcap.training.judges.pictures import ensure_pictures
 from reelcap.training.run.checkpoints import Checkpointer, TrainState
 from reelcap.training.run.statistics import TrainingText
 from reelcap.training.tracking.events import Journal
 
 JOURNAL, STATISTICS, TRACES = "journal", "statistics", "traces"
 START = "start"  # stands for a stage, for the weights that the first one begins with
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -99,7 +106,25 @@ class Run:
 
     def rewards(self) -> Rewards:
         """Return the self-critical stage's rewards, which hold no captions."""
-        return Rewards(self._reward_statistics(), list(self.recipe.scst.reward_weights))
+        judged, device = self.recipe.judged_rewards, None if self.recipe.cluster.reward_device == "gpu" else _CPU
+        judges = self.judges(judged, device) if judged else None  # without them an actor imports no PyTorch
+        return Rewards(self._reward_statistics(), list(self.recipe.scst.reward_weights), judges)
+
+    def judges(self, scores: Collection[str], device: torch.device | None = _CPU) -> Panel:
+        """Return the judges that `scores` need. Raises ReelcapError if a default one does not know the language."""
+        config, lang, clip_model, fluency_model = self.recipe.judges, self.card.scored_as, None, None
+        if set(scores) - {"fluency"}:
+            clip_model = config.clip_model or english_only(CLIP_MODEL, "judges.clip_model", lang)
+        if "fluency" in scores:
+            fluency_model = config.fluency_model or english_only(FLUENCY_MODEL, "judges.fluency_model", lang)
+        return Panel(clip_model, fluency_model, self.out / STATISTICS, device)
+
+    def prepare_judges(self, shards: ShardFolder, console: Console) -> None:
+        """Embed the pictures, and raise ReelcapError now for a judge that would not load later."""
+        judges = self.judges(self.recipe.judged_scores)
+        if judges.clip_model:
+            ensure_pictures(shards, self.card.task, judges.clip_model, judges.folder, console)
+        judges.load()
 
     def _reward_statistics(self) -> RewardStatistics:
         text = TrainingText(ShardFolder(self.data), self.card.task)

@@ -5,7 +5,7 @@ from statistics import fmean, stdev
 
 from scipy.special import stdtrit
 
-from reelcap.eval.scores import main_metric
+from reelcap.eval.scores import READABLE_CIDER, main_metric
 from reelcap.eval.warnings import FEW_SCORED_CLIPS
 from reelcap.models.card import ValidationResult
 
@@ -22,7 +22,7 @@ def replaces(result: ValidationResult, earlier: ValidationResult, clips: int) ->
         return True
     if not earlier.step and clips < FEW_SCORED_CLIPS:  # a score is then mostly chance
         return result.scores["loss"] < earlier.scores["loss"]
-    metric = main_metric(result.scores)
+    metric = READABLE_CIDER if READABLE_CIDER in result.scores else main_metric(result.scores)
     if result.scores[metric] > earlier.scores[metric]:
         return True
     is_later_stage = earlier.step > 0 and earlier.stage != result.stage

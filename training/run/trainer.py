@@ -46,7 +46,7 @@ class Trainer:
         self.asked_to_stop, self._stopping, self.timer = asked_to_stop, False, StepTimer(device)
         self.rank, self.world = distributed.get_rank(), distributed.get_world_size()
         self.shards = ShardFolder(run.data)
-        self.validator = Validator(self.shards, run.card.task)
+        self.validator = Validator(run, self.shards)
         self._since_checkpoint: list[Event] = []
 
     def train(self) -> None:

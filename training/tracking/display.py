@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from rich.console import Console
 
 from reelcap.base.terminal import ProgressBar
-from reelcap.eval.scores import METRIC_TITLES
+from reelcap.eval.scores import METRIC_TITLES, READABLE_CIDER
 from reelcap.training.run.run import Run
 from reelcap.training.tracking.events import Event, Notice, StepEvent, ValidationEvent
 
@@ -47,5 +47,7 @@ class RunDisplay:
     def _show_validation(self, event: ValidationEvent) -> None:
         scores = event.validated.scores
         shown = "  ".join(f"{title} {scores[name]:.1f}" for name, title in METRIC_TITLES.items() if name in scores)
+        if READABLE_CIDER in scores:
+            shown += f"  readable CIDEr {scores[READABLE_CIDER]:.1f}"
         mark = "  (best so far)" if event.is_best else ""
         self.console.print(f"validation at step {event.validated.step}: {shown}{mark}")

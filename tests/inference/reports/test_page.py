@@ -1,5 +1,6 @@
 import json
 from html.parser import HTMLParser
+from itertools import pairwise
 
 import pytest
 from pycocoevalcap.bleu.bleu import Bleu
@@ -8,6 +9,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 import reelcap
 from reelcap.eval.scores import score_each
+from support import train_here
 
 HOSTILE = '</li><script>alert("=1+1")</script><img src=x onerror=alert(1)>{{ 7 * 7 }}'
 
@@ -53,6 +55,25 @@ def test_a_translation_is_shown_with_its_source(text_translator, paired_shards, 
     (scores,) = reelcap.report(text_translator, data=paired_shards, out=tmp_path / "r.html").values()
     texts = Page(tmp_path / "r.html").texts
     assert {"To translate: ", "sacreBLEU", f"{scores.sacrebleu:.1f} "} <= set(texts)
+
+
+def test_a_run_is_shown_as_its_two_stages_with_their_faults_marked(
+    feature_shards, process_group, tmp_path, monkeypatch
+):
+    train_here(feature_shards, tmp_path / "run", {"xe.steps": 1, "scst.steps": 1}, recipe="nic-tiny")
+    written = iter(
+        [
+            ["a cat", "a dog", "two men", "one cow", "an owl", "a circles are moving"],
+            [f"{subject} talking loudly" for subject in ("men", "we", "people")] + ["ok"] * 3,
+        ]
+    )
+    monkeypatch.setattr("reelcap.inference.reports.page.predict", lambda *_: next(written))
+    scores = reelcap.report(tmp_path / "run", data=feature_shards, out=tmp_path / "r.html")
+    assert list(scores) == [str(tmp_path / "run" / "stages" / stage) for stage in ("xe", "scst")]
+    texts = [text for text in Page(tmp_path / "r.html").texts if text.strip()]
+    marks = {before: text for before, text in pairwise(texts) if text.startswith(("broken", "generic"))}
+    assert marks.pop("a circles are moving") == "broken" and marks.pop("ok") == "generic: 3 clips get it"
+    assert list(marks.values()) == ['generic: 50% say "talking loudly"'] * 3
 
 
 def test_each_clips_scores_are_pycocoevalcaps():
