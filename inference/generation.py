@@ -6,10 +6,13 @@ from typing import NamedTuple
 import torch
 
 from reelcap.base.errors import ReelcapError
+from reelcap.eval.metrics.grammar import is_broken
 from reelcap.eval.metrics.minimum_risk import choose
+from reelcap.eval.text.tokenize import tokenize
 from reelcap.inference.description import Candidate
 from reelcap.inference.model_folder import Model
 from reelcap.models.batch import Batch, Completions, Sentences
+from reelcap.models.card import ModelCard
 from reelcap.models.decoding.beam import DecodeConfig, Hypothesis
 from reelcap.models.decoding.sampling import stratified
 from reelcap.models.ensemble import Ensemble
@@ -52,7 +55,7 @@ def generate_captions(
             return [choice.text for choice in _minimum_risk(model, batch, decode, each)]
         policy = _joint_policy(model)
         encoded = policy.encode(batch.inputs) if encoded is None else encoded
-        found = _search(policy, encoded, batch, decode, model.card.decode_tokens)
+        found = _search(policy, encoded, batch, decode, model.card)
         return [model.processor.decode(best.tokens) for (best,) in found]
 
 
@@ -65,7 +68,7 @@ def generate(model: Model, batch: Batch, decode: DecodeConfig, best: int | None 
             return _scored_choices(model, batch, decode)
         policy = _joint_policy(model)
         encoded = policy.encode(batch.inputs)
-        found = _search(policy, encoded, batch, decode, model.card.decode_tokens, best or 1)
+        found = _search(policy, encoded, batch, decode, model.card, best or 1)
         listed = _candidates(model, policy, encoded, found) if best else [None] * len(found)
     return [
         Generated(
@@ -125,15 +128,30 @@ def _joint_policy(model: Model) -> Policy:
 
 
 def _search(
-    policy: Policy, encoded: Encoded, batch: Batch, decode: DecodeConfig, max_tokens: int, best: int = 1
+    policy: Policy, encoded: Encoded, batch: Batch, decode: DecodeConfig, card: ModelCard, best: int = 1
 ) -> list[list[Hypothesis]]:
     """Beam search. An answer that is cut off is searched again if its prompt suggests a longer one."""
-    examples = torch.arange(len(batch.ids), device=batch.has_references.device)
-    found = policy.beam_search(encoded, examples, decode, max_tokens, best)
+    examples, limits = torch.arange(len(batch.ids), device=batch.has_references.device), {}
+    found = policy.beam_search(encoded, examples, decode, card.decode_tokens, best)
     for row, longest in enumerate(batch.longest_answers):
-        if longest > max_tokens and not policy.processor.has_ended(found[row][0].tokens):
+        if longest > card.decode_tokens and not policy.processor.has_ended(found[row][0].tokens):
             (found[row],) = policy.beam_search(encoded, examples[row : row + 1], decode, longest, best)
+            limits[row] = longest
+
+    def is_faulty(hypothesis: Hypothesis) -> bool:
+        return _is_broken(policy.processor.decode(hypothesis.tokens), card)
+
+    for row, own in enumerate(found if decode.skip_broken else ()):
+        if is_faulty(own[0]):
+            limit = limits.get(row, card.decode_tokens)
+            if best < decode.beam:
+                (own,) = policy.beam_search(encoded, examples[row : row + 1], decode, limit, decode.beam)
+            found[row] = sorted(own, key=is_faulty)[:best]
     return found
+
+
+def _is_broken(text: str, card: ModelCard) -> bool:
+    return is_broken(text, tokenize(text, card.scored_as), card.scored_as)
 
 
 def _minimum_risk(model: Model, batch: Batch, decode: DecodeConfig, encoded: list[Encoded]) -> list[_Choice]:
@@ -142,7 +160,8 @@ def _minimum_risk(model: Model, batch: Batch, decode: DecodeConfig, encoded: lis
     for pools in zip(*(_pools(member, batch, decode, own) for member, own in members), strict=True):
         samples = [text for pool in pools for text in pool.samples]
         complete = [text for pool in pools for text in pool.complete]
-        text = choose(samples, complete or samples, frequencies, model.card.scored_as)
+        sound = [text for text in dict.fromkeys(complete) if decode.skip_broken and not _is_broken(text, model.card)]
+        text = choose(samples, sound or complete or samples, frequencies, model.card.scored_as)
         member = next(at for at, pool in enumerate(pools) if text in (pool.complete if complete else pool.samples))
         chosen.append(_Choice(text, member, pools[member].tokens[text]))
     return chosen
@@ -151,7 +170,7 @@ def _minimum_risk(model: Model, batch: Batch, decode: DecodeConfig, encoded: lis
 def _pools(model: Model, batch: Batch, decode: DecodeConfig, encoded: Encoded) -> list[_Pool]:
     policy, processor, count = model.policy.eval(), model.processor, decode.samples
     max_tokens = model.card.decode_tokens
-    beams, drawn = _search(policy, encoded, batch, decode, max_tokens, decode.beam), list[list[int]]()
+    beams, drawn = _search(policy, encoded, batch, decode, model.card, decode.beam), list[list[int]]()
     sampler = stratified(count, decode.temperature, max_tokens, policy.device)
     for examples in torch.arange(len(beams), device=policy.device).split(max(1, _SAMPLED_ROWS // count)):
         drawn += policy.generate(encoded, examples.repeat_interleave(count), max_tokens, sampler).sentences.lists()

@@ -92,6 +92,10 @@ class Policy(nn.Module, ABC):
         """The losses that are added to the policy gradient in self-critical training."""
         return {}
 
+    def word_match(self, encoded: Encoded, completions: Completions) -> Tensor | None:
+        """How well each sentence's words suit its picture [rows], if the model has a fixed way to tell."""
+        return None
+
     def frame_attention(self, batch: Batch) -> list[Tensor] | None:
         """For reports: each reference's attention [tokens, frames], if the model has any."""
         return None

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from reelcap.base.settings import VisualSpec
 from reelcap.base.text.tokenizer import SPECIAL_COUNT
+from reelcap.models.batch import Sentences
 from reelcap.models.captioner.base import Memory, State, TrainingClips
 from reelcap.models.captioner.inputs import Visuals
 from reelcap.models.captioner.recurrent import RecurrentCaptioner
@@ -19,7 +20,7 @@ from reelcap.models.config import ModelConfig
 from reelcap.models.decoding import Vocabulary
 from reelcap.models.encoders.text_tower import check_text_tower, embed_words
 from reelcap.models.layers.common import LSTM, Cell, Dropout, masked_mean
-from reelcap.models.layers.word_prior import WordPrior
+from reelcap.models.layers.word_prior import WordPrior, match_words
 from reelcap.models.layers.words import WordLayer
 
 
@@ -79,6 +80,9 @@ class Pooled(RecurrentCaptioner):
 
     def lift(self, memory: Memory, clips: Tensor, hidden: Tensor) -> Tensor | None:
         return self.prior(hidden, memory["likeness"].index_select(0, clips)) if self.prior else None
+
+    def word_match(self, memory: Memory, clips: Tensor, sentences: Sentences) -> Tensor | None:
+        return match_words(memory["likeness"], clips, sentences) if self.prior else None
 
     def project(self, output: Tensor, embedded: Tensor) -> Tensor:
         return output[:, : embedded.shape[1]] + F.glu(self.output(output).float())

@@ -12,10 +12,10 @@ from reelcap.datasets.clips import SPLITS, Clip
 from reelcap.datasets.shards.build import divide, save_tokenizers
 from reelcap.datasets.shards.build_state import BuildConfig, SplitHistory
 from reelcap.datasets.shards.inputs import stored_copies
-from reelcap.datasets.shards.manifest import Manifest
+from reelcap.datasets.shards.manifest import Manifest, Shard
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.splits import VAL_SHARE, clip_key, group_by_source
-from reelcap.datasets.shards.writer import write_shard
+from reelcap.datasets.shards.writer import write_previews, write_shard
 from reelcap.datasets.text.vocabularies import train_tokenizers
 
 Source = list[Clip]
@@ -79,10 +79,18 @@ class Folds:
         for name, places in divide(clips, max(shard.count for shard, _ in self._positions.values())):
             samples = ((clips[at], original.members(*self._positions[clips[at].id])) for at in places)
             written.append(write_shard(out, name, samples))
+            self._copy_previews([self._positions[clips[at].id] for at in places], out, written[-1])
         for name, content in original.weight_files():
             write_file(out / name, content)
         tokenizers = train_tokenizers(clips, BuildConfig.load(original.path).vocab_size)
         save_tokenizers(out, original.manifest.visual, written, tokenizers).save(out)
+
+    def _copy_previews(self, positions: Sequence[tuple[Shard, int]], out: Location, shard: Shard) -> None:
+        """They are read in stored order, as each of the original's shards has one file of them."""
+        if all(own.previews_sha256 for own, _ in positions):
+            order = sorted(range(len(positions)), key=lambda at: positions[at][0].name)
+            previews = {at: self._shards.preview(*positions[at]) or b"" for at in order}
+            write_previews(out, shard, [previews[at] for at in range(len(positions))])
 
 
 def deal(sizes: Sequence[int], folds: int) -> list[int]:

@@ -84,6 +84,11 @@ def write_shard(out: Location, name: str, samples: Iterable[tuple[Clip, dict[str
     )
 
 
+def write_previews(out: Location, shard: Shard, previews: Sequence[bytes]) -> None:
+    write_file(out / previews_file(shard.name), packed := pack_previews(previews))
+    shard.previews_sha256 = hashlib.sha256(packed).hexdigest()
+
+
 def inputs_sha256(items: Sequence[PlannedClip]) -> str:
     """Hash all that decides a shard's bytes."""
     return json_sha256(
@@ -139,8 +144,7 @@ class ShardWriter:
 
         shard = write_shard(self.target, name, chain.from_iterable(map(samples, self._batches(items))))
         if previews:
-            write_file(self.target / previews_file(name), packed := pack_previews(previews))
-            shard.previews_sha256 = hashlib.sha256(packed).hexdigest()
+            write_previews(self.target, shard, previews)
         absent = {clip.id for clip in skipped}
         hashes = [item.file_hash for item in items if item.clip.id not in absent]
         record = ShardRecord(

@@ -23,6 +23,9 @@ _SLIPS = re.compile(
             r"\b(?:two|three|four|several|many) (?:man|woman|person|girl|boy) (?:is|are)\b",
             rf"\ban? {_MASS}{_AFTER_NOUN}",  # cooking a food
             rf"\bplay(?:s|ing)? a (?:basketball|football|baseball|volleyball){_AFTER_NOUN}",
+            rf"\b(?:is|are) \w+ing (?:{_PREPOSITION} )?an? {_MODIFIER}{_PLURAL}$",  # is showing a computer parts
+            rf"^there is an? (?:\w+ of )?{_MODIFIER}{{1,3}}(?:is|are) \w+ing\b",
+            r"\b(?!(?:very|really|so|had|that|her|bye|ha|no)\b)([a-z]+) \1(?![\w'-])",  # a military military man
             r"\ba (?!one|once|eu)[aeio][a-z]{2}",  # a animated
             r"\ban [b-df-gj-np-tv-z][lrh]?[aeiou][a-z]{2}",  # an cartoon
             rf"\b(?:an?|the) (?:an?|the|is|are|and|{_PREPOSITION})(?![\w-])",

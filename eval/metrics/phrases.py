@@ -31,7 +31,7 @@ def repetition(sentence: str) -> float:
 
 def stock_phrase(sentences: Sequence[str], references: Iterable[str]) -> StockPhrase:
     """Of the commonest phrases that captions share, the most overused, or else the furthest above the references."""
-    counts = Counter(phrase for sentence in sentences for phrase in _phrases(sentence.split()))
+    counts = Counter(phrase for sentence in sentences for phrase in phrases(sentence.split()))
     common = nsmallest(_CANDIDATES, (own for own in counts if counts[own] > 1), key=lambda own: (-counts[own], own))
     padded, found, total = [f" {phrase} " for phrase in common], Counter[str](), 0
     for reference in references:
@@ -41,5 +41,5 @@ def stock_phrase(sentences: Sequence[str], references: Iterable[str]) -> StockPh
     return max([StockPhrase("", 0.0, 0.0), *shares], key=lambda one: (one.overuse, one.share - one.reference_share))
 
 
-def _phrases(words: Sequence[str]) -> set[str]:
+def phrases(words: Sequence[str]) -> set[str]:
     return {" ".join(words[at : at + size]) for size in _PHRASE_WORDS for at in range(len(words) - size + 1)}

@@ -74,6 +74,10 @@ class Captioner(nn.Module, ABC):
         """Losses on reference captions that go on during the self-critical stage."""
         return {}
 
+    def word_match(self, memory: Memory, clips: Tensor, sentences: Sentences) -> Tensor | None:
+        """As `Policy.word_match`."""
+        return None
+
     def own_stage_losses(self, stage: str, visuals: Visuals, labels: Mapping[str, Tensor]) -> dict[str, Loss]:
         """The named losses of one of `Config.own_stages`. The processor supplies the labels."""
         raise NotImplementedError

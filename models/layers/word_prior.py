@@ -4,7 +4,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from reelcap.base.text.tokenizer import SPECIAL_COUNT
+from reelcap.models.batch import Sentences
+
 FIRST_TRUST = 0.3
+_SILENCE = 3.0  # weighs like one more word of no likeness, so that a lone word does not score best
+_REPEAT = -2.0  # the likeness of a word that the sentence has already had
 
 
 class WordPrior(nn.Module):
@@ -33,3 +38,15 @@ class WordPrior(nn.Module):
 
     def forward(self, hidden: Tensor, likeness: Tensor) -> Tensor:
         return self.trust(hidden) * likeness
+
+
+def match_words(likeness: Tensor, clips: Tensor, sentences: Sentences) -> Tensor:
+    """For each sentence, the weighted and normalised sum of its words' `likeness` [clips, words] to its clip.
+
+    Tokens are numbered from the commonest, so by Zipf's law the logarithm of that rank is a word's information.
+    """
+    tokens, likeness = sentences.tokens, likeness.float()
+    is_repeat = (tokens[:, :, None] == tokens[:, None]).tril(-1).any(2)
+    weights = (tokens - SPECIAL_COUNT).clamp(min=0).float().log1p() * sentences.mask()
+    above_usual = (likeness - likeness.mean(1, keepdim=True))[clips[:, None], tokens].masked_fill(is_repeat, _REPEAT)
+    return (weights * above_usual).sum(1) / (weights.square().sum(1) + _SILENCE**2).sqrt()

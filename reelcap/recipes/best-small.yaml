@@ -1,6 +1,7 @@
 # The best that was found for two CPU cores and an hour, feature extraction included. Build the shards with
 # --encoder google/siglip-base-patch16-224 --frames 4
 version: 1
+keep_by: readable_cider
 data: {tokenizer: word}
 model:
   name: pooled
@@ -27,6 +28,11 @@ scst:
   decay: cosine
   beta2: 0.98
   normalise: true
+  reward: {cider: 1, grammar: 0.1}
+  word_match: 0.12
+  stock_penalty: 3
+  cross_entropy: 0.3
+  captions: 2
   validate_every: 750
-decode: {beam: 5, length_penalty: 1, samples: 64, temperature: 0.9}
+decode: {beam: 5, length_penalty: 1, samples: 128, temperature: 1, skip_broken: true}
 cluster: {workers: 2}

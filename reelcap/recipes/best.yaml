@@ -2,6 +2,7 @@
 # a GPU, so its rates are usual ones and not tuned. Build the shards with
 # --encoder google/siglip-base-patch16-224 --frames 8 --grid 2 --store frames
 version: 1
+keep_by: readable_cider
 model: {name: vlm, language: google/flan-t5-base, regions: true, width: 512, tokens: 32, layers: 2, dropout: 0.1}
 encoder: {tune: lora, rank: 16, lr_scale: 0.3}
 language: {tune: whole, lr_scale: 0.3}
@@ -26,8 +27,11 @@ scst:
   dropout: false
   normalise: true
   kl: 0.1
+  reward: {cider: 1, grammar: 0.1}
+  stock_penalty: 3
+  cross_entropy: 0.3
   validate_every: 250
-decode: {beam: 5, length_penalty: 1, samples: 32, temperature: 1}
+decode: {beam: 5, length_penalty: 1, samples: 32, temperature: 1, skip_broken: true}
 checkpoint: {every: 250}
 deepspeed: {zero: 2, checkpoint_activations: true}
 cluster: {workers: [2, 8], reward_actors: 2}

@@ -7,6 +7,11 @@ import pytest
 import torch
 
 import reelcap
+from reelcap.datasets.examples import stored_examples
+from reelcap.datasets.shards.reader import ShardFolder
+from reelcap.inference import generation
+from reelcap.inference.model_folder import Model
+from reelcap.inference.prediction import stored_batches
 from reelcap.models.batch import Completions, Sentences
 from reelcap.models.decoding.beam import DecodeConfig
 from reelcap.models.decoding.sampling import stratified
@@ -74,3 +79,20 @@ def test_the_commands_take_samples_and_ensembles(model_folder, feature_shards, f
     bare = shutil.copytree(model_folder, tmp_path / "bare", ignore=shutil.ignore_patterns("frequencies.json"))
     with pytest.raises(reelcap.ReelcapError, match=r"no frequencies\.json"):
         reelcap.evaluate(bare, data=feature_shards, samples=4)
+
+
+@pytest.mark.parametrize("samples", [0, 16])
+def test_a_broken_caption_gives_way_to_the_next_best(model_folder, feature_shards, monkeypatch, samples):
+    model, shards = Model.load(model_folder, CPU), ShardFolder(feature_shards)
+    stored = stored_examples(shards, "val", model.card.task)
+    (batch,) = stored_batches(model, shards, stored)
+    plain, careful = (DecodeConfig(samples=samples, skip_broken=skip) for skip in (False, True))
+    first = generation.generate_captions(model, batch, plain)
+    monkeypatch.setattr(generation, "is_broken", lambda text, *_: text == first[0])
+    written = generation.generate_captions(model, batch, careful)
+    assert [new == old for new, old in zip(written, first, strict=True)] == [old != first[0] for old in first]
+    assert [one.caption for one in generation.generate(model, batch, careful)] == written
+    if not samples:
+        assert written[0] == generation.generate(model, batch, plain, best=5)[0].best[1].caption
+    monkeypatch.setattr(generation, "is_broken", lambda *_: True)
+    assert generation.generate_captions(model, batch, careful) == first

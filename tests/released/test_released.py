@@ -15,6 +15,8 @@ from reelcap.training.comparisons.variants import VariantSet
 from reelcap.training.config.loading import load_recipe
 from reelcap.training.run.folder import prepare_folder
 from reelcap.training.run.planning import plan_run
+from reelcap.training.run.record import RunRecord
+from reelcap.training.run.resuming import _differs_by_revision
 from reelcap.training.run.trainer import Trainer
 from reelcap.training.tracking.events import StepEvent
 from support import CPU, InlineScorer
@@ -92,3 +94,10 @@ def test_a_resolved_recipe_loads_with_its_values(name):
 def test_a_model_folder_translates_as_it_did():
     translations = EXPECTED["translations"]
     assert reelcap.translate(STORED / "models" / "translator", list(translations)) == list(translations.values())
+
+
+@pytest.mark.parametrize("name", ["best", "best-small"])
+def test_a_begun_run_of_a_revised_recipe_is_recognised(name):
+    released = load_recipe(str(Path(reelcap.__file__).parent / f"recipes/format-1/{name}.yaml"))
+    assert released.scst.reward == released.keep_by == "cider" and not released.decode.skip_broken
+    assert _differs_by_revision(RunRecord(recipe=released, data_fingerprint=""), load_recipe(name))

@@ -88,3 +88,15 @@ def test_a_resumed_run_ends_on_the_same_weights(name, frame_shards, tmp_path):
     last = len(losses(whole, "detector", "xe", "scst"))
     weights = (saved(tmp_path / run, last, "weights") for run in ("resumed", "whole"))
     torch.testing.assert_close(*weights, atol=1e-4, rtol=1e-3)  # a GPU's sums have no fixed order
+
+
+def test_judges_on_a_gpu_give_the_rewards_of_a_cpu(feature_shards, siglip, tmp_path):
+    mix = {"scst.reward": dict.fromkeys(["clip_score", "ref_clip_score", "fluency"], 1)}
+    samples = ["synthetic-train-0000"], ["a red circle moves"], [True], [["a blue square"]]
+    on_cpu, on_cuda = (
+        prepare(feature_shards, tmp_path / device, mix | {"cluster.reward_device": device}, "nic-tiny").rewards()
+        for device in ("cpu", "gpu")
+    )
+    expected, before = on_cpu(*samples), torch.cuda.memory_allocated()
+    assert on_cuda(*samples) == pytest.approx(expected, abs=2e-3) and torch.cuda.memory_allocated() > before
+    assert len(losses(on_gpu(feature_shards, tmp_path / "run", mix, "nic-tiny"), "scst")) == 4

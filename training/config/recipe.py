@@ -85,6 +85,8 @@ class SelfCriticalConfig(StageConfig):
     normalise: bool = Field(False, description="Divide a clip's advantages by its rewards' standard deviation")
     kl: NonNegativeFloat = Field(0.0, description="The KL penalty's weight. Each worker then holds a second model")
     cross_entropy: NonNegativeFloat = Field(0.0, description="The weight of cross-entropy on `captions` references")
+    stock_penalty: NonNegativeFloat = Field(0.0, description="The weight of a penalty on overused pairs of words")
+    word_match: NonNegativeFloat = Field(0.0, description="With a word prior, the reward for words that it sees")
 
     @property
     def reward_weights(self) -> dict[str, float]:

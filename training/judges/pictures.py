@@ -86,7 +86,7 @@ def ensure_pictures(shards: ShardFolder, task: Task, model: str, folder: Locatio
                 clips.append(address)
                 starts.append(starts[-1] + len(keys))
             with ProgressBar(console, "pictures", len(clips)) as bar:
-                _embed(shards, clips, model, partial(_write_rows, table, starts, bar))
+                embed_pictures(shards, clips, model, partial(_write_rows, table, starts, bar))
         digest = sha256_of(scratch)
     record = _Record(source=source, examples={split: len(own) for split, own in splits.items()}, sha256=digest)
     write_file(folder / _RECORD, record.model_dump_json().encode())
@@ -99,10 +99,10 @@ def _write_rows(table: IO[bytes], starts: Sequence[int], bar: ProgressBar, clip:
     bar.advance(1)
 
 
-def _embed(
+def embed_pictures(
     shards: ShardFolder, clips: Sequence[Address], model: str, finished: Callable[[int, np.ndarray], None]
 ) -> None:
-    """Features that the model's own image tower made are used as they are."""
+    """Call `finished` with each clip's number and vector. Features that the model's own tower made are reused."""
     visual = shards.manifest.visual
     if visual.store == "frames" or not is_image_tower(model, visual.encoder):
         tower_runner.get()(partial(_embedder, model), _Frames(shards, clips), lambda at, one: finished(at, one.numpy()))

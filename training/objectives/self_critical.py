@@ -1,5 +1,6 @@
 """Self-critical sequence training: REINFORCE with a baseline from the model's own sentences."""
 
+from itertools import compress
 from typing import NamedTuple
 
 import torch
@@ -15,16 +16,21 @@ from reelcap.training.config.recipe import SelfCriticalConfig
 from reelcap.training.engine.timer import StepTimer
 from reelcap.training.objectives import Mean, Objective, loss_means
 from reelcap.training.objectives.rewards import PendingScores, RewardMix, RewardScorer
+from reelcap.training.objectives.stock_phrases import PhraseShares, StockPenalty
 
 TIE = 1e-4  # rewards that spread less than this count as equal
 
 
-class Rollout(NamedTuple):
-    encoded: Encoded  # with its gradients: the loss uses it again, and so sees the same dropout masks
-    samples: Completions
+class Written(NamedTuple):
+    completions: Completions
     texts: list[str]
     scores: PendingScores
-    greedy_scores: PendingScores | None
+
+
+class Rollout(NamedTuple):
+    encoded: Encoded  # with its gradients: the loss uses it again, and so sees the same dropout masks
+    samples: Written
+    greedy: Written | None
 
 
 class SelfCritical(Objective):
@@ -39,22 +45,24 @@ class SelfCritical(Objective):
         bests: dict[str, float],
         timer: StepTimer,
         reference: Policy | None = None,
+        phrases: PhraseShares | None = None,
     ) -> None:
-        """`bests` is RewardMix's. `reference` is the policy that a KL penalty holds this one to."""
+        """`bests` is RewardMix's, and `phrases` StockPenalty's. A KL penalty holds the policy to `reference`."""
         self.config, self.card, self.scorer, self.timer, self.reference = config, card, scorer, timer, reference
         self.mix = RewardMix(config.reward_weights, bests)
+        self.stock = StockPenalty(phrases or PhraseShares(), card.scored_as) if config.stock_penalty else None
 
     def rollout(self, policy: Policy, batch: Batch) -> Rollout:
         encoded = policy.encode(batch.inputs)
         examples = torch.arange(len(batch.ids), device=policy.device).repeat_interleave(self.config.samples)
         with self.timer.part("sampling"):
-            samples = policy.generate(encoded, examples, self.card.decode_tokens, multinomial)
-            texts, scores = self._submit(policy, batch, samples)
-            greedy_scores = self._submit_greedy(policy, batch) if self.config.baseline == "greedy" else None
-        return Rollout(encoded, samples, texts, scores, greedy_scores)
+            drawn = policy.generate(encoded, examples, self.card.decode_tokens, multinomial)
+            samples = self._submit(policy, batch, drawn)
+            return Rollout(encoded, samples, self._greedy(policy, batch) if self.config.baseline == "greedy" else None)
 
     def loss(self, policy: Policy, batch: Batch, rollout: Rollout) -> dict[str, Mean]:
-        samples, texts, counted = rollout.samples, rollout.texts, batch.has_references[rollout.samples.examples]
+        samples, texts, _ = rollout.samples
+        counted = batch.has_references[samples.examples]
         # The reward actors work during these forward passes.
         log_probs = policy.log_probs(rollout.encoded, samples).sum(1)
         means = loss_means(policy.auxiliary_losses(rollout.encoded, batch), batch)
@@ -62,13 +70,18 @@ class SelfCritical(Objective):
             words = Loss(self.config.cross_entropy, -policy.log_probs(rollout.encoded, batch.references))
             means |= loss_means({"references": words}, batch)
         log_ratios = self._log_ratios(batch, samples, log_probs)
+        bonuses = self._bonuses(policy, rollout.encoded, rollout.samples)
+        greedy_bonuses = self._bonuses(policy, rollout.encoded, rollout.greedy) if rollout.greedy else {}
+        if self.stock:
+            self.stock.observe(list(compress(texts, counted.tolist())), batch.all_references)
         with self.timer.part("reward_wait"):
-            scores, greedy_scores = rollout.scores(), rollout.greedy_scores() if rollout.greedy_scores else None
+            scores, greedy_scores = rollout.samples.scores(), rollout.greedy.scores() if rollout.greedy else None
 
         means |= self.mix.observe(scores, counted)
-        rewards, baseline = to_device(torch.tensor(self.mix(scores)), policy.device), None
+        means |= {f"reward/{name}": Mean((own * counted).sum(), counted.sum()) for name, own in bonuses.items()}
+        rewards, baseline = sum(bonuses.values(), to_device(torch.tensor(self.mix(scores)), policy.device)), None
         if greedy_scores is not None:
-            baseline = to_device(torch.tensor(self.mix(greedy_scores)), policy.device)
+            baseline = sum(greedy_bonuses.values(), to_device(torch.tensor(self.mix(greedy_scores)), policy.device))
             means["reward/greedy"] = Mean((baseline * batch.has_references).sum(), batch.has_references.sum())
         advantages = self._advantages(rewards.view(len(batch.ids), -1), baseline)
         if log_ratios is not None:
@@ -93,6 +106,17 @@ class SelfCritical(Objective):
         return torch.where(spread > TIE, (rewards - baseline) / spread, 0)
 
     @torch.no_grad()
+    def _bonuses(self, policy: Policy, encoded: Encoded, written: Written) -> dict[str, Tensor]:
+        """The weighted parts of the reward that need the model or the run's history, which the actors lack."""
+        bonuses = {}
+        if self.config.word_match and (matches := policy.word_match(encoded, written.completions)) is not None:
+            bonuses["word_match"] = self.config.word_match * matches
+        if self.stock:
+            penalties = to_device(torch.from_numpy(self.stock(written.texts)), policy.device)
+            bonuses["stock_penalty"] = -self.config.stock_penalty * penalties
+        return bonuses
+
+    @torch.no_grad()
     def _log_ratios(self, batch: Batch, samples: Completions, log_probs: Tensor) -> Tensor | None:
         if self.reference is None:
             return None
@@ -100,18 +124,19 @@ class SelfCritical(Objective):
         return log_probs - self.reference.log_probs(encoded, samples._replace(state=None)).sum(1)
 
     @torch.no_grad()
-    def _submit_greedy(self, policy: Policy, batch: Batch) -> PendingScores:
+    def _greedy(self, policy: Policy, batch: Batch) -> Written:
         """Score the sentence that the policy would write at test time, without dropout."""
         was_training, examples = policy.training, torch.arange(len(batch.ids), device=policy.device)
         written = policy.generate(policy.eval().encode(batch.inputs), examples, self.card.decode_tokens, greedy)
         policy.train(was_training)
-        return self._submit(policy, batch, written)[1]
+        return self._submit(policy, batch, written)
 
-    def _submit(self, policy: Policy, batch: Batch, completions: Completions) -> tuple[list[str], PendingScores]:
+    def _submit(self, policy: Policy, batch: Batch, completions: Completions) -> Written:
         rows, examples = completions.sentences.lists(), completions.examples.tolist()
         ids, references = [batch.ids[at] for at in examples], [batch.all_references[at] for at in examples]
         texts = list(map(policy.processor.decode, rows))
-        return texts, self.scorer.submit(ids, texts, list(map(policy.processor.has_ended, rows)), references)
+        ended = list(map(policy.processor.has_ended, rows))
+        return Written(completions, texts, self.scorer.submit(ids, texts, ended, references))
 
 
 def _mean_of_others(values: Tensor) -> Tensor:

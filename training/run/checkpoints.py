@@ -21,6 +21,7 @@ from reelcap.models.shares import Piece, piece_of
 from reelcap.models.tensor_files import TensorFiles, write_pieces
 from reelcap.models.weights import fitting
 from reelcap.training.engine.engine import Engine
+from reelcap.training.objectives.stock_phrases import PhraseShares
 
 WEIGHTS, OPTIMIZER = "weights", "optimizer"
 _FOLDER = "step-" + "[0-9]" * 9
@@ -42,6 +43,7 @@ class TrainState(Document):
     best: dict[str, ValidationResult] = Field(default_factory=dict)  # by stage
     first: ValidationResult | None = None  # of the model before any step, if it was validated
     reward_bests: dict[str, float] = Field(default_factory=dict)  # each metric's highest batch mean, for a mixed reward
+    phrases: PhraseShares = Field(default_factory=PhraseShares)
     loss_scale: float | None = None
     frozen: FrozenWeights | None = None
     sha256: dict[str, str] = Field(default_factory=dict)  # by file

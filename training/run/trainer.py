@@ -122,8 +122,10 @@ class Trainer:
         if stage != "scst":
             return Supervised(stage)
         assert self.scorer is not None
-        config, bests = self.recipe.scst, state.reward_bests
-        return SelfCritical(config, self.run.card, self.scorer, bests=bests, timer=self.timer, reference=reference)
+        config, card, bests, phrases = self.recipe.scst, self.run.card, state.reward_bests, state.phrases
+        return SelfCritical(
+            config, card, self.scorer, bests=bests, timer=self.timer, reference=reference, phrases=phrases
+        )
 
     def _pass_seeds(self, seed: Sequence[int], step: int) -> list[int]:
         """Seed the dropout and sampling of each of this worker's passes."""

@@ -55,7 +55,8 @@ def test_inner_folds_leave_out_the_test_split(shards):
 def test_a_fold_holds_the_same_samples_and_a_tokenizer_of_its_own_training_clips(shards, tmp_path):
     def samples(folder):
         splits = folder.manifest.splits
-        return {folder.clip(*at).id: folder.members(*at) for split in splits for at in folder.positions(split)}
+        positions = [at for split in splits for at in folder.positions(split)]
+        return {folder.clip(*at).id: (folder.members(*at), folder.preview(*at)) for at in positions}
 
     fold = Folds(shards, 2, ["train", "val", "test"]).write(0, tmp_path)
     fold.verify()

@@ -19,6 +19,9 @@ BROKEN = [
     "a man is in the a car",
     "a man is is cooking",
     "a woman is talks about cars",
+    "a man is showing a computer parts",
+    "there is a man is riding",
+    "a military military man runs",
     "a man with a",
     "a man and a man and a man",
     "",
@@ -37,6 +40,8 @@ SOUND = [
     "a man points at the on-screen map",
     "a video shows cats are playing",
     "a dog running",
+    "a very very old man in a suit talks",
+    "there is a man who is riding",
 ]
 
 

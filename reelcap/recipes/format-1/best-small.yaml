@@ -1,0 +1,31 @@
+# As 6bd030f had it, less its text limits, so that a run that began then resumes with the same command.
+version: 1
+data: {tokenizer: word}
+model:
+  name: pooled
+  width: 256
+  dropout: 0.4
+  feature_dropout: 0.65
+  frame_dropout: 0.5
+  text_encoder: google/siglip-base-patch16-224
+xe:
+  steps: 1500
+  batch_clips: 32
+  captions: 2
+  consensus: 1
+  lr: 3.0e-3
+  warmup: 50
+  decay: cosine
+  weight_decay: 0.1
+  beta2: 0.98
+  validate_every: 1500
+scst:
+  steps: 750
+  batch_clips: 32
+  lr: 7.0e-4
+  decay: cosine
+  beta2: 0.98
+  normalise: true
+  validate_every: 750
+decode: {beam: 5, length_penalty: 1, samples: 64, temperature: 0.9}
+cluster: {workers: 2}
