@@ -1,7 +1,7 @@
 """What each worker is given, and whether the cluster can ever hold enough of them."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -104,13 +104,16 @@ def plan_attached(
 
     if not capacity(plan):
         plan = replace(plan, shares_reward_nodes=True)
-    held, shared = capacity(plan), gpu and (plan.shares_reward_nodes or not plan.reward_nodes)
-    offered = max(
-        sum(int(each.get("GPU", 0)) * count for each, count in types if REWARD in each or not plan.reward_nodes)
-        for types in (present, scalable)
-    )
-    _check_reward_gpus(reward_gpus, offered - shared)
-    held -= reward_gpus * shared
+
+    def gpus(counts: Callable[[Resources], object]) -> int:
+        return max(sum(int(one.get("GPU", 0)) * n for one, n in types if counts(one)) for types in (present, scalable))
+
+    def takes_actors(node: Resources) -> bool:
+        return REWARD in node or not plan.reward_nodes
+
+    apart = gpus(lambda node: takes_actors(node) and not (gpu and plan.slots(node, node)))
+    _check_reward_gpus(reward_gpus, max(apart, min(gpus(takes_actors), apart + capacity(plan) - 1)))
+    held = capacity(plan) - max(0, reward_gpus - apart)
     if held < plan.min_workers:
         remedy = "add nodes, lower cluster.workers" + (" or set cluster.device=cpu" if gpu else " or cluster.threads")
         raise ReelcapError(f"the job needs {plan.describe()}, and the cluster can hold {held}: {remedy}")

@@ -139,10 +139,11 @@ def _search(
             limits[row] = longest
 
     def is_faulty(hypothesis: Hypothesis) -> bool:
-        return _is_broken(policy.processor.decode(hypothesis.tokens), card)
+        tokens = hypothesis.tokens
+        return not policy.processor.has_ended(tokens) or _is_broken(policy.processor.decode(tokens), card)
 
     for row, own in enumerate(found if decode.skip_broken else ()):
-        if is_faulty(own[0]):
+        if row not in batch.questions and _is_broken(policy.processor.decode(own[0].tokens), card):
             limit = limits.get(row, card.decode_tokens)
             if best < decode.beam:
                 (own,) = policy.beam_search(encoded, examples[row : row + 1], decode, limit, decode.beam)
@@ -157,10 +158,11 @@ def _is_broken(text: str, card: ModelCard) -> bool:
 def _minimum_risk(model: Model, batch: Batch, decode: DecodeConfig, encoded: list[Encoded]) -> list[_Choice]:
     """Each model of an ensemble encodes, and draws its samples, on its own, so their vocabularies may differ."""
     frequencies, chosen, members = model.frequencies, [], zip((model, *model.others), encoded, strict=True)
-    for pools in zip(*(_pools(member, batch, decode, own) for member, own in members), strict=True):
+    for row, pools in enumerate(zip(*(_pools(member, batch, decode, own) for member, own in members), strict=True)):
         samples = [text for pool in pools for text in pool.samples]
         complete = [text for pool in pools for text in pool.complete]
-        sound = [text for text in dict.fromkeys(complete) if decode.skip_broken and not _is_broken(text, model.card)]
+        skips = decode.skip_broken and row not in batch.questions
+        sound = [text for text in dict.fromkeys(complete) if skips and not _is_broken(text, model.card)]
         text = choose(samples, sound or complete or samples, frequencies, model.card.scored_as)
         member = next(at for at, pool in enumerate(pools) if text in (pool.complete if complete else pool.samples))
         chosen.append(_Choice(text, member, pools[member].tokens[text]))

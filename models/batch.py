@@ -47,6 +47,7 @@ class Batch:
     loss_mask: Tensor  # [rows, time], the reference tokens that count in a loss
     has_references: Tensor  # [examples]
     longest_answers: list[int] = field(default_factory=list)  # in tokens, for each example whose prompt suggests it
+    questions: frozenset[int] = frozenset()  # the examples whose prompt may ask for something other than a caption
     labels: dict[str, Tensor] = field(default_factory=dict)  # for a stage of the model's own
     # In training, all of each example's references as they were written. `references` holds a draw of them.
     all_references: list[list[str]] = field(default_factory=list)

@@ -87,6 +87,10 @@ class Processor(ABC):
     def check_prompt(self, prompt: str) -> None:  # noqa: B027
         """Raise ReelcapError if the model would read only part of it."""
 
+    def is_question(self, prompt: str) -> bool:
+        """Whether an example's answer need not read like a caption, as "A" or "The light is on" does not."""
+        return False
+
     def reads_like(self, other: Self) -> bool:
         """Whether the other's policy can encode this one's batches, given the same pictures and languages."""
         return self.files() == other.files()

@@ -21,6 +21,7 @@ from reelcap.models.transfer import staged, to_device
 if TYPE_CHECKING:
     from reelcap.models.card import ModelCard
 
+CAPTION_PROMPT = "Describe this in one short sentence."
 FEWEST_TOKENS, MOST_PROMPT_TOKENS = 48, 2048
 _FRAMES_IN_BATCH, _MILLISECONDS_A_FRAME = 32, 1000
 
@@ -31,7 +32,7 @@ class HubConfig(ModelConfig):
     fixed_keys: ClassVar = ("name", "source")
 
     source: str | None = Field(None, min_length=1, description="A hub name or a folder. If unset, the shards' encoder")
-    prompt: str = Field("Describe this in one short sentence.", description="What a row without a prompt is asked")
+    prompt: str = Field(CAPTION_PROMPT, description="What a row without a prompt is asked")
 
     def can_read(self, trained_on: VisualSpec, stored: VisualSpec) -> bool:
         """It can take some of any stored frames, but only all of its own visual tokens."""
@@ -117,7 +118,11 @@ class HubProcessor(Processor):
             references=Completions(references, owners),
             loss_mask=references.mask() & has_references[owners, None],
             has_references=has_references,
+            questions=frozenset(row for row, (_, one) in enumerate(examples) if self.is_question(one.prompt)),
         )
+
+    def is_question(self, prompt: str) -> bool:
+        return (prompt or self.config.prompt) != CAPTION_PROMPT
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self.chat.decode(tokens)

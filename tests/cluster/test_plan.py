@@ -60,6 +60,7 @@ def test_reward_actors_get_gpus_that_the_workers_leave():
     assert plan_embedded(config, 4, reward_gpus=1).max_workers == 3
     assert plan_attached(config, [NodeType(GPUS, 2)], reward_gpus=1).capacity == 3
     assert plan_attached(config, [NodeType(GPUS), NodeType(GPUS | {REWARD: 1})], reward_gpus=2).capacity == 2
+    assert plan_attached(config, [NodeType(GPUS | {TRAINER: 1, REWARD: 1})], reward_gpus=1).capacity == 1
     assert not plan_embedded(ClusterConfig(device="cpu"), 1, reward_gpus=1).gpu
 
 

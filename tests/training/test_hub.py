@@ -14,8 +14,10 @@ from transformers import AutoModelForImageTextToText
 import reelcap
 from group_worker import train_together
 from reelcap import ReelcapError
+from reelcap.datasets.examples import StoredExample, stored_examples
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.inference.model_folder import Model
+from reelcap.inference.prediction import predict
 from reelcap.models.hub.shared_decoder import SharedDecoder
 from reelcap.training.config.loading import load_recipe
 from reelcap.training.config.sizing import sized
@@ -270,3 +272,13 @@ def test_a_caption_of_500_tokens_is_learnt_whole_with_its_case_in_fp16(clips, ch
     (batch,) = loader(ShardFolder(data), model, 2, 1).batches(range(1), 0, 1, CPU)
     assert [chat.decode(answer) for answer in batch.references.sentences.lists()] == [caption] * 2
     assert second < first and model.card.max_tokens >= 495
+
+
+@pytest.mark.parametrize("prompt", ["", "Which option is it?"])
+def test_only_a_caption_is_replaced_for_being_broken_and_never_an_answer(tuned, tokens, monkeypatch, prompt):
+    asked = []
+    monkeypatch.setattr("reelcap.inference.generation.is_broken", lambda *given: asked.append(given))
+    model, shards = Model.load(tuned[0] / "model", torch.device("cpu")), ShardFolder(tokens)
+    example, address = stored_examples(shards, "val", model.card.task)[0]
+    list(predict(model, shards, [StoredExample(example._replace(prompt=prompt), address)]))
+    assert bool(asked) == (not prompt)

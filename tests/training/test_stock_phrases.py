@@ -49,23 +49,23 @@ def test_rarer_words_count_for_more_and_a_repeat_counts_against():
 @pytest.mark.slow
 @pytest.mark.parametrize("baseline", ["others", "greedy"])
 def test_two_workers_and_a_resume_get_the_rewards_of_one_process(siglip_shards, siglip, tmp_path, baseline):
-    """Two workers draw the samples that one draws in two passes, but see each other's before the second."""
+    """Two workers draw the samples that one draws in two passes."""
     overrides = ALL | {"model.text_encoder": siglip, "scst.baseline": baseline, "scst.steps": 6}
-    runs = [prepare(siglip_shards, tmp_path / name, overrides, "pooled-tiny") for name in ("whole", "cut")]
+    in_passes = overrides | {"deepspeed.accumulate": 2}
+    runs = [prepare(siglip_shards, tmp_path / name, overrides, "pooled-tiny") for name in ("whole", "cut", "one")]
     for run in runs:  # as if the samples had been overusing these
         state = run.train_state()
         state.phrases.samples = {f"a {word}": 1.0 for word in ("red", "blue", "green", "yellow", "small", "large")}
         run.checkpoints.commit(state)
     stops = [("whole", None), ("cut", 33), ("cut", None)]
     train_together(2, [(tmp_path / name, siglip_shards, "pooled-tiny", overrides, stop) for name, stop in stops])
-    whole, resumed = (steps(run.journal.until(99)) for run in runs)
+    whole, resumed = (steps(run.journal.until(99)) for run in runs[:2])
     assert runs[0].train_state().phrases == runs[1].train_state().phrases
     assert resumed == whole and whole[-1]["reward/stock_penalty"] < 0 and whole[-1]["reward/word_match"]
-    alone = steps(
-        train_here(siglip_shards, tmp_path / "one", overrides | {"deepspeed.accumulate": 2}, recipe="pooled-tiny")
-    )
-    for name in ("reward/word_match", "loss/references"):
+    alone = steps(train_here(siglip_shards, tmp_path / "one", in_passes, recipe="pooled-tiny"))
+    for name in ("reward/word_match", "reward/stock_penalty", "loss/references"):
         assert alone[0][name] == pytest.approx(whole[0][name], abs=1e-3)
+    assert runs[2].train_state().phrases.references == pytest.approx(runs[0].train_state().phrases.references)
 
 
 def test_a_model_without_a_word_prior_trains_without_its_reward(feature_shards, tmp_path):

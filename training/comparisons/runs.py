@@ -46,7 +46,8 @@ def plan_runs(
             RUN.check_output(folder)
             runs[trial] = plan_run(shared_store(recipe, out), shards, folder)
             refuse_another_run(runs[trial], shards)
-            if runs[trial].recipe.model != recipe.model:  # it began before its recipe was revised, so all must follow
+            began = runs[trial].recipe
+            if (began.model, began.decode) != (recipe.model, recipe.decode):  # before a revision, so all must follow
                 return plan_runs(variant_set.with_format_1_recipes(), data, out, seeds, overrides)
     return runs
 

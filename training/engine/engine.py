@@ -118,6 +118,7 @@ class Engine:
         if self._fp16 and (step + 1) % LOSS_SCALE_DOUBLES_EVERY == 0:
             self.loss_scale *= 2
         while True:
+            self._forward.objective.start_step()
             metrics = self._accumulate(batches, seeds)
             if not math.isfinite(total := metrics["loss/total"]):
                 raise ReelcapError(f"the loss became {total} at step {step + 1} of its stage: lower the learning rate")
@@ -126,6 +127,7 @@ class Engine:
             with self._timer.part("optimiser"):
                 updated = self._zero.update()
             if updated:
+                self._forward.objective.finish_step()
                 return metrics | {"lr": rate} | ({"loss_scale": self.loss_scale} if self._fp16 else {})
             if not self._fp16 or self.loss_scale <= 1:
                 raise ReelcapError(f"the gradients overflowed at step {step + 1} of its stage: lower the learning rate")

@@ -24,6 +24,12 @@ class Objective(ABC):
         """Generate whatever the loss needs. Generation records no gradients."""
         return None
 
+    def start_step(self) -> None:  # noqa: B027
+        """Called before a step's passes, and again if they are repeated."""
+
+    def finish_step(self) -> None:  # noqa: B027
+        """Called by all workers together, once the weights have changed."""
+
     @abstractmethod
     def loss(self, policy: Policy, batch: Batch, rollout: Any) -> dict[str, Mean]:
         """Return sums and counts by metric name. The engine turns them into means over all workers."""

@@ -51,6 +51,14 @@ class SelfCritical(Objective):
         self.config, self.card, self.scorer, self.timer, self.reference = config, card, scorer, timer, reference
         self.mix = RewardMix(config.reward_weights, bests)
         self.stock = StockPenalty(phrases or PhraseShares(), card.scored_as) if config.stock_penalty else None
+        self.start_step()
+
+    def start_step(self) -> None:
+        self._step_texts, self._step_references = list[str](), list[list[str]]()
+
+    def finish_step(self) -> None:
+        if self.stock:
+            self.stock.observe(self._step_texts, self._step_references)
 
     def rollout(self, policy: Policy, batch: Batch) -> Rollout:
         encoded = policy.encode(batch.inputs)
@@ -73,7 +81,8 @@ class SelfCritical(Objective):
         bonuses = self._bonuses(policy, rollout.encoded, rollout.samples)
         greedy_bonuses = self._bonuses(policy, rollout.encoded, rollout.greedy) if rollout.greedy else {}
         if self.stock:
-            self.stock.observe(list(compress(texts, counted.tolist())), batch.all_references)
+            self._step_texts += compress(texts, counted.tolist())
+            self._step_references += batch.all_references
         with self.timer.part("reward_wait"):
             scores, greedy_scores = rollout.samples.scores(), rollout.greedy.scores() if rollout.greedy else None
 

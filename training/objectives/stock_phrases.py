@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field
 from torch import distributed
 
 from reelcap.eval.text.tokenize import tokenize_all
-from reelcap.training.engine.sharding import wait_for_others
 
 # A pair is free up to this share of the samples, or this multiple of its share of the references if that is more.
 FREE_SHARE, FREE_MULTIPLE = 0.05, 1.5
@@ -39,11 +38,10 @@ class StockPenalty:
         return np.array([sum(max(0, excess.get(pair, 0)) for pair in own) for own in self._pairs(texts)], np.float32)
 
     def observe(self, texts: Sequence[str], references: Iterable[Sequence[str]]) -> None:
-        """Count the batch of all workers, which must all call this."""
+        """Count the step of all workers, which must all call this."""
         wanted = [text for own in references for text in own[:REFERENCES_COUNTED]]
         own = [(Counter(chain(*self._pairs(side))), len(side)) for side in (texts, wanted)]
         everyones = [own] * distributed.get_world_size()
-        wait_for_others()
         distributed.all_gather_object(everyones, own)
         for shares, side in zip(
             (self.shares.samples, self.shares.references), zip(*everyones, strict=True), strict=True

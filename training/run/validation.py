@@ -65,6 +65,7 @@ class Validator:
             return NOT_VALIDATED
         captions, losses, judgements = zip(*chain.from_iterable(parts), strict=True)
         task, readable = self.run.card.task, self.run.recipe.keep_by == READABLE_CIDER
+        readable = readable and not any(model.processor.is_question(one.example.prompt) for one in self.examples)
         numbers, of_parts = score_in_blocks(captions, self.examples.references, task.lang, task.translates, readable)
         numbers |= mean_scores(judgements)
         numbers["loss"] = fsum(loss.total for loss in losses) / max(1, sum(loss.tokens for loss in losses))

@@ -23,6 +23,7 @@ BROKEN = [
     "there is a man is riding",
     "a military military man runs",
     "a man with a",
+    "a man with a dog is walking on",
     "a man and a man and a man",
     "",
 ]
@@ -40,6 +41,17 @@ SOUND = [
     "a man points at the on-screen map",
     "a video shows cats are playing",
     "a dog running",
+    "A",
+    "Yes, it is.",
+    "The light is on.",
+    "Option A is correct.",
+    "A man starts singing",
+    "A woman sits playing the piano",
+    "A guy with a backpack on",
+    "A car drives by",
+    "a cup to drink from",
+    "A man is with a dog",
+    "A music and dance show",
     "a very very old man in a suit talks",
     "there is a man who is riding",
 ]
@@ -61,6 +73,9 @@ def test_the_rewards_for_reading():
         ["v"] * 4, ["a dog runs", "a dog runs", "a dogs are here", "a dog by a dog"], [True, False, True, True]
     )
     assert found.tolist() == [[1, 1], [0, 1], [0, 1], [1, 0.75]]
+    assert MetricRewards({"v": ["Switch on."]}, "en", ["grammar"])(
+        ["v"] * 2, ["switch on", "go on"], [True] * 2
+    ).tolist() == [[1], [0]]
 
 
 def test_readable_cider_pays_nothing_for_a_broken_caption_and_less_for_a_stock_phrase():
