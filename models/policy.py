@@ -92,7 +92,7 @@ class Policy(nn.Module, ABC):
         """The losses that are added to the policy gradient in self-critical training."""
         return {}
 
-    def word_match(self, encoded: Encoded, completions: Completions) -> Tensor | None:
+    def word_match_reward(self, encoded: Encoded, completions: Completions) -> Tensor | None:
         """How well each sentence's words suit its picture [rows], if the model has a fixed way to tell."""
         return None
 

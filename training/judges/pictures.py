@@ -129,7 +129,8 @@ class _Frames(Mapping[int, Tensor]):
         if self._shards.manifest.visual.store == "frames":
             frames = self._shards.read(*self._clips[number]).streams[STORED_FRAMES]
             return torch.from_numpy(frames[span_centres(0, len(frames), min(FRAMES, len(frames)))])
-        return torch.from_numpy(np.stack(preview_frames(self._shards.preview(*self._clips[number]) or b"", FRAMES)))
+        previews = preview_frames(self._shards.preview(*self._clips[number]) or b"", FRAMES)
+        return torch.from_numpy(np.stack([np.asarray(frame) for frame in previews]))
 
 
 def _embedder(model: str, use_gpu: bool) -> Callable[[Tensor], Tensor]:

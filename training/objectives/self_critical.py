@@ -118,7 +118,7 @@ class SelfCritical(Objective):
     def _bonuses(self, policy: Policy, encoded: Encoded, written: Written) -> dict[str, Tensor]:
         """The weighted parts of the reward that need the model or the run's history, which the actors lack."""
         bonuses = {}
-        if self.config.word_match and (matches := policy.word_match(encoded, written.completions)) is not None:
+        if self.config.word_match and (matches := policy.word_match_reward(encoded, written.completions)) is not None:
             bonuses["word_match"] = self.config.word_match * matches
         if self.stock:
             penalties = to_device(torch.from_numpy(self.stock(written.texts)), policy.device)
