@@ -9,7 +9,9 @@ from PIL import Image
 from torch.nn import functional as F
 
 from reelcap.base.errors import explained
+from reelcap.base.settings import VisualSpec
 from reelcap.base.terminal import quiet_transformers
+from reelcap.models.encoders.text_tower import is_image_tower
 from reelcap.models.precision import best_device
 from reelcap.models.pretrained.loading import load_pretrained
 
@@ -17,6 +19,11 @@ from reelcap.models.pretrained.loading import load_pretrained
 SIGMOID_SHIFT = 0.2
 _TEXTS_AT_ONCE = 32
 _BREAKS = (r"[.!?;。\uff01\uff1f]\s*(?=\S)", r"\s+(?=\S)", r".(?=.)")  # after a sentence, a word or a character
+
+
+def stores_own_features(name: str, visual: VisualSpec) -> bool:
+    """Whether shards hold the frames' vectors that the model `name` would give."""
+    return visual.store == "features" and is_image_tower(name, visual.encoder)
 
 
 class Matcher:

@@ -9,7 +9,7 @@ from reelcap.datasets.shards.reader import ShardFolder
 from support import run_command
 
 SCORES = {"cider", "bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "meteor", "signature"}
-SCORES |= {"distinct", "commonest", "length", "mid_phrase", "repetition"}
+SCORES |= {"distinct", "commonest", "length", "mid_phrase", "broken", "repetition"}
 SCORES |= {"stock_phrase", "stock_phrase_share", "stock_phrase_reference_share"}
 
 

@@ -27,7 +27,7 @@ def test_equals_pycocoevalcap_on_the_predicted_clips_only():
         **{f"bleu{order}": pytest.approx(100 * value) for order, value in enumerate(bleu, 1)},
         "rouge_l": pytest.approx(100 * Rouge().compute_score(references, sentences)[0]),
         "meteor": None,
-        **{"distinct": 1, "commonest": 0.5, "length": 4, "mid_phrase": 0, "repetition": 0},
+        **{"distinct": 1, "commonest": 0.5, "length": 4, "mid_phrase": 0, "broken": 0, "repetition": 0},
         **{"stock_phrase": "", "stock_phrase_share": 0, "stock_phrase_reference_share": 0},
         "signature": f"lang:en|tok:ptb|case:lower|reelcap:{metadata.version('reelcap')}",
     }

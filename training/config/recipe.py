@@ -193,7 +193,7 @@ class Recipe(Settings):
     precision: Precision = Field("auto", description="`auto` is bf16 if the hardware has it, or else fp32")
     start_from: str | None = Field(None, description="A model folder to fine-tune. `--from` sets it")
     validate_first: bool = Field(False, description="Validate before the first step, and keep that model if it is best")
-    keep_by: Literal["cider", "readable_cider"] = Field("cider", description="The score that picks a captioner to keep")
+    keep_by: Literal["cider", "readable_cider"] = Field("cider", description="Which score picks the kept model")
     data: DataConfig = DataConfig()
     encoder: EncoderConfig = EncoderConfig()
     augment: AugmentConfig = AugmentConfig()

@@ -25,9 +25,8 @@ from reelcap.datasets.shards.previews import preview_frames
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.samples import APPEARANCE
 from reelcap.datasets.shards.samples import FRAMES as STORED_FRAMES
-from reelcap.models.encoders.text_tower import is_image_tower
 from reelcap.models.judges import FRAMES
-from reelcap.models.judges.matching import Matcher
+from reelcap.models.judges.matching import Matcher, stores_own_features
 from reelcap.models.towers import tower_runner
 
 _TABLE, _RECORD = "pictures.bin", "pictures.json"  # the table is each example's hashed id, and then the vectors
@@ -103,8 +102,7 @@ def embed_pictures(
     shards: ShardFolder, clips: Sequence[Address], model: str, finished: Callable[[int, np.ndarray], None]
 ) -> None:
     """Call `finished` with each clip's number and vector. Features that the model's own tower made are reused."""
-    visual = shards.manifest.visual
-    if visual.store == "frames" or not is_image_tower(model, visual.encoder):
+    if not stores_own_features(model, shards.manifest.visual):
         tower_runner.get()(partial(_embedder, model), _Frames(shards, clips), lambda at, one: finished(at, one.numpy()))
         return
     for number, address in enumerate(clips):

@@ -81,7 +81,9 @@ class SelfCritical(Objective):
         bonuses = self._bonuses(policy, rollout.encoded, rollout.samples)
         greedy_bonuses = self._bonuses(policy, rollout.encoded, rollout.greedy) if rollout.greedy else {}
         if self.stock:
-            self._step_texts += compress(texts, counted.tolist())
+            self._step_texts += compress(
+                texts, (own for own in batch.all_references for _ in range(self.config.samples))
+            )
             self._step_references += batch.all_references
         with self.timer.part("reward_wait"):
             scores, greedy_scores = rollout.samples.scores(), rollout.greedy.scores() if rollout.greedy else None
