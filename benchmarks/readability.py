@@ -48,7 +48,7 @@ def write_blind(folder: Path, written: list[dict[str, str]], references: dict[st
     rng = random.Random(0)
     orders = {one: rng.sample(range(2), 2) for one in rng.sample(list(references), min(READ_CLIPS, len(references)))}
     rows = [
-        {"id": one, "captions": [written[stage][one] for stage in order], "references": references[one][:5]}
+        {"id": one, "captions": [written[stage][one] for stage in order], "references": references[one][:4]}
         for one, order in orders.items()
     ]
     folder.mkdir(parents=True)

@@ -105,14 +105,15 @@ def plan_attached(
     if not capacity(plan):
         plan = replace(plan, shares_reward_nodes=True)
 
-    def gpus(counts: Callable[[Resources], object]) -> int:
-        return max(sum(int(one.get("GPU", 0)) * n for one, n in types if counts(one)) for types in (present, scalable))
+    def gpus_on(chosen: Callable[[Resources], object]) -> int:
+        return max(sum(int(one.get("GPU", 0)) * n for one, n in types if chosen(one)) for types in (present, scalable))
 
     def takes_actors(node: Resources) -> bool:
         return REWARD in node or not plan.reward_nodes
 
-    apart = gpus(lambda node: takes_actors(node) and not (gpu and plan.slots(node, node)))
-    _check_reward_gpus(reward_gpus, max(apart, min(gpus(takes_actors), apart + capacity(plan) - 1)))
+    # Actors take the GPUs that no worker can use, and then any of the workers' but one.
+    apart = gpus_on(lambda node: takes_actors(node) and not (gpu and plan.slots(node, node)))
+    _check_reward_gpus(reward_gpus, max(apart, min(gpus_on(takes_actors), apart + capacity(plan) - 1)))
     held = capacity(plan) - max(0, reward_gpus - apart)
     if held < plan.min_workers:
         remedy = "add nodes, lower cluster.workers" + (" or set cluster.device=cpu" if gpu else " or cluster.threads")

@@ -11,7 +11,7 @@ from reelcap.eval.rewards.base import Judges, Reward, Samples
 from reelcap.eval.rewards.statistics import RewardStatistics
 
 RIVALS = 256
-References = Sequence[Sequence[str]]
+ReferenceLists = Sequence[Sequence[str]]
 
 
 class JudgedReward(Reward):
@@ -32,28 +32,28 @@ class JudgedReward(Reward):
         return scores
 
     @abstractmethod
-    def judge(self, ids: Sequence[str], captions: Sequence[str], references: References) -> np.ndarray:
+    def judge(self, ids: Sequence[str], captions: Sequence[str], references: ReferenceLists) -> np.ndarray:
         """Score raw captions, from 0 to about 1."""
 
 
 class ClipScoreReward(JudgedReward):
-    def judge(self, ids: Sequence[str], captions: Sequence[str], references: References) -> np.ndarray:
+    def judge(self, ids: Sequence[str], captions: Sequence[str], references: ReferenceLists) -> np.ndarray:
         return clip_score(self.judges.embed(captions), self.judges.pictures(ids), self.judges.shift)
 
 
 class RefClipScoreReward(ClipScoreReward):
-    def judge(self, ids: Sequence[str], captions: Sequence[str], references: References) -> np.ndarray:
+    def judge(self, ids: Sequence[str], captions: Sequence[str], references: ReferenceLists) -> np.ndarray:
         return ref_clip_score(super().judge(ids, captions, references), self.judges.nearest(captions, references))
 
 
 class SelfRetrievalReward(JudgedReward):
     """The reciprocal rank of a caption's picture. Its rivals are the same in every step, whatever the batch holds."""
 
-    def judge(self, ids: Sequence[str], captions: Sequence[str], references: References) -> np.ndarray:
+    def judge(self, ids: Sequence[str], captions: Sequence[str], references: ReferenceLists) -> np.ndarray:
         rivals = self.judges.pictures_of("train")[:RIVALS]
         return 1 / (1 + nearer_rivals(self.judges.embed(captions), self.judges.pictures(ids), rivals))
 
 
 class FluencyReward(JudgedReward):
-    def judge(self, ids: Sequence[str], captions: Sequence[str], references: References) -> np.ndarray:
+    def judge(self, ids: Sequence[str], captions: Sequence[str], references: ReferenceLists) -> np.ndarray:
         return 1 / (1 + self.judges.losses(captions))

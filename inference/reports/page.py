@@ -55,21 +55,21 @@ class _Result:
     def worst(self) -> list[str]:
         return sorted(self.each, key=lambda item: (self.each[item]["cider"], self.each[item]["rouge_l"]))[:WORST]
 
-    @cached_property
-    def marks(self) -> dict[str, list[str]]:
-        """By id, what is wrong with the way that the caption reads."""
-        lang = self.lang
-        words = {item: tokenize(caption, lang) for item, caption in self.captions.items()}
-        counts, stock, marks = Counter(words.values()), self.scores.stock, {}
-        for item, text in words.items():
-            marks[item] = ["broken"] if self.each[item]["broken"] else []
-            if text in (tokenize(reference, lang) for reference in self.examples[item].example.references):
-                continue
-            if counts[text] >= max(MIN_REPEATS, GENERIC_SHARE * len(words)):
-                marks[item].append(f"generic: {counts[text]} clips get it")
-            elif stock.overuse and f" {stock.phrase} " in f" {text} ":
-                marks[item].append(f'generic: {stock.share:.0%} say "{stock.phrase}"')
+    def marks(self, item: str) -> list[str]:
+        """What is wrong with the way that an example's caption reads."""
+        text, stock = tokenize(self.captions[item], self.lang), self.scores.stock
+        marks = ["broken"] if self.each[item]["broken"] else []
+        if text in (tokenize(reference, self.lang) for reference in self.examples[item].example.references):
+            return marks
+        if self._uses[text] >= max(MIN_REPEATS, GENERIC_SHARE * len(self.captions)):
+            marks.append(f"generic: {self._uses[text]} clips get it")
+        elif stock.overuse and f" {stock.phrase} " in f" {text} ":
+            marks.append(f'generic: {stock.share:.0%} say "{stock.phrase}"')
         return marks
+
+    @cached_property
+    def _uses(self) -> Counter[str]:
+        return Counter(tokenize(caption, self.lang) for caption in self.captions.values())
 
     def attention(self, ids: Sequence[str]) -> dict[str, list[TokenAttention]]:
         found = caption_attention(self.model, self.shards, [self.examples[key] for key in ids], self.captions)
@@ -175,7 +175,7 @@ def _card(item: str, results: list[_Result], attention: list[list[TokenAttention
             {
                 "model": result.name,
                 "caption": result.captions[item],
-                "marks": result.marks[item],
+                "marks": result.marks(item),
                 "scores": result.each[item],
                 "attention": [(token, _regrouped(shares, frames)) for token, shares in own if len(shares) > 1],
             }

@@ -31,7 +31,7 @@ from reelcap.models.towers import tower_runner
 
 _TABLE, _RECORD = "pictures.bin", "pictures.json"  # the table is each example's hashed id, and then the vectors
 _SPLITS = ("train", "val")
-Address = tuple[Shard, int]
+Position = tuple[Shard, int]
 
 
 class _Record(BaseModel):
@@ -74,7 +74,7 @@ def ensure_pictures(shards: ShardFolder, task: Task, model: str, folder: Locatio
     if record and record.source == source and has_sha256(folder / _TABLE, record.sha256):
         return
     splits = {split: StoredExamples(shards, shards.manifest.splits.get(split, []), task) for split in _SPLITS}
-    clips: list[Address] = []
+    clips: list[Position] = []
     starts = [0]  # of each clip's rows
     folder.mkdir(parents=True, exist_ok=True)
     with staged_file(folder / _TABLE) as scratch:
@@ -99,7 +99,7 @@ def _write_rows(table: IO[bytes], starts: Sequence[int], bar: ProgressBar, clip:
 
 
 def embed_pictures(
-    shards: ShardFolder, clips: Sequence[Address], model: str, finished: Callable[[int, np.ndarray], None]
+    shards: ShardFolder, clips: Sequence[Position], model: str, finished: Callable[[int, np.ndarray], None]
 ) -> None:
     """Call `finished` with each clip's number and vector. Features that the model's own tower made are reused."""
     if not stores_own_features(model, shards.manifest.visual):
@@ -114,7 +114,7 @@ def embed_pictures(
 class _Frames(Mapping[int, Tensor]):
     """Each clip's stored frames or else its previews, read when they are asked for."""
 
-    def __init__(self, shards: ShardFolder, clips: Sequence[Address]) -> None:
+    def __init__(self, shards: ShardFolder, clips: Sequence[Position]) -> None:
         self._shards, self._clips = shards, clips
 
     def __len__(self) -> int:

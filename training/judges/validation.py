@@ -14,7 +14,7 @@ from reelcap.eval.rewards.base import Judges
 def judge_each(
     judges: Judges, names: Collection[str], examples: Sequence[Example], captions: Sequence[str]
 ) -> list[dict[str, float]]:
-    """Each caption's scores. Any of the pictures' gives the two that then cost nothing more."""
+    """Each caption's scores. Any picture score brings `clip_score` and `self_retrieval`, which cost no more."""
     columns: dict[str, np.ndarray] = {}
     if set(names) - {"fluency"}:
         written, pictures = judges.embed(captions), judges.pictures([example.id for example in examples])

@@ -77,7 +77,9 @@ class Validator:
         self, examples: Sequence[StoredExample], captions: Sequence[str], device: torch.device
     ) -> Iterator[dict[str, float]]:
         """The judges are loaded for one validation, so they hold no memory in training."""
-        names = self.run.recipe.judged_scores
+        if not (names := self.run.recipe.judged_scores):
+            yield from ({} for _ in captions)
+            return
         judges = self.run.judges(names, device)
         for at in range(0, len(captions), _JUDGED_AT_ONCE):
             own = slice(at, at + _JUDGED_AT_ONCE)
