@@ -92,8 +92,11 @@ class Policy(nn.Module, ABC):
         """The losses that are added to the policy gradient in self-critical training."""
         return {}
 
-    def word_match_reward(self, encoded: Encoded, completions: Completions) -> Tensor | None:
-        """How well each sentence's words suit its picture [rows], if the model has a fixed way to tell."""
+    def grounding(self, inputs: Any, encoded: Encoded, completions: Completions, log_probs: Tensor) -> Tensor | None:
+        """How far its picture accounts for each sentence's words [rows], if the model can tell.
+
+        `log_probs` [rows] are the sentences' own, given the picture.
+        """
         return None
 
     def frame_attention(self, batch: Batch) -> list[Tensor] | None:

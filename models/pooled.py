@@ -81,7 +81,7 @@ class Pooled(RecurrentCaptioner):
     def lift(self, memory: Memory, clips: Tensor, hidden: Tensor) -> Tensor | None:
         return self.prior(hidden, memory["likeness"].index_select(0, clips)) if self.prior else None
 
-    def word_match_reward(self, memory: Memory, clips: Tensor, sentences: Sentences) -> Tensor | None:
+    def grounding(self, memory: Memory, clips: Tensor, sentences: Sentences) -> Tensor | None:
         return match_words(memory["likeness"], clips, sentences) if self.prior else None
 
     def project(self, output: Tensor, embedded: Tensor) -> Tensor:

@@ -74,8 +74,8 @@ class Captioner(nn.Module, ABC):
         """Losses on reference captions that go on during the self-critical stage."""
         return {}
 
-    def word_match_reward(self, memory: Memory, clips: Tensor, sentences: Sentences) -> Tensor | None:
-        """As `Policy.word_match_reward`."""
+    def grounding(self, memory: Memory, clips: Tensor, sentences: Sentences) -> Tensor | None:
+        """As `Policy.grounding`."""
         return None
 
     def own_stage_losses(self, stage: str, visuals: Visuals, labels: Mapping[str, Tensor]) -> dict[str, Loss]:

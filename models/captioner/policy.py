@@ -83,8 +83,8 @@ class CaptionerPolicy(Policy):
     def auxiliary_losses(self, encoded: Memory, batch: Batch) -> dict[str, Loss]:
         return self.captioner.auxiliary_losses(encoded, batch.references.examples, batch.references.sentences)
 
-    def word_match_reward(self, encoded: Memory, completions: Completions) -> Tensor | None:
-        return self.captioner.word_match_reward(encoded, completions.examples, completions.sentences)
+    def grounding(self, inputs: Visuals, encoded: Memory, completions: Completions, log_probs: Tensor) -> Tensor | None:
+        return self.captioner.grounding(encoded, completions.examples, completions.sentences)
 
     def frame_attention(self, batch: Batch) -> list[Tensor] | None:
         memory, mask, (sentences, examples, _) = self.encode(batch.inputs), batch.inputs.mask, batch.references

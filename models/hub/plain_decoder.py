@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from reelcap.models.batch import Completions
 from reelcap.models.hub.chat import PER_TOKEN, Inputs
-from reelcap.models.hub.visual_tokens import encoder_outputs
+from reelcap.models.hub.visual_tokens import encoder_outputs, placeholders
 
 
 class _Row(NamedTuple):
@@ -30,7 +30,7 @@ def prompt_positions(network: Any, inputs: Inputs) -> Tensor:
 class PlainDecoder:
     def __init__(self, network: Any) -> None:
         self.network = network
-        self._placeholders = [getattr(network.config, f"{name}_token_id", None) or -1 for name in ("image", "video")]
+        self._placeholders = placeholders(network)
 
     def prefill(self, clips: Sequence[Inputs]) -> Sequence[Inputs]:
         return clips

@@ -22,12 +22,14 @@ from reelcap.models.hub.path_choice import choose_path
 from reelcap.models.hub.plain_decoder import PlainDecoder
 from reelcap.models.hub.processor import HubConfig, HubProcessor
 from reelcap.models.hub.shared_decoder import SharedDecoder
-from reelcap.models.hub.visual_tokens import on_device, takes_visual_tokens, with_visual_tokens
+from reelcap.models.hub.visual_tokens import on_device, takes_visual_tokens, with_visual_tokens, without_media
 from reelcap.models.policy import WEIGHTS, Policy, TrainingData
 from reelcap.models.precision import Precision, cast_frozen
 from reelcap.models.shares import cast, piece_of, whole
 from reelcap.models.tensor_files import TensorFiles, write_tensors
 from reelcap.models.tuning import fuse_adapters, is_adapter, merge_adapters, repeated_blocks, set_tuning
+
+_MOST_INFORMATION = 4.0  # twice a usual caption's. Without a limit, a string of rare words would beat any caption
 
 
 class HubPolicy(Policy):
@@ -90,6 +92,15 @@ class HubPolicy(Policy):
         with self._autocast():
             log_probs = self.path.log_probs(encoded, completions)
         return log_probs * ~F.pad(self._stops(completions.sentences.tokens[:, :-1]), (1, 0))
+
+    def grounding(self, inputs: Sequence[Inputs], encoded: Any, completions: Completions, log_probs: Tensor) -> Tensor:
+        """Pointwise mutual information: how much likelier a sentence is with the picture than after the prompt alone.
+
+        The root of the length keeps it from favouring long or short sentences.
+        """
+        blind = self.encode([without_media(self.network, clip, self.device) for clip in inputs])
+        information = (log_probs - self.log_probs(blind, completions).sum(1)) / completions.sentences.lengths.sqrt()
+        return (information / _MOST_INFORMATION).tanh()
 
     def start(self, encoded: Any, examples: Tensor) -> Any:
         return self.path.start(encoded, examples)

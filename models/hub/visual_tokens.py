@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from reelcap.base.errors import ReelcapError
 from reelcap.base.settings import EncoderSpec
-from reelcap.models.hub.chat import ChatFormat, Inputs
+from reelcap.models.hub.chat import PER_TOKEN, ChatFormat, Inputs
 from reelcap.models.hub.source import Source
 from reelcap.models.precision import cast_frozen
+from reelcap.models.transfer import staged
 
 _MODALITIES = ("image", "video")
 
@@ -38,6 +39,18 @@ def with_visual_tokens(network: Any, inputs: Inputs) -> Inputs:
             if layers := getattr(output, "deepstack_features", None):
                 found[f"{modality}_layers"] = torch.stack(list(map(_joined, layers)))
     return found
+
+
+def placeholders(network: Any) -> list[int]:
+    """The tokens whose places the visual tokens take."""
+    return [getattr(network.config, f"{modality}_token_id", None) or -1 for modality in _MODALITIES]
+
+
+def without_media(network: Any, inputs: Inputs, device: torch.device) -> Inputs:
+    """The text of the prompt alone, ready to be copied to `device`."""
+    tokens = inputs["input_ids"][0]
+    is_text = ~torch.isin(tokens, tokens.new_tensor(placeholders(network)))
+    return {name: staged(inputs[name][:, is_text], device) for name in PER_TOKEN if name in inputs}
 
 
 def encoder_outputs(clips: Sequence[Inputs], dtype: torch.dtype) -> dict[str, Any]:

@@ -29,7 +29,7 @@ scst:
   beta2: 0.98
   normalise: true
   reward: {cider: 1, grammar: 0.1}
-  word_match: 0.12
+  grounding: 0.12
   stock_penalty: 3
   cross_entropy: 0.3
   captions: 2

@@ -53,7 +53,7 @@ MOST_WAITS = dict.fromkeys(CAPTIONERS, (4, 22, 15)) | {
     "smolvlm": (22, 38, 48),
     "qwen2_5_vl": (70, 86, 94),
     "qwen3_vl": (75, 91, 98),
-    "qwen3_5": (99, 238, 230),
+    "qwen3_5": (99, 252, 230),
 }
 
 

@@ -133,7 +133,7 @@ def test_two_workers_equal_one(tokens, frames, tmp_path):
         alone = train_here(data, tmp_path / name, keys | {"deepspeed.zero": 0, "scst.steps": 0}, recipe=recipe)
         two, three = (runs[f"{name}{zero}"].journal.until(99) for zero in (2, 3))
         assert losses(two) == pytest.approx(losses(alone), abs=1e-3) == losses(three)
-        for metric in ("loss/total", "samples/tokens", "samples/kl"):
+        for metric in ("loss/total", "samples/tokens", "samples/kl", "reward/grounding"):
             assert losses(three, "scst", metric) == pytest.approx(losses(two, "scst", metric), abs=1e-2)
         moments = (saved(tmp_path / f"{name}{zero}", 6, "optimizer") for zero in (2, 3))
         torch.testing.assert_close(*moments, atol=1e-4, rtol=0.01)

@@ -13,7 +13,7 @@ from reelcap.training.tracking.events import StepEvent
 from support import prepare, train_here
 
 pytestmark = pytest.mark.usefixtures("process_group")
-ALL = {"scst.stock_penalty": 2, "scst.word_match": 0.2, "scst.cross_entropy": 0.2, "xe.steps": 30, "model.dropout": 0}
+ALL = {"scst.stock_penalty": 2, "scst.grounding": 0.2, "scst.cross_entropy": 0.2, "xe.steps": 30, "model.dropout": 0}
 
 
 def steps(events):
@@ -61,13 +61,13 @@ def test_two_workers_and_a_resume_get_the_rewards_of_one_process(siglip_shards, 
     train_together(2, [(tmp_path / name, siglip_shards, "pooled-tiny", overrides, stop) for name, stop in stops])
     whole, resumed = (steps(run.journal.until(99)) for run in runs[:2])
     assert runs[0].train_state().phrases == runs[1].train_state().phrases
-    assert resumed == whole and whole[-1]["reward/stock_penalty"] < 0 and whole[-1]["reward/word_match"]
+    assert resumed == whole and whole[-1]["reward/stock_penalty"] < 0 and whole[-1]["reward/grounding"]
     alone = steps(train_here(siglip_shards, tmp_path / "one", in_passes, recipe="pooled-tiny"))
-    for name in ("reward/word_match", "reward/stock_penalty", "loss/references"):
+    for name in ("reward/grounding", "reward/stock_penalty", "loss/references"):
         assert alone[0][name] == pytest.approx(whole[0][name], abs=1e-3)
     assert runs[2].train_state().phrases.references == pytest.approx(runs[0].train_state().phrases.references)
 
 
 def test_a_model_without_a_word_prior_trains_without_its_reward(feature_shards, tmp_path):
     last = steps(train_here(feature_shards, tmp_path, ALL, recipe="pooled-tiny"))[-1]
-    assert "reward/word_match" not in last and last["loss/references"] > 0
+    assert "reward/grounding" not in last and last["loss/references"] > 0

@@ -86,7 +86,7 @@ class SelfCriticalConfig(StageConfig):
     kl: NonNegativeFloat = Field(0.0, description="The KL penalty's weight. Each worker then holds a second model")
     cross_entropy: NonNegativeFloat = Field(0.0, description="The weight of cross-entropy on `captions` references")
     stock_penalty: NonNegativeFloat = Field(0.0, description="The weight of a penalty on overused pairs of words")
-    word_match: NonNegativeFloat = Field(0.0, description="With a word prior, the reward for words that it sees")
+    grounding: NonNegativeFloat = Field(0.0, description="The reward for words that the picture accounts for")
 
     @property
     def reward_weights(self) -> dict[str, float]:

@@ -78,8 +78,8 @@ class SelfCritical(Objective):
             words = Loss(self.config.cross_entropy, -policy.log_probs(rollout.encoded, batch.references))
             means |= loss_means({"references": words}, batch)
         log_ratios = self._log_ratios(batch, samples, log_probs)
-        bonuses = self._bonuses(policy, rollout.encoded, rollout.samples)
-        greedy_bonuses = self._bonuses(policy, rollout.encoded, rollout.greedy) if rollout.greedy else {}
+        bonuses = self._bonuses(policy, batch, rollout.encoded, rollout.samples, log_probs)
+        greedy_bonuses = self._bonuses(policy, batch, rollout.encoded, rollout.greedy) if rollout.greedy else {}
         if self.stock:
             self._step_texts += compress(
                 texts, (own for own in batch.all_references for _ in range(self.config.samples))
@@ -117,11 +117,15 @@ class SelfCritical(Objective):
         return torch.where(spread > TIE, (rewards - baseline) / spread, 0)
 
     @torch.no_grad()
-    def _bonuses(self, policy: Policy, encoded: Encoded, written: Written) -> dict[str, Tensor]:
+    def _bonuses(
+        self, policy: Policy, batch: Batch, encoded: Encoded, written: Written, log_probs: Tensor | None = None
+    ) -> dict[str, Tensor]:
         """The weighted parts of the reward that need the model or the run's history, which the actors lack."""
         bonuses = {}
-        if self.config.word_match and (matches := policy.word_match_reward(encoded, written.completions)) is not None:
-            bonuses["word_match"] = self.config.word_match * matches
+        if self.config.grounding:
+            own = policy.log_probs(encoded, written.completions).sum(1) if log_probs is None else log_probs
+            if (grounding := policy.grounding(batch.inputs, encoded, written.completions, own)) is not None:
+                bonuses["grounding"] = self.config.grounding * grounding
         if self.stock:
             penalties = to_device(torch.from_numpy(self.stock(written.texts)), policy.device)
             bonuses["stock_penalty"] = -self.config.stock_penalty * penalties

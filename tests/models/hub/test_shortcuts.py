@@ -102,6 +102,28 @@ def test_log_probabilities_and_gradients(family, chat_model, plain, recompute, t
 
 
 @torch.no_grad()
+def test_grounding_compares_with_the_prompt_alone(model, plain):
+    (network, processor), policy, batch = plain, model.policy, inference_batch(model, CLIPS, EXAMPLES)
+    media, expected = {getattr(network.config, f"{kind}_token_id", None) for kind in ("image", "video")}, []
+    for clip, example in zip(CLIPS, EXAMPLES, strict=True):
+        prompt = [
+            one for one in plain_inputs(processor, clip, example.prompt).input_ids[0].tolist() if one not in media
+        ]
+        for text in example.references:
+            answer = model.processor.chat.answer_ids(text)
+            logits = network(input_ids=torch.tensor([prompt + answer]), use_cache=False).logits[0, len(prompt) - 1 :]
+            blind = logits.log_softmax(1)[range(len(answer)), answer].sum()
+            seeing = plain_log_probs(network, processor, clip, example.prompt, text).sum()
+            expected.append(torch.tanh((seeing - blind) / len(answer) ** 0.5 / 4))
+    encoded = policy.encode(batch.inputs)
+    found = policy.grounding(
+        batch.inputs, encoded, batch.references, policy.log_probs(encoded, batch.references).sum(1)
+    )
+    torch.testing.assert_close(found, torch.stack(expected), atol=2e-4, rtol=1e-3)
+    assert found.abs().max() > 0.01
+
+
+@torch.no_grad()
 def test_greedy_captions(model, plain):
     (network, processor), batch = plain, inference_batch(model, CLIPS, EXAMPLES)
     ours = model.policy.generate(model.policy.encode(batch.inputs), torch.arange(3), 24, greedy).sentences.lists()
