@@ -68,7 +68,11 @@ class RewardPool:
     ) -> Callable[[], np.ndarray]:
         """Divide the sentences among the actors, and return a function that waits for their rewards."""
         size = max(MIN_SENTENCES_FOR_ACTOR, math.ceil(len(ids) / len(self.actors)))
-        parts = (slice(start, start + size) for start in range(0, len(ids), size))
+        starts = [0]
+        for row in range(size, len(ids)):
+            if row - starts[-1] >= size and ids[row] != ids[row - 1]:  # a reward may compare a clip's samples
+                starts.append(row)
+        parts = map(slice, starts, [*starts[1:], len(ids)])
         results = [
             self._submit_part([self.shared_reward], ids[part], sentences[part], ended[part], references[part])
             for part in parts

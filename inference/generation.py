@@ -163,7 +163,9 @@ def _minimum_risk(model: Model, batch: Batch, decode: DecodeConfig, encoded: lis
         complete = [text for pool in pools for text in pool.complete]
         skips = decode.skip_broken and row not in batch.questions
         sound = [text for text in dict.fromkeys(complete) if skips and not _is_broken(text, model.card)]
-        text = choose(samples, sound or complete or samples, frequencies, model.card.scored_as)
+        text = choose(
+            samples, sound or complete or samples, frequencies, model.card.scored_as, decode.unfamiliar_penalty
+        )
         member = next(at for at, pool in enumerate(pools) if text in (pool.complete if complete else pool.samples))
         chosen.append(_Choice(text, member, pools[member].tokens[text]))
     return chosen

@@ -11,7 +11,7 @@ from reelcap.eval.cider import CiderD
 from reelcap.eval.frequencies import InverseDocumentFrequency
 from reelcap.eval.metrics.arrays import HashIndex
 from reelcap.eval.metrics.fluency import stops_mid_phrase
-from reelcap.eval.metrics.ngrams import count_ngrams, hash_ngrams, hash_words
+from reelcap.eval.metrics.ngrams import END_MARKER, count_ngrams, hash_ngrams, hash_words
 from reelcap.eval.text.tokenize import tokenize
 
 MAX_CAPTIONS = 50_000
@@ -32,7 +32,7 @@ class Frequencies(Document):
         """Count from each clip's raw captions, and stop after the clip that reaches MAX_CAPTIONS."""
         sentences, sizes = list[str](), []
         for captions in references:
-            sentences += [tokenize(caption, lang) for caption in captions]
+            sentences += [f"{tokenize(caption, lang)} {END_MARKER}" for caption in captions]
             sizes.append(len(captions))
             if len(sentences) >= MAX_CAPTIONS:
                 break
@@ -47,6 +47,12 @@ class Frequencies(Document):
         text = " ".join(sentences).split()
         spelled = (" ".join(text[start : start + order + 1]) for order, start in places.tolist())
         return cls(clips=len(sizes), counts=dict(sorted(zip(spelled, frequencies.tolist(), strict=True))))
+
+    def unfamiliar(self, tokenized: str) -> int:
+        """How many of a sentence's pairs and triples of words no two clips have. Its end counts as a word."""
+        words = [*tokenized.split(), END_MARKER]
+        spans = (words[at : at + size] for size in (2, 3) for at in range(len(words) - size + 1))
+        return sum(" ".join(span) not in self.counts for span in spans)
 
     @cached_property
     def idf(self) -> InverseDocumentFrequency:
@@ -69,8 +75,15 @@ def expected_ciders(
     return (summed - is_sample * cider.score_against_itself(sentences)) / np.maximum(1, len(samples) - is_sample)
 
 
-def choose(samples: Sequence[str], candidates: Sequence[str], frequencies: Frequencies, lang: str) -> str:
-    """Return the first of the best candidates. One that stops mid-phrase is taken only if all do."""
+def choose(
+    samples: Sequence[str], candidates: Sequence[str], frequencies: Frequencies, lang: str, penalty: float = 0.0
+) -> str:
+    """Return the first of the best candidates. One that stops mid-phrase is taken only if all do.
+
+    Each unfamiliar phrase costs a candidate the share `penalty` of its score.
+    """
     whole = [text for text in dict.fromkeys(candidates) if not stops_mid_phrase(text, lang)] or candidates
     scores = expected_ciders(samples, whole, frequencies, lang)
+    if penalty:
+        scores = scores * (1 - penalty) ** np.array([frequencies.unfamiliar(tokenize(text, lang)) for text in whole])
     return whole[int(np.argmax(scores >= scores.max() - _ROUNDING))]

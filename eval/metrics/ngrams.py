@@ -16,6 +16,7 @@ from reelcap.base.errors import ReelcapError
 from reelcap.eval.metrics.arrays import HashIndex, concatenate_ranges, find_runs, sizes_from_stops, sort_hashes
 
 MAX_ORDER = 4
+END_MARKER = "END"  # tokens are lower case, so no caption can produce it
 _BLOCK_SENTENCES = 500  # hashed at once, so that the arrays of their characters fit in the processor's cache
 MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses no bits
 ORDER_BITS = np.uint64(MAX_ORDER - 1)  # the lowest bits of a hash hold the n-gram's length less one

@@ -20,6 +20,7 @@ METRICS = {
     "meteor": "meteor:MeteorReward",
     "rouge_l": "overlap:RougeLReward",
     "cider": "overlap:CiderWithEnd",
+    "smoothed_cider": "overlap:SmoothedCider",
     "grammar": "reading:Grammar",
     "no_repeats": "reading:NoRepeats",
     "clip_score": "judged:ClipScoreReward",

@@ -10,13 +10,13 @@ import numpy as np
 from reelcap.eval.cider import MAX_SCORE
 from reelcap.eval.frequencies import InverseDocumentFrequency
 from reelcap.eval.metrics.bleu import bleu_from_statistics, count_bleu_statistics
-from reelcap.eval.metrics.ngrams import MAX_ORDER, NGramIndex
+from reelcap.eval.metrics.ngrams import END_MARKER, MAX_ORDER, NGramIndex
 from reelcap.eval.metrics.rouge import RougeL
 from reelcap.eval.rewards.base import Reward, Samples
-from reelcap.eval.rewards.statistics import END_MARKER
 from reelcap.eval.text.tokenize import tokenize, tokenize_all
 
 Tokenized = Mapping[str, Sequence[str]]  # references, by their clip's id
+SAMPLES_WEIGHT = 2  # in references
 
 
 class CiderWithEnd(Reward):
@@ -26,11 +26,7 @@ class CiderWithEnd(Reward):
     """
 
     def score(self, samples: Samples) -> np.ndarray:
-        rows: dict[str, list[int]] = {}
-        for row, clip_id in enumerate(samples.ids):
-            rows.setdefault(clip_id, []).append(row)
-        pairs = zip(samples.tokenized, samples.ended, strict=True)
-        sentences = [f"{text} {END_MARKER}" if ended else text for text, ended in pairs]
+        rows, sentences = _rows_by_clip(samples), _marked(samples)
         scores = np.zeros(len(sentences))
         scores[list(chain(*rows.values()))] = self._score_clips(
             [self._with_ends(samples.references[own[0]]) for own in rows.values()],
@@ -59,6 +55,33 @@ class CiderWithEnd(Reward):
 
     def _with_ends(self, captions: Sequence[str]) -> list[str]:
         return [f"{text} {END_MARKER}" for text in tokenize_all(captions, self.statistics.lang)]
+
+
+class SmoothedCider(CiderWithEnd):
+    """CIDEr-D in which a clip's other samples together count as two more references, which steadies a lone one.
+
+    The square root keeps one lucky match from outweighing a batch.
+    """
+
+    def score(self, samples: Samples) -> np.ndarray:
+        rows, sentences, scores = _rows_by_clip(samples), _marked(samples), super().score(samples)
+        others = {row: [sentences[at] for at in own if at != row] for own in rows.values() for row in own if own[1:]}
+        agreement = scores.copy()
+        agreement[list(others)] = self._score_clips(list(others.values()), [[sentences[row]] for row in others])
+        references = np.array(list(map(len, samples.references)))
+        return np.sqrt((references * scores + SAMPLES_WEIGHT * agreement) / (references + SAMPLES_WEIGHT))
+
+
+def _rows_by_clip(samples: Samples) -> dict[str, list[int]]:
+    rows: dict[str, list[int]] = {}
+    for row, clip_id in enumerate(samples.ids):
+        rows.setdefault(clip_id, []).append(row)
+    return rows
+
+
+def _marked(samples: Samples) -> list[str]:
+    pairs = zip(samples.tokenized, samples.ended, strict=True)
+    return [f"{text} {END_MARKER}" if ended else text for text, ended in pairs]
 
 
 class FinishedOnly(Reward):

@@ -8,9 +8,8 @@ from typing import IO, Self
 
 from reelcap.eval.frequencies import InverseDocumentFrequency, write_frequencies
 from reelcap.eval.metrics.fluency import Endings
+from reelcap.eval.metrics.ngrams import END_MARKER
 from reelcap.eval.text.tokenize import tokenize
-
-END_MARKER = "END"  # tokens are lower case, so no caption can produce it
 
 
 @dataclass(frozen=True)

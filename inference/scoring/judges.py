@@ -29,7 +29,7 @@ _AT_ONCE = 8  # clips
 _TEXTS_AT_ONCE = 64
 
 
-class Judges:
+class JudgedScores:
     """Pictures are scored if `media` is given, and fluency if it is asked for or its model is named.
 
     It loads the models at once, so any mistake raises ReelcapError before captions are written for it.

@@ -17,7 +17,7 @@ from reelcap.eval.predictions.ids import match_predictions
 from reelcap.eval.predictions.per_clip import per_clip_file, write_per_clip
 from reelcap.eval.scores import Scores, score_each
 from reelcap.inference.scoring.clip_finder import ClipFinder
-from reelcap.inference.scoring.judges import Judges
+from reelcap.inference.scoring.judges import JudgedScores
 
 SUBTITLE_SUFFIXES = (".srt", ".vtt")
 
@@ -67,7 +67,7 @@ def score(
         raise ReelcapError(f"{predictions}: {error}") from None
     scored_clips = {clip.id: clip for clip in clips if clip.id in captions}
     wanted = {clip.id: clip.captions[key] for clip in scored_clips.values()}
-    judges = Judges(
+    judges = JudgedScores(
         scored_clips,
         wanted,
         lang,

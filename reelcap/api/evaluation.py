@@ -24,7 +24,7 @@ from reelcap.inference.generation import generate_captions
 from reelcap.inference.model_folder import Model, from_anywhere, load_processor
 from reelcap.inference.pivot.translators import open_serial_translator
 from reelcap.inference.prediction import inference_batch, predict, with_references, with_shuffled_clips
-from reelcap.inference.scoring.judges import Judges
+from reelcap.inference.scoring.judges import JudgedScores
 from reelcap.models.card import ModelCard
 from reelcap.models.precision import best_device
 
@@ -80,7 +80,7 @@ def evaluate(
     examples = scored_examples(shards, split, card.task._replace(lang=lang), as_paths(references or []))
     clips = {} if media is None else annotated_clips(shards, examples)
     wanted, console = references_of(examples), make_console(quiet)
-    judges = Judges(
+    judges = JudgedScores(
         clips, wanted, lang, console, media=media, clip_model=clip_model, fluency=fluency, fluency_model=fluency_model
     )
     shown, written = with_shuffled_clips(examples) if shuffle else examples, [""] * len(examples)

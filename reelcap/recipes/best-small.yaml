@@ -29,10 +29,10 @@ scst:
   beta2: 0.98
   normalise: true
   reward: {cider: 1, grammar: 0.1}
-  grounding: 0.12
-  stock_penalty: 3
+  grounding: 0.15
+  stock_penalty: 10
   cross_entropy: 0.3
   captions: 2
   validate_every: 750
-decode: {beam: 5, length_penalty: 1, samples: 128, temperature: 1, skip_broken: true}
+decode: {beam: 5, length_penalty: 1, samples: 128, temperature: 1, unfamiliar_penalty: 0.1, skip_broken: true}
 cluster: {workers: 2}

@@ -39,6 +39,16 @@ def test_the_pool_gives_the_rewards_of_one_process_in_order():
     pool.close()
 
 
+def test_no_clips_samples_are_divided_between_actors():
+    reward, rng = Rewards(STATISTICS, ["smoothed_cider"]), np.random.default_rng(0)
+    ids = [clip for clip in REFERENCES for _ in range(7)]
+    sentences = [f"a thing {n} moves" for n in rng.integers(20, size=140)]
+    samples, pool = (ids, sentences, [True] * 140, [REFERENCES[clip] for clip in ids]), RewardPool.start(reward, 3)
+    np.testing.assert_array_equal(pool.submit(*samples)(), reward(*samples))
+    assert pool.next_actor == 3
+    pool.close()
+
+
 @pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")
 def test_meteor_runs_in_an_actor_and_survives_its_jvm():
     pool = RewardPool.start(Rewards(STATISTICS, OVERALL_METRICS), 1, timeout=600)  # no fallback answers

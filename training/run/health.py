@@ -23,7 +23,7 @@ def corpus_warnings(recipe: Recipe, training: ExampleCounts, validation_clips: i
             f"{validation_clips} validation clips are too few for CIDEr, so the choice of the best model is noisy: "
             f"hold out {FEW_SCORED_CLIPS} or more"
         )
-    if recipe.scst.steps and "cider" in recipe.scst.reward_weights:
+    if recipe.scst.steps and {"cider", "smoothed_cider"} & recipe.scst.reward_weights.keys():
         if training.are_alike:
             yield "every training clip has the same captions, so the CIDEr reward is always 0: set scst.steps=0"
         elif training.examples < FEW_REWARDED_CLIPS:

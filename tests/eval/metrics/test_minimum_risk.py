@@ -41,6 +41,18 @@ def test_a_broken_sentence_is_not_chosen_though_it_scores_best():
     assert choose(samples, candidates, frequencies, "en") == samples[0]
 
 
+def test_phrases_that_no_two_training_clips_have_count_against_a_candidate():
+    corpus = [["A man rides a horse.", "a man sings"], ["a man rides a horse"], ["a man rides a man"] * 2, ["snow"]]
+    frequencies = Frequencies.count(corpus, "en")
+    odd, usual = "a man rides a man", "a man rides a horse"
+    # "rides a man", "a man" at the end, and "man" at the end
+    assert [frequencies.unfamiliar(text) for text in (usual, odd, "a man sings", "")] == [0, 3, 4, 0]
+    samples = [odd] * 3 + [usual] * 2
+    first, second = expected_ciders(samples, [odd, usual], frequencies, "en")
+    enough = 1 - (second / first) ** (1 / 3)
+    assert [choose(samples, samples, frequencies, "en", enough * by) for by in (0, 0.99, 1.01)] == [odd, odd, usual]
+
+
 def test_of_candidates_that_tie_the_first_is_chosen():
     """Of two samples, each is the other's only reference, so their scores differ by rounding alone."""
     texts = [f"a {colour} {shape} moves" for colour in ("red", "blue", "green") for shape in ("ball", "box")]

@@ -37,8 +37,9 @@ def test_stored_frequencies_count_the_clips_that_have_each_ngram(clips):
     corpus = [[list(rng.choice(["dog", "cat", "x"], rng.integers(7))) for _ in range(n % 4)] for n in range(clips)]
     expected = Counter()
     for own in corpus:
+        ended = [[*words, "END"] for words in own]
         expected.update(
-            {" ".join(words[at : at + n]) for words in own for at in range(len(words)) for n in (1, 2, 3, 4)}
+            {" ".join(words[at : at + n]) for words in ended for at in range(len(words)) for n in (1, 2, 3, 4)}
         )
     frequencies = Frequencies.count([[" ".join(words) for words in own] for own in corpus], "en")
     assert frequencies.clips == clips

@@ -3,9 +3,10 @@ import pickle
 import numpy as np
 import pytest
 from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.cider.cider_scorer import CiderScorer
 
-from reelcap.eval.rewards import CiderReward
-from reelcap.eval.rewards.statistics import END_MARKER
+from reelcap.eval.metrics.ngrams import END_MARKER
+from reelcap.eval.rewards import CiderReward, MetricRewards
 
 REFERENCES = {"x": ["A boy plays with a ball.", "A boy plays with a kite", "A boy plays."], "y": ["A cat sleeps."]}
 
@@ -19,6 +20,30 @@ def test_equals_pycocoevalcap_with_an_end_word():
     rewards = CiderReward(REFERENCES)(["x", "y"], ["The boy plays!", "a cat sleeps"], [True, False])
     assert rewards.dtype == np.float32
     np.testing.assert_allclose(rewards, expected, atol=1e-6)
+
+
+def test_smoothed_cider_counts_a_clips_other_samples_as_two_references():
+    references = {"x": ["a boy plays with a ball"], "y": ["a cat sleeps", "the cat sleeps", "a dog"], "z": ["a boy"]}
+    samples = {"x": ["a boy plays", "a boy runs", "a girl plays"], "y": ["a cat", "the cat sleeps"], "z": ["one boy"]}
+
+    def cider(text, others):
+        scorer = CiderScorer()
+        for own in references.values():
+            scorer += ("", [f"{one} <e>" for one in own])
+        scorer.compute_doc_freq()
+        pair = CiderScorer(f"{text} <e>", [f"{one} <e>" for one in others])
+        scorer.ctest[0], scorer.crefs[0] = pair.ctest[0], pair.crefs[0]
+        return scorer.compute_cider()[0]
+
+    rows, expected = [(clip, text) for clip, own in samples.items() for text in own], []
+    for clip, text in rows:
+        own, others = references[clip], [one for one in samples[clip] if one != text]
+        expected.append(((len(own) * cider(text, own) + 2 * cider(text, others or own)) / (len(own) + 2)) ** 0.5)
+    reward = MetricRewards(references, "en", ["smoothed_cider"])
+    # A repeated sample is no reference for itself.
+    found = reward(*zip(*rows, rows[0], strict=True), [True] * 7)[:, 0]
+    assert found == pytest.approx([*expected, expected[0]], abs=1e-5)
+    assert reward([], [], []).shape == (0, 1)
 
 
 def test_ending_pays_only_where_the_references_end():
