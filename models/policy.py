@@ -92,10 +92,12 @@ class Policy(nn.Module, ABC):
         """The losses that are added to the policy gradient in self-critical training."""
         return {}
 
-    def grounding(self, inputs: Any, encoded: Encoded, completions: Completions, log_probs: Tensor) -> Tensor | None:
+    def grounding(
+        self, inputs: Any, encoded: Encoded, completions: Completions, log_probs: Tensor | None
+    ) -> Tensor | None:
         """How far its picture accounts for each sentence's words [rows], if the model can tell.
 
-        `log_probs` [rows] are the sentences' own, given the picture.
+        `log_probs` [rows] are the sentences' own given the picture, if the caller has them.
         """
         return None
 

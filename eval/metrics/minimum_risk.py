@@ -15,6 +15,7 @@ from reelcap.eval.metrics.ngrams import END_MARKER, count_ngrams, hash_ngrams, h
 from reelcap.eval.text.tokenize import tokenize
 
 MAX_CAPTIONS = 50_000
+FEWEST_FAMILIAR = 10_000  # n-grams. With fewer, most sound phrases are unfamiliar, and a penalty would only shorten
 _ROUNDING = 1e-12  # scores closer than this are tied
 
 
@@ -84,6 +85,6 @@ def choose(
     """
     whole = [text for text in dict.fromkeys(candidates) if not stops_mid_phrase(text, lang)] or candidates
     scores = expected_ciders(samples, whole, frequencies, lang)
-    if penalty:
+    if penalty and len(frequencies.counts) >= FEWEST_FAMILIAR:
         scores = scores * (1 - penalty) ** np.array([frequencies.unfamiliar(tokenize(text, lang)) for text in whole])
     return whole[int(np.argmax(scores >= scores.max() - _ROUNDING))]

@@ -17,6 +17,7 @@ from reelcap.eval.text.tokenize import tokenize, tokenize_all
 
 Tokenized = Mapping[str, Sequence[str]]  # references, by their clip's id
 SAMPLES_WEIGHT = 2  # in references
+MOST_AGREEMENT = 2.5  # so that agreement alone never beats half marks from a reference
 
 
 class CiderWithEnd(Reward):
@@ -65,9 +66,15 @@ class SmoothedCider(CiderWithEnd):
 
     def score(self, samples: Samples) -> np.ndarray:
         rows, sentences, scores = _rows_by_clip(samples), _marked(samples), super().score(samples)
-        others = {row: [sentences[at] for at in own if at != row] for own in rows.values() for row in own if own[1:]}
+        others = {}
+        for own in rows.values():
+            distinct = dict.fromkeys(sentences[row] for row in own)
+            longest = max(len(text.split()) for text in self._with_ends(samples.references[own[0]]))
+            if len(distinct) > 1 and longest > MAX_ORDER:  # a short answer is right or wrong, whatever samples say
+                others |= {row: [text for text in distinct if text != sentences[row]] for row in own}
+        found = self._score_clips(list(others.values()), [[sentences[row]] for row in others])
         agreement = scores.copy()
-        agreement[list(others)] = self._score_clips(list(others.values()), [[sentences[row]] for row in others])
+        agreement[list(others)] = np.minimum(found, MOST_AGREEMENT)
         references = np.array(list(map(len, samples.references)))
         return np.sqrt((references * scores + SAMPLES_WEIGHT * agreement) / (references + SAMPLES_WEIGHT))
 

@@ -83,7 +83,9 @@ class CaptionerPolicy(Policy):
     def auxiliary_losses(self, encoded: Memory, batch: Batch) -> dict[str, Loss]:
         return self.captioner.auxiliary_losses(encoded, batch.references.examples, batch.references.sentences)
 
-    def grounding(self, inputs: Visuals, encoded: Memory, completions: Completions, log_probs: Tensor) -> Tensor | None:
+    def grounding(
+        self, inputs: Visuals, encoded: Memory, completions: Completions, log_probs: Tensor | None
+    ) -> Tensor | None:
         return self.captioner.grounding(encoded, completions.examples, completions.sentences)
 
     def frame_attention(self, batch: Batch) -> list[Tensor] | None:

@@ -93,13 +93,16 @@ class HubPolicy(Policy):
             log_probs = self.path.log_probs(encoded, completions)
         return log_probs * ~F.pad(self._stops(completions.sentences.tokens[:, :-1]), (1, 0))
 
-    def grounding(self, inputs: Sequence[Inputs], encoded: Any, completions: Completions, log_probs: Tensor) -> Tensor:
+    def grounding(
+        self, inputs: Sequence[Inputs], encoded: Any, completions: Completions, log_probs: Tensor | None
+    ) -> Tensor:
         """Pointwise mutual information: how much likelier a sentence is with the picture than after the prompt alone.
 
         The root of the length keeps it from favouring long or short sentences.
         """
+        seeing = self.log_probs(encoded, completions).sum(1) if log_probs is None else log_probs
         blind = self.encode([without_media(self.network, clip, self.device) for clip in inputs])
-        information = (log_probs - self.log_probs(blind, completions).sum(1)) / completions.sentences.lengths.sqrt()
+        information = (seeing - self.log_probs(blind, completions).sum(1)) / completions.sentences.lengths.sqrt()
         return (information / _MOST_INFORMATION).tanh()
 
     def start(self, encoded: Any, examples: Tensor) -> Any:

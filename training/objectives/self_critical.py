@@ -123,8 +123,8 @@ class SelfCritical(Objective):
         """The weighted parts of the reward that need the model or the run's history, which the actors lack."""
         bonuses = {}
         if self.config.grounding:
-            own = policy.log_probs(encoded, written.completions).sum(1) if log_probs is None else log_probs
-            if (grounding := policy.grounding(batch.inputs, encoded, written.completions, own)) is not None:
+            grounding = policy.grounding(batch.inputs, encoded, written.completions, log_probs)
+            if grounding is not None:
                 bonuses["grounding"] = self.config.grounding * grounding
         if self.stock:
             penalties = to_device(torch.from_numpy(self.stock(written.texts)), policy.device)

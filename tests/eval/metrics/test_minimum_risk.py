@@ -50,6 +50,8 @@ def test_phrases_that_no_two_training_clips_have_count_against_a_candidate():
     samples = [odd] * 3 + [usual] * 2
     first, second = expected_ciders(samples, [odd, usual], frequencies, "en")
     enough = 1 - (second / first) ** (1 / 3)
+    assert choose(samples, samples, frequencies, "en", 0.9) == odd  # so little text cannot say what is unfamiliar
+    frequencies.counts |= {f"word{number}": 2 for number in range(10_000)}
     assert [choose(samples, samples, frequencies, "en", enough * by) for by in (0, 0.99, 1.01)] == [odd, odd, usual]
 
 

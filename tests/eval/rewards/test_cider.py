@@ -23,7 +23,11 @@ def test_equals_pycocoevalcap_with_an_end_word():
 
 
 def test_smoothed_cider_counts_a_clips_other_samples_as_two_references():
-    references = {"x": ["a boy plays with a ball"], "y": ["a cat sleeps", "the cat sleeps", "a dog"], "z": ["a boy"]}
+    references = {
+        "x": ["a boy plays with a ball"],
+        "y": ["a cat sleeps here", "the cat sleeps", "a dog"],
+        "z": ["a boy"],
+    }
     samples = {"x": ["a boy plays", "a boy runs", "a girl plays"], "y": ["a cat", "the cat sleeps"], "z": ["one boy"]}
 
     def cider(text, others):
@@ -38,12 +42,28 @@ def test_smoothed_cider_counts_a_clips_other_samples_as_two_references():
     rows, expected = [(clip, text) for clip, own in samples.items() for text in own], []
     for clip, text in rows:
         own, others = references[clip], [one for one in samples[clip] if one != text]
-        expected.append(((len(own) * cider(text, own) + 2 * cider(text, others or own)) / (len(own) + 2)) ** 0.5)
+        agreement = min(2.5, cider(text, others)) if others else cider(text, own)
+        expected.append(((len(own) * cider(text, own) + 2 * agreement) / (len(own) + 2)) ** 0.5)
     reward = MetricRewards(references, "en", ["smoothed_cider"])
     # A repeated sample is no reference for itself.
     found = reward(*zip(*rows, rows[0], strict=True), [True] * 7)[:, 0]
     assert found == pytest.approx([*expected, expected[0]], abs=1e-5)
     assert reward([], [], []).shape == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("Yes.", ["No.", "No", "no"]),
+        ("red", ["the car is blue", "the car is blue now", "this car is blue"]),
+        ("a man slices an onion", ["Two cats play with string.", "two cats play with string"]),
+        ("a man slices an onion", [f"two cats play with some {thing}" for thing in ("string", "wool", "toys")]),
+    ],
+)
+def test_wrong_samples_that_agree_do_not_beat_the_right_one(right, wrong):
+    reward, samples = MetricRewards({"x": [right], "y": ["snow"]}, "en", ["smoothed_cider"]), [right, *wrong]
+    first, *others = reward(["x"] * len(samples), samples, [True] * len(samples))[:, 0]
+    assert first > max(others) and (max(others) > 0) == wrong[0].startswith("two")
 
 
 def test_ending_pays_only_where_the_references_end():

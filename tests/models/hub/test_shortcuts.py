@@ -120,7 +120,7 @@ def test_grounding_compares_with_the_prompt_alone(model, plain):
         batch.inputs, encoded, batch.references, policy.log_probs(encoded, batch.references).sum(1)
     )
     torch.testing.assert_close(found, torch.stack(expected), atol=2e-4, rtol=1e-3)
-    assert found.abs().max() > 0.01
+    assert found.abs().max() > 0.01 and found.equal(policy.grounding(batch.inputs, encoded, batch.references, None))
 
 
 @torch.no_grad()
