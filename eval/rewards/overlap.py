@@ -66,7 +66,7 @@ class SmoothedCider(CiderWithEnd):
 
     def score(self, samples: Samples) -> np.ndarray:
         rows, sentences, scores = _rows_by_clip(samples), _marked(samples), super().score(samples)
-        others = {}
+        others: dict[int, list[str]] = {}
         for own in rows.values():
             distinct = dict.fromkeys(sentences[row] for row in own)
             longest = max(len(text.split()) for text in self._with_ends(samples.references[own[0]]))
