@@ -1,12 +1,9 @@
 """Which model a run keeps."""
 
-import json
-
 import numpy as np
 import pytest
 from scipy.stats import ttest_rel
 
-import reelcap
 from reelcap.models.card import ModelCard, ValidationResult
 from reelcap.training.run import selection
 from reelcap.training.run.validation import Validator
@@ -73,23 +70,3 @@ def test_a_higher_cider_loses_if_its_captions_read_worse(
 def test_the_recipe_names_the_score(feature_shards, process_group, tmp_path, keep_by):
     train_here(feature_shards, tmp_path, {"xe.steps": 1, "scst.steps": 0, "keep_by": keep_by}, recipe="nic-tiny")
     assert ("readable_cider" in ModelCard.load(tmp_path / "model").validated.scores) == (keep_by != "cider")
-
-
-@pytest.mark.parametrize(
-    ("keep_by", "captions", "kept_step"), [("readable_cider", 1, 1), ("readable_cider", 2, 2), ("cider", 1, 2)]
-)
-def test_with_one_caption_a_clip_the_default_reward_must_win(
-    clips, process_group, tmp_path, monkeypatch, keep_by, captions, kept_step
-):
-    records = [json.loads(line) for line in (clips / "captions.jsonl").read_text().splitlines()]
-    for record in records:
-        first = record["captions"]["en"][0]
-        record["captions"] = {"en": [first, f"{first} again"][:captions]}
-    (tmp_path / "a.json").write_text(json.dumps(records))
-    reelcap.build_shards(tmp_path / "a.json", media=clips, out=tmp_path / "s", encoder="tiny", frames=2, quiet=True)
-    results = iter(({"cider": np.mean(parts)}, parts, []) for parts in ((40, 40, 40, 40), (60, 20, 50, 22)))
-    monkeypatch.setattr(Validator, "__call__", lambda *_: next(results))
-    train_here(
-        tmp_path / "s", tmp_path / "run", {"xe.steps": 1, "scst.steps": 1, "keep_by": keep_by}, recipe="nic-tiny"
-    )
-    assert ModelCard.load(tmp_path / "run/model").validated.step == kept_step

@@ -12,12 +12,11 @@ from reelcap.models.card import ValidationResult
 CONFIDENCE = 0.95  # one-sided
 
 
-def replaces(result: ValidationResult, earlier: ValidationResult, clips: int, favour_later: bool = True) -> bool:
+def replaces(result: ValidationResult, earlier: ValidationResult, clips: int) -> bool:
     """Whether to prefer a model to an earlier one, given the number of validation clips. Without any, it is preferred.
 
-    A later stage is usually the better one, and a small split often ranks it second by chance. So with
-    `favour_later` it loses only to a clear lead. Within a stage, and against the model that the run began with, the
-    higher score wins.
+    A later stage is usually the better one, and a small split often ranks it second by chance. So it loses only to a
+    clear lead. Within a stage, and against the model that the run began with, the higher score wins.
     """
     if not result.scores:
         return True
@@ -27,7 +26,7 @@ def replaces(result: ValidationResult, earlier: ValidationResult, clips: int, fa
     if result.scores[metric] > earlier.scores[metric]:
         return True
     is_later_stage = earlier.step > 0 and earlier.stage != result.stage
-    return favour_later and is_later_stage and bool(earlier.parts) and not leads_clearly(earlier, result)
+    return is_later_stage and bool(earlier.parts) and not leads_clearly(earlier, result)
 
 
 def leads_clearly(first: ValidationResult, second: ValidationResult) -> bool:

@@ -4,7 +4,6 @@ import gc
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -29,7 +28,6 @@ from reelcap.training.run.checkpoints import TrainState
 from reelcap.training.run.run import Run
 from reelcap.training.run.selection import replaces
 from reelcap.training.run.stage_weights import restore_stage
-from reelcap.training.run.statistics import TrainingText
 from reelcap.training.run.validation import NOT_VALIDATED, Validator
 from reelcap.training.tracking.events import Event, ShownCaption, StepEvent, ValidationEvent
 
@@ -175,14 +173,6 @@ class Trainer:
                 result = ValidationResult(stage=stage, step=state.step, scores=scores, parts=parts)
                 self._keep_best(model, result, state, shown)
 
-    @cached_property
-    def _favours_later_stage(self) -> bool:
-        """The default reward can hurt if most clips have one caption, and its stage must then win on validation."""
-        if self.recipe.keep_by == "cider":
-            return True
-        counts = TrainingText(self.shards, self.run.card.task).counts
-        return 2 * counts.by_references.get(1, 0) <= counts.examples
-
     def _keep_best(self, model: Model, result: ValidationResult, state: TrainState, shown: list[ShownCaption]) -> None:
         """Keep the best model of the stage, and of the run. Of a model's own stage, the last is kept."""
         stage, folder = result.stage, self.run.model_folder(result.stage)
@@ -190,8 +180,7 @@ class Trainer:
             model.save(folder, result, self.shards)
             return
         clips = len(self.validator.examples)
-        rivals = filter(None, (state.first, *state.best.values()))
-        is_best = all(replaces(result, earlier, clips, self._favours_later_stage) for earlier in rivals)
+        is_best = all(replaces(result, earlier, clips) for earlier in (state.first, *state.best.values()) if earlier)
         if not state.step:
             state.first = result
         if stage not in state.best or replaces(result, state.best[stage], clips):
