@@ -39,6 +39,7 @@ from timing import header, row
 
 CAPTIONS, SAMPLES, RANK, MAX_TOKENS, CLIPS = 8, 5, 16, 32, 16
 STAGES = {"xe": "Cross-entropy", "scst": "Self-critical"}
+CIDER_ALONE = {"scst.reward": "cider", "scst.grounding": 0, "scst.stock_penalty": 0, "scst.cross_entropy": 0}  # as TRL
 PROMPT, DEVICE = HubConfig(name="hub").prompt, best_device()
 
 
@@ -47,7 +48,7 @@ def with_reelcap(folder, stage, store, options):
     settings |= {f"{stage}.batch_clips": options.batch, "xe.captions": CAPTIONS, "scst.samples": SAMPLES}
     settings |= {"language.rank": RANK, "data.max_tokens": MAX_TOKENS, "validate_first": False}
     shards, events = ShardFolder(folder / store), []
-    run = plan_run(load_recipe("tune-small", settings), shards, folder / f"{stage}-{store}")
+    run = plan_run(load_recipe("tune-small", settings, CIDER_ALONE), shards, folder / f"{stage}-{store}")
     run.out.mkdir()
     prepare_folder(run, shards)
     os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"

@@ -134,7 +134,7 @@ def qwen(scratch, options):
     batch, side, words = (2, 56, REHEARSAL_WORDS) if options.rehearsal else (16, 448, WORDS)
     model = str(save_qwen(scratch / "qwen", words, options.rehearsal, DEVICE))
     annotations = write_videos(scratch / "videos", 4 * batch, words, side)
-    settings = {"xe.captions": beside_trl.CAPTIONS, "scst.samples": beside_trl.SAMPLES}
+    settings = beside_trl.CIDER_ALONE | {"xe.captions": beside_trl.CAPTIONS, "scst.samples": beside_trl.SAMPLES}
     settings |= {"language.rank": beside_trl.RANK, "data.max_tokens": beside_trl.MAX_TOKENS}
     settings |= {f"{stage}.{key}": value for stage in STAGES for key, value in (("batch_clips", batch), ("steps", 99))}
     runs = {}
