@@ -73,7 +73,7 @@ def test_asking_does_not_wait_and_other_processes_answer(tmp_path):
 
     pool = RewardPool.start(gated, 2)
     # A call that waited would never get to the next line.
-    answer = pool.submit(["clip0"] * 64, [""] * 64, [True] * 64, [[]] * 64)
+    answer = pool.submit(["clip0"] * 32 + ["clip1"] * 32, [""] * 64, [True] * 64, [[]] * 64)
     gate.touch()
     answered_by = set(answer())
     assert len(answered_by) == 2 and os.getpid() not in answered_by

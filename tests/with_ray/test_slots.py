@@ -98,5 +98,5 @@ def test_a_worker_that_holds_the_gil_answers_pings_and_a_frozen_one_does_not(wor
 def test_each_reward_actor_gets_a_gpu_of_its_own(slots):
     slots.move_to([])
     pool = RewardPool.start(lambda ids, *_: [int(os.environ["CUDA_VISIBLE_DEVICES"])], 2, timeout=600, gpu=True)
-    assert sorted(pool.submit(["clip"] * 64, [""] * 64, [True] * 64, [[]] * 64)()) == [95, 97]
+    assert sorted(pool.submit(["a"] * 32 + ["b"] * 32, [""] * 64, [True] * 64, [[]] * 64)()) == [95, 97]
     pool.close()
