@@ -1,4 +1,4 @@
-"""How the captions of each stage of some runs read, by judges that are in no default reward.
+"""How the captions of each stage of some runs read, by a parser that is in no reward, and by SigLIP.
 
     python benchmarks/readability.py SHARDS RUN... [--split test] [--pictures SIGLIP_SHARDS] [--blind FOLDER]
 

@@ -27,7 +27,7 @@ class DecodeConfig(Settings):
     length_penalty: float = Field(0.0, ge=0, le=4, description="The power of length that divides a score")
     samples: int = Field(0, ge=0, le=MAX_SAMPLES, description="Choose among this many samples and the beam")
     temperature: float = Field(0.8, ge=0.05, le=4, description="The temperature of those samples")
-    unfamiliar_penalty: float = Field(0, ge=0, lt=1, description="In that choice, the cost of an unfamiliar phrase")
+    unfamiliar_penalty: float = Field(0, ge=0, lt=1, description="With `samples`, the cost of an unfamiliar phrase")
     skip_broken: bool = Field(False, description="Pass over `broken` sentences in the beam and the samples")
     precision: Precision = Field("fp32", description="bf16 can be faster, but scores then depend on the hardware")
 
