@@ -68,10 +68,13 @@ class RewardPool:
     ) -> Callable[[], np.ndarray]:
         """Divide the sentences among the actors, and return a function that waits for their rewards."""
         size = max(MIN_SENTENCES_FOR_ACTOR, math.ceil(len(ids) / len(self.actors)))
-        starts = [0]
-        for row in range(size, len(ids)):
-            if row - starts[-1] >= size and ids[row] != ids[row - 1]:  # a reward may compare a clip's samples
+        last_rows = {clip_id: row for row, clip_id in enumerate(ids)}
+        starts, reach = [0], 0
+        for row, clip_id in enumerate(ids):
+            # A reward may compare a clip's samples, and a clip can be in a batch twice where an epoch ends.
+            if row - starts[-1] >= size and row > reach:
                 starts.append(row)
+            reach = max(reach, last_rows[clip_id])
         parts = map(slice, starts, [*starts[1:], len(ids)])
         results = [
             self._submit_part([self.shared_reward], ids[part], sentences[part], ended[part], references[part])

@@ -11,7 +11,7 @@ from reelcap.eval.cider import CiderD
 from reelcap.eval.frequencies import InverseDocumentFrequency
 from reelcap.eval.metrics.arrays import HashIndex
 from reelcap.eval.metrics.fluency import stops_mid_phrase
-from reelcap.eval.metrics.ngrams import END_MARKER, count_ngrams, hash_ngrams, hash_words
+from reelcap.eval.metrics.ngrams import count_ngrams, hash_ngrams, hash_words, with_end
 from reelcap.eval.text.tokenize import tokenize
 
 MAX_CAPTIONS = 50_000
@@ -33,7 +33,7 @@ class Frequencies(Document):
         """Count from each clip's raw captions, and stop after the clip that reaches MAX_CAPTIONS."""
         sentences, sizes = list[str](), []
         for captions in references:
-            sentences += [f"{tokenize(caption, lang)} {END_MARKER}" for caption in captions]
+            sentences += [with_end(tokenize(caption, lang)) for caption in captions]
             sizes.append(len(captions))
             if len(sentences) >= MAX_CAPTIONS:
                 break
@@ -51,7 +51,7 @@ class Frequencies(Document):
 
     def unfamiliar(self, tokenized: str) -> int:
         """How many of a sentence's pairs and triples of words no two clips have. Its end counts as a word."""
-        words = [*tokenized.split(), END_MARKER]
+        words = with_end(tokenized).split()
         spans = (words[at : at + size] for size in (2, 3) for at in range(len(words) - size + 1))
         return sum(" ".join(span) not in self.counts for span in spans)
 

@@ -22,6 +22,10 @@ MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying loses no 
 ORDER_BITS = np.uint64(MAX_ORDER - 1)  # the lowest bits of a hash hold the n-gram's length less one
 
 
+def with_end(tokenized: str) -> str:
+    return f"{tokenized} {END_MARKER}"
+
+
 class Words(NamedTuple):
     """The words of many sentences, one sentence after another."""
 

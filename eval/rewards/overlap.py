@@ -10,7 +10,7 @@ import numpy as np
 from reelcap.eval.cider import MAX_SCORE
 from reelcap.eval.frequencies import InverseDocumentFrequency
 from reelcap.eval.metrics.bleu import bleu_from_statistics, count_bleu_statistics
-from reelcap.eval.metrics.ngrams import END_MARKER, MAX_ORDER, NGramIndex
+from reelcap.eval.metrics.ngrams import MAX_ORDER, NGramIndex, with_end
 from reelcap.eval.metrics.rouge import RougeL
 from reelcap.eval.rewards.base import Reward, Samples
 from reelcap.eval.text.tokenize import tokenize, tokenize_all
@@ -55,7 +55,7 @@ class CiderWithEnd(Reward):
         return score_clips(self._idf, references, samples)
 
     def _with_ends(self, captions: Sequence[str]) -> list[str]:
-        return [f"{text} {END_MARKER}" for text in tokenize_all(captions, self.statistics.lang)]
+        return list(map(with_end, tokenize_all(captions, self.statistics.lang)))
 
 
 class SmoothedCider(CiderWithEnd):
@@ -88,7 +88,7 @@ def _rows_by_clip(samples: Samples) -> dict[str, list[int]]:
 
 def _marked(samples: Samples) -> list[str]:
     pairs = zip(samples.tokenized, samples.ended, strict=True)
-    return [f"{text} {END_MARKER}" if ended else text for text, ended in pairs]
+    return [with_end(text) if ended else text for text, ended in pairs]
 
 
 class FinishedOnly(Reward):

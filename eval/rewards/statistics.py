@@ -8,7 +8,7 @@ from typing import IO, Self
 
 from reelcap.eval.frequencies import InverseDocumentFrequency, write_frequencies
 from reelcap.eval.metrics.fluency import Endings
-from reelcap.eval.metrics.ngrams import END_MARKER
+from reelcap.eval.metrics.ngrams import with_end
 from reelcap.eval.text.tokenize import tokenize
 
 
@@ -31,7 +31,7 @@ def count_statistics(references: Iterable[Sequence[str]], lang: str, table: IO[b
     def with_ends() -> Iterator[list[str]]:
         for captions in references:
             endings.add(tokenized := [tokenize(caption, lang) for caption in captions])
-            yield [f"{sentence} {END_MARKER}" for sentence in tokenized]
+            yield list(map(with_end, tokenized))
 
     write_frequencies(with_ends(), table)
     return endings.dangling_words(lang)

@@ -29,7 +29,7 @@ def cluster():
 
 def test_the_pool_gives_the_rewards_of_one_process_in_order():
     reward, rng = Rewards(STATISTICS, ["cider"]), np.random.default_rng(0)
-    ids = [f"clip{n}" for n in rng.integers(20, size=150)]
+    ids = [f"clip{n}" for n in np.sort(rng.integers(20, size=150))[::-1]]
     sentences = [f"a thing {n} moves" for n in rng.integers(20, size=150)]
     ended = [bool(flag) for flag in rng.integers(2, size=150)]
     references, pool = [REFERENCES[clip] for clip in ids], RewardPool.start(reward, 3)
@@ -39,10 +39,11 @@ def test_the_pool_gives_the_rewards_of_one_process_in_order():
     pool.close()
 
 
-def test_no_clips_samples_are_divided_between_actors():
+@pytest.mark.parametrize("numbers", [range(20), [*range(9), 2, *range(9, 19)]], ids=["once", "twice"])
+def test_no_clips_samples_are_divided_between_actors(numbers):
     reward, rng = Rewards(STATISTICS, ["smoothed_cider"]), np.random.default_rng(0)
-    ids = [clip for clip in REFERENCES for _ in range(7)]
-    sentences = [f"a thing {n} moves" for n in rng.integers(20, size=140)]
+    ids = [f"clip{n}" for n in numbers for _ in range(7)]
+    sentences = [f"a thing {n} moves" + " fast" * (n % 3) for n in rng.integers(20, size=140)]
     samples, pool = (ids, sentences, [True] * 140, [REFERENCES[clip] for clip in ids]), RewardPool.start(reward, 3)
     np.testing.assert_array_equal(pool.submit(*samples)(), reward(*samples))
     assert pool.next_actor == 3

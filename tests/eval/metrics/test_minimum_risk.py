@@ -3,23 +3,13 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from pycocoevalcap.cider.cider_scorer import CiderScorer
 
 from reelcap.eval.metrics.minimum_risk import Frequencies, choose, expected_ciders
+from slow_cider import slow_cider
 
 
 def sentences(rng, count):
     return [" ".join(rng.choice(["dog", "cat", "runs", "sits", "red", "x"], rng.integers(1, 8))) for _ in range(count)]
-
-
-def slow_cider(candidate, references, corpus):
-    """pycocoevalcap's, with the document frequencies of `corpus`, which it takes from its own references."""
-    scorer = CiderScorer()
-    for own in corpus:
-        scorer += ("x", own)
-    scorer.compute_doc_freq()
-    scorer.ctest[0], scorer.crefs[0] = (own := CiderScorer(candidate, references)).ctest[0], own.crefs[0]
-    return scorer.compute_cider()[0]
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -3,10 +3,10 @@ import pickle
 import numpy as np
 import pytest
 from pycocoevalcap.cider.cider import Cider
-from pycocoevalcap.cider.cider_scorer import CiderScorer
 
 from reelcap.eval.metrics.ngrams import END_MARKER
 from reelcap.eval.rewards import CiderReward, MetricRewards
+from slow_cider import slow_cider
 
 REFERENCES = {"x": ["A boy plays with a ball.", "A boy plays with a kite", "A boy plays."], "y": ["A cat sleeps."]}
 
@@ -30,14 +30,11 @@ def test_smoothed_cider_counts_a_clips_other_samples_as_two_references():
     }
     samples = {"x": ["a boy plays", "a boy runs", "a girl plays"], "y": ["a cat", "the cat sleeps"], "z": ["one boy"]}
 
+    def ended(texts):
+        return [f"{text} <e>" for text in texts]
+
     def cider(text, others):
-        scorer = CiderScorer()
-        for own in references.values():
-            scorer += ("", [f"{one} <e>" for one in own])
-        scorer.compute_doc_freq()
-        pair = CiderScorer(f"{text} <e>", [f"{one} <e>" for one in others])
-        scorer.ctest[0], scorer.crefs[0] = pair.ctest[0], pair.crefs[0]
-        return scorer.compute_cider()[0]
+        return slow_cider(f"{text} <e>", ended(others), map(ended, references.values()))
 
     rows, expected = [(clip, text) for clip, own in samples.items() for text in own], []
     for clip, text in rows:
