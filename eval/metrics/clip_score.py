@@ -4,6 +4,7 @@ import numpy as np
 
 WEIGHT = 2.5
 _ROWS_AT_ONCE = 256
+_TINY = float(np.finfo(np.float32).tiny)
 _TIE = 1e-6  # the same picture under two ids
 
 
@@ -12,10 +13,16 @@ def clip_score(captions: np.ndarray, pictures: np.ndarray, shift: float = 0.0) -
     return WEIGHT * ((captions * pictures).sum(1) + shift).clip(min=0) * captions.any(1)
 
 
-def ref_clip_score(scores: np.ndarray, nearest: np.ndarray) -> np.ndarray:
-    """The harmonic mean of each CLIPScore and the caption's cosine with its nearest reference."""
-    nearest = nearest.clip(min=0)
-    return 2 * scores * nearest / (scores + nearest).clip(min=np.finfo(np.float32).tiny)
+def ref_clip_score(scores: np.ndarray, captions: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """The harmonic mean of each CLIPScore and the caption's cosine with the `mean_direction` of its references."""
+    cosines = (captions * references).sum(1).clip(min=0)
+    return 2 * scores * cosines / (scores + cosines).clip(min=_TINY)
+
+
+def mean_direction(vectors: np.ndarray) -> np.ndarray:
+    """A unit vector, or zeros if the rows sum to that."""
+    summed = vectors.sum(0)
+    return summed / np.linalg.norm(summed).clip(min=_TINY)
 
 
 def self_retrieval(captions: np.ndarray, pictures: np.ndarray, rivals: np.ndarray | None = None) -> np.ndarray:

@@ -36,8 +36,8 @@ class Judges(Protocol):
 
     def embed(self, captions: Sequence[str]) -> np.ndarray: ...
 
-    def nearest(self, captions: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
-        """Each caption's cosine with the nearest of its references."""
+    def embed_references(self, references: Sequence[Sequence[str]]) -> np.ndarray:
+        """The mean direction of each row's references."""
 
     def pictures(self, ids: Sequence[str]) -> np.ndarray: ...
 

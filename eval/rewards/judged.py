@@ -43,7 +43,8 @@ class ClipScoreReward(JudgedReward):
 
 class RefClipScoreReward(ClipScoreReward):
     def judge(self, ids: Sequence[str], captions: Sequence[str], references: ReferenceLists) -> np.ndarray:
-        return ref_clip_score(super().judge(ids, captions, references), self.judges.nearest(captions, references))
+        matches = super().judge(ids, captions, references)
+        return ref_clip_score(matches, self.judges.embed(captions), self.judges.embed_references(references))
 
 
 class SelfRetrievalReward(JudgedReward):

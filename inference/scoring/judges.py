@@ -16,7 +16,7 @@ from reelcap.base.terminal import ProgressBar
 from reelcap.base.text.scripts import scored_language
 from reelcap.datasets.clips import Clip
 from reelcap.datasets.shards.prefetch import DECODE_THREADS, prefetch
-from reelcap.eval.metrics.clip_score import clip_score, ref_clip_score, self_retrieval
+from reelcap.eval.metrics.clip_score import clip_score, mean_direction, ref_clip_score, self_retrieval
 from reelcap.eval.scores import ClipScores
 from reelcap.models.judges import CLIP_MODEL, FLUENCY_MODEL, FRAMES, english_only
 
@@ -76,9 +76,9 @@ class JudgedScores:
         columns: dict[str, np.ndarray] = {}
         if self._matcher and self._folder:
             pictures = self._embed_clips(self._matcher, self._folder, [self._clips[own] for own in captions])
-            written, nearest = self._embed_captions(self._matcher, texts, references)
+            written, wanted = self._embed_captions(self._matcher, texts, references)
             matches = clip_score(written, pictures, self._matcher.shift)
-            columns = {"clip_score": 100 * matches, "ref_clip_score": 100 * ref_clip_score(matches, nearest)}
+            columns = {"clip_score": 100 * matches, "ref_clip_score": 100 * ref_clip_score(matches, written, wanted)}
             columns["self_retrieval"] = self_retrieval(written, pictures)
         means: dict[str, Any] = {name: float(values.mean(dtype=float)) for name, values in columns.items()}
         if self._language_model:
@@ -113,13 +113,12 @@ class JudgedScores:
     def _embed_captions(
         self, matcher: "Matcher", captions: Sequence[str], references: Sequence[Sequence[str]]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the captions' vectors, and each one's cosine with its nearest reference."""
+        """Return the captions' vectors, and the mean direction of each one's references."""
         texts = list(dict.fromkeys([*captions, *(text for own in references for text in own)]))
         vectors = np.concatenate([matcher.embed_texts(batch) for batch in self._batches("texts", texts)])
         place = {text: at for at, text in enumerate(texts)}
         written = vectors[[place[caption] for caption in captions]]
-        cosines = (vectors[[place[text] for text in own]] @ one for one, own in zip(written, references, strict=True))
-        return written, np.array([own.max() for own in cosines])
+        return written, np.stack([mean_direction(vectors[[place[text] for text in own]]) for own in references])
 
     def _batches(self, title: str, texts: Sequence[str]) -> Iterator[Sequence[str]]:
         with ProgressBar(self._console, title, len(texts)) as bar:

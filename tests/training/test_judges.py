@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from scipy.spatial.distance import cosine as cosine_distance
 from torch.nn import functional as F
 
 import reelcap
@@ -52,12 +53,10 @@ def test_the_rewards_follow_the_models(request, data, siglip, tmp_path):
     found = rewards(ids, captions, [True] * 6, [references[one] for one in ids])[:, 1:]
     for row, one, caption in zip(found, ids, captions, strict=True):
         written, *wanted = matcher.embed_texts([caption, *references[one]])
-        match, nearest = 2.5 * max(0, written @ pictures[one] + 0.2), max(0, *(written @ own for own in wanted))
+        match, cosine = 2.5 * max(0, written @ pictures[one] + 0.2), max(0, 1 - cosine_distance(written, sum(wanted)))
         rank = 1 + sum(written @ other > written @ pictures[one] + 1e-6 for other in pictures.values())
         loss = FluencyModel("distilbert/distilgpt2").losses([caption])[0]
-        assert row == pytest.approx(
-            [match, 2 * match * nearest / (match + nearest), 1 / rank, 1 / (1 + loss)], abs=1e-4
-        )
+        assert row == pytest.approx([match, 2 * match * cosine / (match + cosine), 1 / rank, 1 / (1 + loss)], abs=1e-4)
     assert found.all() and len(set(found[:, 2])) > 1
     # However the samples are divided among workers and actors.
     alone = [rewards([one], [text], [True], [references[one]])[0, 1:] for one, text in zip(ids, captions, strict=True)]

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 
 from reelcap.base.storage import Location
+from reelcap.eval.metrics.clip_score import mean_direction
 from reelcap.models.judges.language import FluencyModel
 from reelcap.models.judges.matching import Matcher
 from reelcap.training.judges.pictures import PictureTable
 
-_REMEMBERED_CLIPS = 2048  # whose references' vectors are kept
+_REMEMBERED_CLIPS = 32_768  # whose references' vector is kept: 100 MB with SigLIP base
 
 
 @dataclass
@@ -41,9 +42,8 @@ class Panel:
     def embed(self, captions: Sequence[str]) -> np.ndarray:
         return self._embed_latest(tuple(captions))
 
-    def nearest(self, captions: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
-        pairs = zip(self.embed(captions), references, strict=True)
-        return np.array([(self._embed_references(tuple(own)) @ caption).max() for caption, own in pairs])
+    def embed_references(self, references: Sequence[Sequence[str]]) -> np.ndarray:
+        return np.stack([self._embed_references(tuple(own)) for own in references])
 
     def pictures(self, ids: Sequence[str]) -> np.ndarray:
         return self._table[ids]
@@ -73,7 +73,7 @@ class Panel:
 
     @cached_property
     def _embed_references(self) -> Callable[[tuple[str, ...]], np.ndarray]:
-        return lru_cache(_REMEMBERED_CLIPS)(self._matcher.embed_texts)
+        return lru_cache(_REMEMBERED_CLIPS)(lambda texts: mean_direction(self._matcher.embed_texts(texts)))
 
 
 def _once_each(function: Callable[[list[str]], np.ndarray], texts: Sequence[str]) -> np.ndarray:

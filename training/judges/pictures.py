@@ -25,6 +25,7 @@ from reelcap.datasets.shards.previews import preview_frames
 from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.datasets.shards.samples import APPEARANCE
 from reelcap.datasets.shards.samples import FRAMES as STORED_FRAMES
+from reelcap.eval.metrics.clip_score import mean_direction
 from reelcap.models.judges import FRAMES
 from reelcap.models.judges.matching import Matcher, stores_own_features
 from reelcap.models.towers import tower_runner
@@ -107,8 +108,7 @@ def embed_pictures(
         return
     for number, address in enumerate(clips):
         frames = shards.read(*address).streams[APPEARANCE].astype(np.float32)
-        mean = (frames / np.linalg.norm(frames, axis=1, keepdims=True)).mean(0)
-        finished(number, mean / np.linalg.norm(mean))
+        finished(number, mean_direction(frames / np.linalg.norm(frames, axis=1, keepdims=True)))
 
 
 class _Frames(Mapping[int, Tensor]):

@@ -22,8 +22,8 @@ def judge_each(
         columns["clip_score"] = 100 * matches
         columns["self_retrieval"] = self_retrieval(written, pictures, judges.pictures_of("val"))
         if "ref_clip_score" in names:
-            nearest = judges.nearest(captions, [example.references for example in examples])
-            columns["ref_clip_score"] = 100 * ref_clip_score(matches, nearest)
+            references = judges.embed_references([example.references for example in examples])
+            columns["ref_clip_score"] = 100 * ref_clip_score(matches, written, references)
     rows = [{name: float(own[at]) for name, own in columns.items()} for at in range(len(captions))]
     if "fluency" in names:
         for row, caption, loss in zip(rows, captions, judges.losses(captions), strict=True):

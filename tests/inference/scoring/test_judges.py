@@ -16,7 +16,7 @@ import reelcap
 from language_models import tokenizer, towers
 from reelcap import ReelcapError
 from reelcap.datasets.media.loading import load_whole_frames
-from reelcap.eval.metrics.clip_score import clip_score, ref_clip_score, self_retrieval
+from reelcap.eval.metrics.clip_score import clip_score, mean_direction, ref_clip_score, self_retrieval
 from reelcap.models.judges.language import FluencyModel
 from reelcap.models.judges.matching import Matcher
 
@@ -76,9 +76,9 @@ def test_picture_scores_follow_the_librarys_model(request, files, family, shift)
     for at, (row, (clip, caption)) in enumerate(zip(rows, CAPTIONS.items(), strict=True)):
         seen, (written, *wanted) = embedded(name, pictures, [caption.lower(), *REFERENCES[clip]])
         match = 2.5 * max(0, float(seen[at] @ written) + shift)
-        nearest = max(0, *(float(written @ own) for own in wanted))
+        cosine = max(0, float(torch.cosine_similarity(written, sum(wanted), dim=0)))
         assert row["id"] == clip and row["clip_score"] == pytest.approx(100 * match, abs=1e-3)
-        assert row["ref_clip_score"] == pytest.approx(200 * match * nearest / (match + nearest), abs=1e-3)
+        assert row["ref_clip_score"] == pytest.approx(200 * match * cosine / (match + cosine), abs=1e-3)
         assert row["self_retrieval"] == ((seen @ written).argmax() == at)
     for key in ("cider", "clip_score", "ref_clip_score", "self_retrieval"):
         assert getattr(scores, key) == pytest.approx(np.mean([row[key] for row in rows]))
@@ -88,7 +88,9 @@ def test_picture_scores_follow_the_librarys_model(request, files, family, shift)
 def test_the_formulas():
     pictures, captions = np.eye(3)[[0, 1, 1, 2]], np.array([[0.6, 0.8, 0], [0, 1, 0], [0, -1, 0], [0, 0, 0]])
     assert clip_score(captions, pictures, 0.2) == pytest.approx([2, 3, 0, 0])
-    assert ref_clip_score(np.array([1, 0, 1, 0]), np.array([0.5, 1, -1, 0])) == pytest.approx([2 / 3, 0, 0, 0])
+    assert ref_clip_score(np.array([1, 0, 1, 0]), captions, pictures) == pytest.approx([0.75, 0, 0, 0])
+    assert mean_direction(pictures[:3]) == pytest.approx([0.2**0.5, 0.8**0.5, 0])
+    assert mean_direction(captions[1:]).tolist() == [0, 0, 0]
     assert self_retrieval(captions, pictures).tolist() == [False, True, False, False]
 
 
