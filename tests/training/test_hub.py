@@ -195,6 +195,9 @@ def test_steps_and_batches_follow_the_data_unless_they_are_given(recipe):
     assert many.xe.steps > 5 * few.xe.steps and many.scst.steps and many.xe.validate_every * 4 >= many.xe.steps
     given = sized(load_recipe(recipe, {"xe.batch_clips": 2, "xe.warmup": 1, "scst.steps": 7}), 40)
     assert (given.xe.steps, given.xe.warmup, given.scst.steps) == (few.xe.steps * 4, 1, 7)
+    # Steps change only the length: the batch stays, and the warm-up and validations keep their shares.
+    given = sized(load_recipe(recipe, {"scst.steps": 400}), 40_000).scst
+    assert (given.batch_clips, given.warmup, given.validate_every) == (many.scst.batch_clips, 40, 100)
 
 
 def test_what_cannot_be_used_is_refused_with_a_remedy(

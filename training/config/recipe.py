@@ -60,7 +60,7 @@ class StageConfig(Settings):
     dropout: bool = Field(True, description="Whether `model.dropout` applies")
     validate_every: PositiveInt = Field(500, description="Steps between validations. The last step is validated too")
     epochs: PositiveFloat | None = Field(
-        None, description="Without `steps`, passes over the clips. Unset batches, warm-up and validations then follow"
+        None, description="Passes over the clips, unless `steps` is set. Unset batches, warm-up and validations follow"
     )
     max_steps: PositiveInt = Field(100_000, description="The most steps that `epochs` may come to")
     max_batch_clips: PositiveInt = Field(16, description="The largest batch that `epochs` may choose")
@@ -287,7 +287,7 @@ class Recipe(Settings):
         workers, passes = self.cluster.worker_range[1], self.deepspeed.accumulate
         for name, stage in self.stages().items():
             if stage.batch_clips < workers * passes and (
-                not stage.is_unsized or "batch_clips" in stage.model_fields_set
+                stage.epochs is None or "batch_clips" in stage.model_fields_set
             ):
                 over = f" over {passes} passes (deepspeed.accumulate)" if passes > 1 else ""
                 raise ValueError(

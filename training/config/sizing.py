@@ -10,20 +10,19 @@ FEWEST_STEPS_TO_VALIDATE = 50  # a few validation clips would pick an earlier, u
 
 
 def sized(recipe: Recipe, clips: int) -> Recipe:
-    """Size each stage that has `epochs` and no `steps` for so many training clips."""
+    """Size each stage that has `epochs` for so many training clips. A key that is set stays as it is."""
     fewest = recipe.cluster.worker_range[1] * recipe.deepspeed.accumulate
     xe, scst = (_sized(stage, clips, fewest) for stage in (recipe.xe, recipe.scst))
-    if scst is not recipe.scst and xe.steps and clips < FEW_REWARDED_CLIPS:
+    if recipe.scst.is_unsized and xe.steps and clips < FEW_REWARDED_CLIPS:
         scst = scst.model_copy(update={"steps": 0})
     return recipe.model_copy(update={"xe": xe, "scst": scst})
 
 
 def _sized(stage: StageConfig, clips: int, fewest_clips: int) -> StageConfig:
-    if not stage.is_unsized:
+    if stage.epochs is None:
         return stage
-    assert stage.epochs
     batch = stage.batch_clips if "batch_clips" in stage.model_fields_set else _batch(clips, stage, fewest_clips)
-    steps = min(ceil(stage.epochs * clips / batch), stage.max_steps)
+    steps = min(ceil(stage.epochs * clips / batch), stage.max_steps) if stage.is_unsized else stage.steps
     interval = max(FEWEST_STEPS_TO_VALIDATE, ceil(steps / VALIDATIONS))
     chosen = {"steps": steps, "warmup": int(WARMUP_SHARE * steps), "validate_every": interval}
     unset = {key: value for key, value in chosen.items() if key not in stage.model_fields_set}
