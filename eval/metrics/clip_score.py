@@ -1,4 +1,4 @@
-"""CLIPScore and RefCLIPScore (Hessel et al. 2021), and self-retrieval, from unit vectors of pictures and texts."""
+"""CLIPScore (Hessel et al. 2021), a form of it with references, and self-retrieval, all from unit vectors."""
 
 import numpy as np
 

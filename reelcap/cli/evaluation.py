@@ -115,7 +115,7 @@ def _print_scores(scores: "reelcap.Scores", as_json: bool) -> None:
         )
     if scores.clip_score is not None:
         print(
-            f"CLIPScore {scores.clip_score:.2f}, RefCLIPScore {scores.ref_clip_score:.2f}, "
+            f"CLIPScore {scores.clip_score:.2f}, {scores.ref_clip_score:.2f} with references, "
             f"{scores.self_retrieval:.0%} find their own clip"
         )
     if scores.perplexity is not None:

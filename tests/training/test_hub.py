@@ -22,7 +22,9 @@ from reelcap.models.hub.shared_decoder import SharedDecoder
 from reelcap.training.config.loading import load_recipe
 from reelcap.training.config.sizing import sized
 from reelcap.training.run.checkpoints import read_checkpoint
+from reelcap.training.run.folder import prepare_folder
 from reelcap.training.run.model import trainable_model
+from reelcap.training.run.planning import plan_run
 from reelcap.training.tracking.events import StepEvent, ValidationEvent
 from support import CPU, SHORT, loader, plan, prepare, train_here
 
@@ -285,3 +287,13 @@ def test_only_a_caption_is_replaced_for_being_broken_and_never_an_answer(tuned, 
     example, address = stored_examples(shards, "val", model.card.task)[0]
     list(predict(model, shards, [StoredExample(example._replace(prompt=prompt), address)]))
     assert bool(asked) == (not prompt)
+
+
+@pytest.mark.parametrize("keys", [{}, {"xe.steps": 3}, {"scst.steps": 2}])
+def test_a_run_keeps_the_batch_that_its_first_workers_raised(tokens, tmp_path, keys):
+    shards, stages = ShardFolder(tokens), []
+    for workers in (12, 1, 2):
+        run = plan_run(load_recipe("tune-small", keys, {"cluster.workers": workers}), shards, tmp_path)
+        prepare_folder(run, shards)
+        stages.append((run.recipe.xe, run.recipe.scst))
+    assert stages == stages[:1] * 3 and run.recipe.xe.batch_clips == 12

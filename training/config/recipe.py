@@ -286,9 +286,8 @@ class Recipe(Settings):
             )
         workers, passes = self.cluster.worker_range[1], self.deepspeed.accumulate
         for name, stage in self.stages().items():
-            if stage.batch_clips < workers * passes and (
-                stage.epochs is None or "batch_clips" in stage.model_fields_set
-            ):
+            will_be_sized = name in ("xe", "scst") and stage.epochs and "batch_clips" not in stage.model_fields_set
+            if stage.batch_clips < workers * passes and not will_be_sized:
                 over = f" over {passes} passes (deepspeed.accumulate)" if passes > 1 else ""
                 raise ValueError(
                     f"{name}.batch_clips is {stage.batch_clips}, too few for {workers} workers to share{over}"

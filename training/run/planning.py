@@ -28,15 +28,15 @@ def plan_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run:
 
     Nothing is written.
     """
-    recipe = sized(recipe, sum(shard.count for shard in shards.shards("train")))
+    clips = sum(shard.count for shard in shards.shards("train"))
     for split in shards.manifest.splits.keys() - {"test"}:
         shards.check_sizes(split)
     _check_tuning(recipe, shards)
     recipe.model.check_shards(shards.manifest.visual, is_new=not recipe.start_from)
-    run = resumed_run(recipe, shards, out) or _new_run(recipe, shards, out)
-    if recipe.scst.steps:
+    run = resumed_run(recipe, clips, shards, out) or _new_run(sized(recipe, clips), shards, out)
+    if run.recipe.scst.steps:
         check_metrics(list(recipe.scst.reward_weights), run.card.scored_as)
-    if run.judges(recipe.judged_scores).clip_model:
+    if run.judges(run.recipe.judged_scores).clip_model:
         check_pictures(shards)
     return run
 

@@ -11,6 +11,7 @@ from reelcap.models.card import ModelCard
 from reelcap.models.format_1 import card_of_run
 from reelcap.training.config.loading import revised_recipes
 from reelcap.training.config.recipe import Recipe
+from reelcap.training.config.sizing import sized
 from reelcap.training.run.checkpoints import Checkpointer
 from reelcap.training.run.record import HARMLESS_KEYS, RunRecord
 from reelcap.training.run.run import Run
@@ -20,12 +21,13 @@ from reelcap.training.run.task import choose_task
 _LIMITS = ("min_count", "max_vocabulary", "max_tokens")
 
 
-def resumed_run(recipe: Recipe, shards: ShardFolder, out: Location) -> Run | None:
+def resumed_run(recipe: Recipe, clips: int, shards: ShardFolder, out: Location) -> Run | None:
     """Return the run in `out`, if it has a checkpoint, and `recipe` and `shards` are its own. It downloads nothing."""
     state = Checkpointer(out / "checkpoints", recipe.checkpoint.keep).latest() if RUN.recognises(out) else None
     if state is None:
         return None
     record = RunRecord.load(out)
+    recipe = sized(recipe, clips, record.recipe)
     now, then = recipe.data, record.recipe.data
     kept = [key for key in ("lang", "source_lang") if same_language(getattr(now, key), getattr(then, key))]
     if began_in_format_1 := state.step and (record.card is None or is_format_1(record.card.scored_as)):

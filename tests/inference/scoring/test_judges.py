@@ -153,7 +153,7 @@ def test_evaluate_scores_each_clip_by_its_own_frames(cli, model_folder, feature_
     options = "--media", clips, "--no-meteor", "--per-clip", tmp_path / "each.jsonl"
     status, shown = cli("evaluate", model_folder, "--data", feature_shards, "--predictions", tmp_path / "p", *options)
     rows, captions = read_rows(tmp_path / "each.jsonl"), json.loads((tmp_path / "p").read_text())
-    assert status == 0 and "RefCLIPScore" in shown.out and len(rows) == 6
+    assert status == 0 and "with references" in shown.out and len(rows) == 6
     written = Matcher(siglip).embed_texts([row["caption"] for row in captions])
     for row, vector in zip(rows, written, strict=True):
         frames = load_whole_frames(clips / f"{row['id']}.mp4", count=4, longest=1024)
