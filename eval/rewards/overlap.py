@@ -75,8 +75,13 @@ class SmoothedCider(CiderWithEnd):
         found = self._score_clips(list(others.values()), [[sentences[row]] for row in others])
         agreement = scores.copy()
         agreement[list(others)] = np.minimum(found, MOST_AGREEMENT)
-        references = np.array(list(map(len, samples.references)))
-        return np.sqrt((references * scores + SAMPLES_WEIGHT * agreement) / (references + SAMPLES_WEIGHT))
+        shares = np.array([references_share(len(own)) for own in samples.references])
+        return np.sqrt(shares * scores + (1 - shares) * agreement)
+
+
+def references_share(references: int) -> float:
+    """How much of `SmoothedCider` a clip's references decide."""
+    return references / (references + SAMPLES_WEIGHT)
 
 
 def _rows_by_clip(samples: Samples) -> dict[str, list[int]]:

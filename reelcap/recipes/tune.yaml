@@ -14,7 +14,7 @@ scst:
   beta2: 0.95
   clip_norm: 1
   reward: {smoothed_cider: 3, grammar: 0.1}
-  grounding: 0.8
+  grounding: 0.88
   stock_penalty: 2
   cross_entropy: 0.1
 decode: {beam: 3, skip_broken: true, precision: auto}

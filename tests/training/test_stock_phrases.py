@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from group_worker import train_together
+from reelcap.datasets.shards.reader import ShardFolder
 from reelcap.models.batch import Sentences
 from reelcap.models.layers.word_prior import match_words
 from reelcap.training.objectives.stock_phrases import PhraseShares, StockPenalty
@@ -71,3 +72,12 @@ def test_two_workers_and_a_resume_get_the_rewards_of_one_process(siglip_shards, 
 def test_a_model_without_a_word_prior_trains_without_its_reward(feature_shards, tmp_path):
     last = steps(train_here(feature_shards, tmp_path, ALL, recipe="pooled-tiny"))[-1]
     assert "reward/grounding" not in last and last["loss/references"] > 0
+
+
+def test_beside_smoothed_cider_grounding_has_the_references_share(siglip_shards, siglip, tmp_path):
+    (count,) = set(map(len, ShardFolder(siglip_shards).captions("train", "en").values()))
+    overrides, found = ALL | {"model.text_encoder": siglip, "scst.steps": 1}, {}
+    for reward in ("cider", "smoothed_cider"):
+        events = train_here(siglip_shards, tmp_path / reward, overrides | {"scst.reward": reward}, recipe="pooled-tiny")
+        found[reward] = steps(events)[0]["reward/grounding"]
+    assert found["smoothed_cider"] / found["cider"] == pytest.approx(count / (count + 2), abs=1e-4)

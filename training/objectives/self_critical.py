@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from reelcap.eval.metrics.fluency import stops_mid_phrase
+from reelcap.eval.rewards.overlap import references_share
 from reelcap.models.batch import Batch, Completions, Loss
 from reelcap.models.card import ModelCard
 from reelcap.models.decoding.sampling import greedy, multinomial
@@ -126,6 +127,9 @@ class SelfCritical(Objective):
             grounding = policy.grounding(batch.inputs, encoded, written.completions, log_probs)
             if grounding is not None:
                 bonuses["grounding"] = self.config.grounding * grounding
+                if "smoothed_cider" in self.config.reward_weights:  # or it would outweigh a lone reference
+                    shares = torch.tensor([references_share(len(own)) for own in batch.all_references])
+                    bonuses["grounding"] *= to_device(shares, policy.device)[written.completions.examples]
         if self.stock:
             penalties = to_device(torch.from_numpy(self.stock(written.texts)), policy.device)
             bonuses["stock_penalty"] = -self.config.stock_penalty * penalties
