@@ -28,7 +28,7 @@ def sized(recipe: Recipe, clips: int, begun: Recipe | None = None) -> Recipe:
 
 
 def _sized(stage: StageConfig, clips: int, batch: int) -> StageConfig:
-    if not (stage.is_unsized or (stage.epochs and stage.steps)):
+    if not stage.epochs or not (stage.is_unsized or stage.steps):
         return stage
     batch = stage.batch_clips if "batch_clips" in stage.model_fields_set else batch
     steps = min(ceil(stage.epochs * clips / batch), stage.max_steps) if stage.is_unsized else stage.steps
