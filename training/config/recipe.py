@@ -60,7 +60,7 @@ class StageConfig(Settings):
     dropout: bool = Field(True, description="Whether `model.dropout` applies")
     validate_every: PositiveInt = Field(500, description="Steps between validations. The last step is validated too")
     epochs: PositiveFloat | None = Field(
-        None, description="Passes over the clips, unless `steps` is set. Unset batches, warm-up and validations follow"
+        None, description="Passes over the clips; `steps` overrides it. Sizes unset batches, warm-up and validations"
     )
     max_steps: PositiveInt = Field(100_000, description="The most steps that `epochs` may come to")
     max_batch_clips: PositiveInt = Field(16, description="The largest batch that `epochs` may choose")

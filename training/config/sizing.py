@@ -12,7 +12,7 @@ FEWEST_STEPS_TO_VALIDATE = 50  # a few validation clips would pick an earlier, u
 def sized(recipe: Recipe, clips: int, begun: Recipe | None = None) -> Recipe:
     """Size each stage that has `epochs` for so many training clips. A key that is set stays as it is.
 
-    A run that has `begun` keeps its batches, which its first workers may have raised.
+    A run that has `begun` keeps its batches, since their size can depend on how many workers it began with.
     """
     fewest = recipe.cluster.worker_range[1] * recipe.deepspeed.accumulate
 
